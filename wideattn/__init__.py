@@ -1,0 +1,24 @@
+"""Should this Transformer be wide or deep? Train, profile and compare shapes in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wideattn.config.loading import load_study
+    from wideattn.study.models import build_model
+    from wideattn.study.runner import compare
+
+__all__ = ["build_model", "compare", "load_study"]
+
+# Imported on first use, so that `--help` and reports do not wait for JAX.
+_HOMES = {
+    "build_model": "wideattn.study.models",
+    "compare": "wideattn.study.runner",
+    "load_study": "wideattn.config.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wideattn' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from wideattn.cli import main
+
+main()

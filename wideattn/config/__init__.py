@@ -1,0 +1,1 @@
+"""What a study is: its settings, and how they are read and printed."""

@@ -1,0 +1,72 @@
+"""A study as a flat table of dotted keys, the form in which studies are merged and compared."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from wideattn.config.schema import Section, Study
+from wideattn.errors import UserError
+
+Settings = dict[str, Any]
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def settings_of(study: Study) -> Settings:
+    return flatten(study.model_dump())
+
+
+def fields(section: type[Section] = Study, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from fields(type(field.default), f"{prefix}{name}.")
+        elif not isinstance(field.default, dict):
+            yield prefix + name, field
+
+
+def show(value: Any) -> str:
+    """A value as TOML writes it."""
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def validate(settings: Settings) -> Study:
+    """The study that these settings describe, or a message that names the key at fault."""
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        _check_known(key)
+        *sections, name = key.split(".", 1 if key.startswith("sweep.") else -1)
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[name] = value
+    try:
+        return Study.model_validate(tree)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        key = ".".join(part for part in error["loc"] if isinstance(part, str))
+        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        at_fault = f"{key} = {show(settings[key])}: " if key in settings else ""
+        raise UserError(f"{at_fault}{reason}.") from None
+
+
+def _check_known(key: str) -> None:
+    known = [name for name, _ in fields()]
+    name = key.removeprefix("sweep.")
+    if name in known:
+        return
+    close = [other for other in known if name in (other.rpartition(".")[2], other.split(".")[0])]
+    close = close or difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean {' or '.join(close)}? " if close else ""
+    raise UserError(f'Unknown key "{key}". {hint}`wideattn config demo` lists every key.')

@@ -1,0 +1,82 @@
+"""Reading a study from a preset or a file, through `extends` and overrides."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+from pydantic_core import to_jsonable_python
+
+from wideattn.config.keys import Settings, flatten, validate
+from wideattn.config.schema import Study
+from wideattn.config.sweep import expand
+from wideattn.errors import UserError
+
+PRESETS = Path(__file__).parent.parent / "presets"
+
+
+def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
+    """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
+    file = _find(os.fspath(study), epath.Path())
+    changes = flatten(to_jsonable_python(overrides or {}, fallback=lambda value: value.tolist()))
+    loaded = validate(_merge(_read(file), changes))
+    expand(loaded)  # every point of the sweep must be valid too
+    return loaded
+
+
+def parse_overrides(assignments: Iterable[str]) -> Settings:
+    """`KEY=VALUE` arguments. A value is TOML, and a bare word is a string."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f'--set takes KEY=VALUE, such as train.steps=100, not "{assignment}".')
+        overrides[key.strip().replace('"', "")] = _parse_value(value.strip())
+    return overrides
+
+
+def _parse_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):  # the shell ate the items' quotes
+            return [_parse_value(item.strip()) for item in text[1:-1].split(",")]
+        return text
+
+
+def _find(name: str, folder: epath.Path) -> epath.Path:
+    presets = sorted(file.stem for file in PRESETS.glob("*.toml"))
+    if name in presets:
+        return epath.Path(PRESETS / f"{name}.toml")
+    file = folder / epath.Path(name).expanduser()
+    if not file.is_file():
+        raise UserError(f'"{name}" is neither a file nor a preset ({", ".join(presets)}).')
+    return file.resolve()
+
+
+def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
+    if file in children:
+        raise UserError(f"{file} extends itself, directly or through another file.")
+    try:
+        settings = flatten(tomllib.loads(file.read_bytes().decode("utf-8-sig")))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {file} as TOML in UTF-8: {error}.") from None
+    settings.setdefault("name", file.stem)
+    path = settings.get("data.path")
+    if isinstance(path, str) and "://" not in path and (file.parent / path).exists():
+        settings["data.path"] = os.fspath(file.parent / path)
+    if "extends" not in settings:
+        return settings
+    parent = _find(str(settings.pop("extends")), file.parent)
+    return _merge(_read(parent, (*children, file)), settings)
+
+
+def _merge(base: Settings, changes: Settings) -> Settings:
+    """Setting a key also ends a sweep over it, and replaces its alternative."""
+    replaced = {f"sweep.{key}" for key in changes}
+    for alternatives in ({"shapes", "total_heads"},):
+        if alternatives & changes.keys():
+            replaced |= alternatives
+    return {key: value for key, value in base.items() if key not in replaced} | changes

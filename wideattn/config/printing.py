@@ -1,0 +1,21 @@
+"""A study as TOML that reads back as the same study, each key with its meaning."""
+
+import itertools
+
+from wideattn.config.keys import fields, settings_of, show
+from wideattn.config.schema import Study
+
+
+def to_toml(study: Study) -> str:
+    settings = settings_of(study)
+    lines = []
+    for section, keys in itertools.groupby(fields(), lambda item: item[0].rpartition(".")[0]):
+        if section:
+            lines += ["", f"[{section}]"]
+        for key, field in keys:
+            name, value = key.rpartition(".")[2], settings[key]
+            assignment = f"# {name} =" if value is None else f"{name} = {show(value)}"
+            lines.append(f"{assignment:<28} # {field.description}")
+    lines += ["", f"{'[sweep]':<28} # {Study.model_fields['sweep'].description}"]
+    lines += [f"{show(key)} = {show(values)}" for key, values in study.sweep.items()]
+    return "\n".join(lines) + "\n"

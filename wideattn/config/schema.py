@@ -1,0 +1,196 @@
+"""Every setting, with its type, default and meaning. The defaults are the paper's."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from wideattn.shapes import Shape, factorisations
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise ValueError(f"{value} is listed twice")
+    return values
+
+
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+# TOML has no null, so a word lifts a cap that a preset has set.
+Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
+ShapeName = Annotated[str, AfterValidator(lambda text: str(Shape.parse(text)))]
+_LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DataConfig(Section):
+    task: Literal["imdb-byte", "listops"] = "imdb-byte"
+    """What to learn."""
+    path: str | None = None
+    """A local archive or folder; without it the data is downloaded or generated."""
+    length: Annotated[int, Field(ge=1, le=65_536)] = 1000
+    """Tokens in an input, before CLS; longer inputs keep their start."""
+    train_examples: Cap = None
+    """Train on a seeded sample of this size, or on "all"."""
+    eval_examples: Cap = None
+    """Likewise for the validation set and for the test set."""
+    seed: Seed = 0
+    """Fixes generated data, the validation split and samples, for all runs alike."""
+
+
+class ModelConfig(Section):
+    attention: Literal["softmax"] = "softmax"
+    """The attention type."""
+    width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
+    """Size of the residual stream."""
+    head_dim: Count = 64
+    """Size of one head, whatever the number of heads."""
+    mlp_dim: Count = 2048
+    """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
+    classifier_dim: Count | None = None
+    """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
+    pool: Literal["cls", "mean"] = "cls"
+    """Classify from the CLS position, or from the mean of all that are not padding."""
+    causal: bool = False
+    """A position attends only to itself and earlier ones."""
+    scale_embeddings: bool = False
+    """Multiply token embeddings by sqrt(width), so that they outweigh the positions."""
+    dropout: Rate = 0.1
+    """Dropout on the embeddings, in the MLP and on both residual branches."""
+    attention_dropout: Rate = 0.1
+    """Dropout on attention weights."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
+    fast_readout: bool = True
+    """With CLS pooling, compute only the row of the last layer that is read. Exact."""
+
+    @model_validator(mode="after")
+    def _cls_sees_the_input(self) -> Self:
+        if self.causal and self.pool == "cls":
+            raise ValueError(
+                "with model.causal, CLS comes first and sees no token; set model.pool = mean"
+            )
+        return self
+
+
+class TrainConfig(Section):
+    steps: Count = 30_000
+    """Optimiser steps."""
+    batch: Count = 32
+    """Examples a step, over all devices."""
+    accumulate: Count = 1
+    """Sum gradients over this many parts of the batch: less memory, the same result."""
+    learning_rate: Positive = 5.59e-4
+    """AdamW's peak rate."""
+    warmup: Annotated[int, Field(ge=0)] = 8000
+    """Steps over which the rate rises linearly to its peak."""
+    schedule: Literal["rsqrt", "cosine", "constant"] = "rsqrt"
+    """How the rate falls after the warm-up."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    """AdamW's decay, on every parameter."""
+    eval_every: Count = 200
+    """Steps between validations; the best one chooses the weights that are tested."""
+    checkpoint_every: Count = 1000
+    """Steps between checkpoints."""
+
+    @model_validator(mode="after")
+    def _parts_are_equal(self) -> Self:
+        if self.batch % self.accumulate:
+            raise ValueError(
+                f"train.accumulate = {self.accumulate} must divide train.batch = {self.batch}"
+            )
+        return self
+
+
+def _axis_size(size: int) -> int:
+    if size < 1 and size != -1:
+        raise ValueError("must be a number of devices, or -1 for all that remain")
+    return size
+
+
+AxisSize = Annotated[int, AfterValidator(_axis_size)]
+
+
+class MeshConfig(Section):
+    data: AxisSize = -1
+    """Devices that split the batch; -1 takes all that remain."""
+    memory_gb: Positive | None = None
+    """Memory that a run may use on one device; by default what the device reports."""
+
+
+class ProfileConfig(Section):
+    enabled: bool = True
+    """Measure latency and memory after training."""
+    repeats: Annotated[int, Field(ge=3)] = 30
+    """Timed calls of each program, at most."""
+    seconds: Positive = 10.0
+    """Stop repeating a measurement after this long, once it has 3 calls of each program."""
+
+
+class CompareConfig(Section):
+    reference: ShapeName | None = None
+    """The shape that the others are compared with; by default the deepest."""
+    margin: Rate = 0.01
+    """Differences in accuracy within this fraction do not matter."""
+
+
+class Study(Section):
+    name: str = "study"
+    """Titles the report and names the default output folder; by default the file's name."""
+    shapes: Annotated[list[ShapeName], *_LIST] | None = None
+    """The shapes to compare, as layers x heads."""
+    total_heads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """In place of shapes: every factorisation of this number."""
+    hold: Literal["heads", "heads+mlp"] = "heads"
+    """What is equal across shapes: layers x heads, or layers x MLP size as well."""
+    seeds: Annotated[list[Seed], *_LIST] = [0, 1, 2]
+    """Each shape is trained once a seed. An interval needs two; three or more is better."""
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    mesh: MeshConfig = MeshConfig()
+    profile: ProfileConfig = ProfileConfig()
+    compare: CompareConfig = CompareConfig()
+    sweep: dict[str, Annotated[list[Any], *_LIST]] = {}
+    """Keys and their values, crossed with shapes and seeds. A learning rate is tuned per shape."""
+
+    @property
+    def family(self) -> list[Shape]:
+        """The shapes, deepest first."""
+        if self.total_heads:
+            return factorisations(self.total_heads)
+        return sorted(map(Shape.parse, self.shapes or ()), reverse=True)
+
+    @property
+    def reference(self) -> Shape:
+        return Shape.parse(self.compare.reference) if self.compare.reference else self.family[0]
+
+    @model_validator(mode="after")
+    def _shapes_are_a_family(self) -> Self:
+        if (self.shapes is None) == (self.total_heads is None):
+            raise ValueError('set one of shapes, such as ["6x8", "1x48"], and total_heads')
+        deepest = self.family[0]
+        for shape in self.family:
+            if shape.total_heads != deepest.total_heads:
+                fitting = ", ".join(map(str, factorisations(deepest.total_heads)))
+                raise ValueError(
+                    f'shapes break hold = "{self.hold}": {deepest} has {deepest.total_heads} heads '
+                    f"in all and {shape} has {shape.total_heads}. These would work: {fitting}"
+                )
+        if self.reference not in self.family:
+            raise ValueError(
+                f"compare.reference = {self.reference} is not among the shapes: "
+                + ", ".join(map(str, self.family))
+            )
+        return self

@@ -1,0 +1,112 @@
+"""A study's runs: sweep points x shapes x seeds, and what makes two runs the same."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from wideattn.config.keys import Settings, settings_of, validate
+from wideattn.config.schema import Study
+from wideattn.errors import UserError
+from wideattn.provenance import digest
+from wideattn.shapes import Shape
+
+TUNED = "train.learning_rate"
+# These choose runs, or say how they are reported.
+_OF_THE_STUDY = ("name", "shapes", "total_heads", "seeds", "sweep.", "profile.", "compare.")
+# These say how a run is computed, and leave its result alone.
+_OF_THE_MACHINE = ("mesh.", "data.path", "train.checkpoint_every", "train.accumulate")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One shape, one seed, one point of the sweep."""
+
+    point: Settings
+    study: Study
+    """A study of this run alone, with what `hold` decides filled in."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.study.family[0]
+
+    @property
+    def seed(self) -> int:
+        return self.study.seeds[0]
+
+    @property
+    def name(self) -> str:
+        swept = [f"{key.rpartition('.')[2]}={slug(value)}" for key, value in self.point.items()]
+        return "-".join([str(self.shape), *swept, f"seed{self.seed}"])
+
+
+def slug(value: Any) -> str:
+    """A value as part of a file name. Distinct values stay distinct."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    safe = re.sub(r"^\.|[^\w.+-]", "_", text)[-48:]
+    return text if safe == text else f"{safe}_{digest(text)[:6]}"
+
+
+def expand(study: Study) -> list[Run]:
+    """Runs that differ only in seed are neighbours, so that they can share compiled programs."""
+    for key in study.sweep:
+        if key == "data.task" or key.startswith(_OF_THE_STUDY):
+            raise UserError(f"{key} cannot be swept; use one study for each of its values.")
+    keys = sorted(study.sweep, key=lambda key: (key == TUNED, key))
+    return [
+        single_run(study, shape, seed, dict(zip(keys, values, strict=True)))
+        for values in itertools.product(*(study.sweep[key] for key in keys))
+        for shape in study.family
+        for seed in study.seeds
+    ]
+
+
+def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
+    unswept = {k: v for k, v in settings_of(study).items() if not k.startswith("sweep.")}
+    at_point = validate(unswept | point)
+    settings = settings_of(at_point)
+    alone = {
+        "shapes": [str(shape)],
+        "total_heads": None,
+        "seeds": [seed],
+        "compare.reference": None,
+    }
+    validated_point = {key: settings[key] for key in point}  # 0 and 0.0 must name one run
+    return Run(validated_point, validate(settings | alone | _held(at_point, shape)))
+
+
+def _held(study: Study, shape: Shape) -> Settings:
+    model, deepest = study.model, study.family[0]
+    held = {"model.classifier_dim": model.classifier_dim or model.mlp_dim}
+    if study.hold == "heads+mlp":
+        total = model.mlp_dim * deepest.layers
+        if total % shape.layers:
+            raise UserError(
+                f'{shape} breaks hold = "heads+mlp": {deepest.layers} layers x model.mlp_dim = '
+                f"{total} does not split over {shape.layers} layers. "
+                f"Make model.mlp_dim a multiple of {shape.layers}."
+            )
+        held["model.mlp_dim"] = total // shape.layers
+    return held
+
+
+def first_seeds(runs: list[Run]) -> list[Run]:
+    """One run for each distinct model: neither the seed nor the learning rate changes its cost."""
+    distinct: dict[str, Run] = {}
+    for run in runs:
+        distinct.setdefault(digest(run.shape, untuned(run.point)), run)
+    return list(distinct.values())
+
+
+def untuned(point: Settings) -> Settings:
+    return {key: value for key, value in point.items() if key != TUNED}
+
+
+def identity(study: Study) -> Settings:
+    """The settings that decide results, and so may not change within an output folder."""
+    free = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
+    return {"sweep": sorted(study.sweep)} | {
+        key: value
+        for key, value in settings_of(study).items()
+        if not key.startswith(free) and key not in study.sweep
+    }

@@ -1,0 +1,56 @@
+"""Messages and progress on standard error: bars on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LINE_EVERY_SECONDS = 15
+
+# Without markup, because messages quote users' text.
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+def warn(message: str) -> None:
+    console.print(f"warning: {message}", style="yellow")
+
+
+@contextmanager
+def progress(title: str, total: int | None, start: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, note="")`."""
+    if console.is_terminal:
+        with Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=console,
+            transient=True,
+        ) as bar:
+            task = bar.add_task(title, total=total, completed=start, note="")
+            yield lambda done, note="": bar.update(task, completed=done, note=note)
+        return
+
+    began = printed = time.monotonic()
+
+    def update(done: int, note: str = "") -> None:
+        nonlocal printed
+        now = time.monotonic()
+        if now - printed < LINE_EVERY_SECONDS or done == start:
+            return
+        printed = now
+        count = f"{done:,}"
+        if total:
+            left = timedelta(seconds=round((now - began) / (done - start) * (total - done)))
+            count += f" of {total:,}, {left} left"
+        say(f"{title}: {count}  {note}".rstrip())
+
+    yield update

@@ -1,0 +1,59 @@
+"""Dropout as a hash of (seed, step, example, layer, site, coordinates).
+
+A mask does not depend on the shape of the array that it is drawn for. So micro-batches, meshes,
+padding, blocked attention and the fast readout all drop the very same elements. The hash is a few
+integer operations that fuse into their consumer, far cheaper than `jax.random`'s.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, UInt32
+
+
+class Site(IntEnum):
+    EMBEDDING = 0
+    ATTENTION_WEIGHTS = 1
+    ATTENTION_OUTPUT = 2
+    MLP_HIDDEN = 3
+    MLP_OUTPUT = 4
+
+
+def _fold(key: ArrayLike, index: ArrayLike) -> UInt32[Array, "..."]:
+    """A golden-ratio stride, then MurmurHash3's 32-bit finaliser."""
+    stride = (jnp.asarray(index).astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
+    x = jnp.asarray(key).astype(jnp.uint32) + stride
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+class Noise(NamedTuple):
+    """One key for each index of an array's leading axes; without keys, dropout is off."""
+
+    keys: UInt32[Array, "*leading"] | None = None
+
+    @classmethod
+    def for_step(cls, seed: ArrayLike, step: ArrayLike, batch: int) -> "Noise":
+        return cls(_fold(_fold(0, seed), step)).along(jnp.arange(batch))
+
+    def drops(self, rate: float) -> bool:
+        return self.keys is not None and rate > 0
+
+    def at(self, index: ArrayLike) -> "Noise":
+        """Independent keys for one layer or site."""
+        return self if self.keys is None else Noise(_fold(self.keys, index))
+
+    def along(self, indices: Array) -> "Noise":
+        """Keys with one more axis."""
+        return self if self.keys is None else Noise(_fold(self.keys[..., None], indices))
+
+    def drop(self, x: Float[Array, "*leading_and_more"], rate: float) -> Array:
+        if self.keys is None or rate == 0:
+            return x
+        bits = self.keys
+        for size in x.shape[bits.ndim :]:
+            bits = _fold(bits[..., None], jnp.arange(size))
+        return jnp.where(bits >= jnp.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)

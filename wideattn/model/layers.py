@@ -1,0 +1,44 @@
+"""Parameters that name their logical axes, and the plain layers made of them."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model.context import Axes
+
+LAYER_NORM_EPS = 1e-6
+
+
+def xavier(rngs: nnx.Rngs, shape: tuple[int, ...], axes: Axes, inputs: int = 1) -> nnx.Param:
+    """Xavier-uniform for the matrix whose rows are the first `inputs` axes, flattened."""
+    flat = (math.prod(shape[:inputs]), math.prod(shape[inputs:]))
+    return nnx.Param(
+        nnx.initializers.xavier_uniform()(rngs.params(), flat).reshape(shape), axes=axes
+    )
+
+
+def project(equation: str, x: Array, weight: nnx.Variable) -> Array:
+    """An einsum in the type of `x`; the stored weight stays float32."""
+    return jnp.einsum(equation, x, weight[...].astype(x.dtype))
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, axes: Axes, rngs: nnx.Rngs) -> None:
+        self.kernel = xavier(rngs, (inputs, outputs), axes)
+        self.bias = nnx.Param(jnp.zeros(outputs), axes=axes[1:])
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        return project("...i,io->...o", x, self.kernel) + self.bias[...].astype(x.dtype)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width), axes=("width",))
+        self.bias = nnx.Param(jnp.zeros(width), axes=("width",))
+
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+        z = jax.nn.standardize(x.astype(jnp.float32), epsilon=LAYER_NORM_EPS, algorithm="stable")
+        return (z * self.scale[...] + self.bias[...]).astype(x.dtype)

@@ -1,0 +1,86 @@
+"""The whole model: embedding, a stack of blocks, pooling and a classifier."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from wideattn.errors import UserError
+from wideattn.model import tables
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention.base import Row, Stream
+from wideattn.model.block import Block
+from wideattn.model.context import Context, Layout
+from wideattn.model.dropout import Noise, Site
+from wideattn.model.embedding import Embedding
+from wideattn.model.layers import Dense, LayerNorm
+
+_NO_NOISE, _AS_IS = Noise(), Layout()
+
+
+class Transformer(nnx.Module):
+    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
+        self.architecture = a
+        self.embedding = Embedding(a, rngs)
+        # One Block whose arrays have a leading layer axis: compile time ignores depth.
+        keys = jax.random.split(rngs.params(), a.layers)
+        self.blocks = nnx.vmap(lambda key: Block(a, nnx.Rngs(key)))(keys)
+        self.final_norm = LayerNorm(a.width)
+        self.hidden = Dense(a.width, a.classifier_dim, ("width", None), rngs)
+        self.logits = Dense(a.classifier_dim, a.classes, (None, None), rngs)
+
+    def __call__(
+        self, tokens: Int[Array, "batch length"], noise: Noise = _NO_NOISE, layout: Layout = _AS_IS
+    ) -> Float[Array, "batch classes"]:
+        """Token 0 is padding, on the right. Without `noise`, dropout is off."""
+        tokens, length = jnp.asarray(tokens), self.architecture.length
+        if tokens.ndim != 2 or tokens.shape[-1] > length:
+            raise UserError(
+                f"Tokens must be [batch, n] with n <= data.length = {length}, not {tokens.shape}."
+            )
+        features = self.encode(tokens, noise, layout)
+        return self.logits(jax.nn.relu(self.hidden(features))).astype(jnp.float32)
+
+    def encode(
+        self, tokens: Int[Array, "batch length"], noise: Noise, layout: Layout
+    ) -> Float[Array, "batch width"]:
+        a = self.architecture
+        ids = self.embedding.with_cls(tokens)
+        context = Context(ids != 0, noise, layout)
+        if a.reads_one_row and not layout.splits_layers:
+            return self.final_norm(self._first_row(ids, context))[:, 0]
+        x = self._stream(ids, context, a.layers)
+        if a.pool == "cls":
+            return self.final_norm(x[:, 0])
+        mean = self.final_norm(x).mean(1, jnp.float32, where=context.valid[..., None])
+        return mean.astype(x.dtype)
+
+    def block(self, index: int) -> Block:
+        graph, stacked = nnx.split(self.blocks)
+        return nnx.merge(graph, jax.tree.map(lambda weight: weight[index], stacked))
+
+    def _stream(self, ids: Int[Array, "batch n"], context: Context, layers: int) -> Stream:
+        """Every position, after the first `layers` blocks."""
+        noise = context.noise.at(-1).at(Site.EMBEDDING)  # "layer -1": before the first block
+        x = noise.drop(self.embedding(ids), self.architecture.dropout)
+        x = context.layout.constrain(x, "batch")
+        if layers == 0:
+            return x
+        graph, stacked = nnx.split(self.blocks)
+
+        def apply(layer: Any, carry: tuple[Stream, Context]) -> tuple[Stream, Context]:
+            (index, weights), (x, context) = layer, carry
+            return nnx.merge(graph, weights)(x, context.at(index)), context
+
+        first = jnp.arange(layers), jax.tree.map(lambda weight: weight[:layers], stacked)
+        return context.layout.through_layers(apply, first, (x, context))[0]
+
+    def _first_row(self, ids: Int[Array, "batch n"], context: Context) -> Row:
+        """The fast readout: the classifier reads only row 0 of the last block."""
+        a, last = self.architecture, self.architecture.layers - 1
+        batch, n = ids.shape
+        if tables.pays(a, batch, n, context.noise.drops(a.dropout)):
+            return tables.first_row(self.embedding, self.block(last), ids, context.at(last))
+        return self.block(last).first_row(self._stream(ids, context, last), context.at(last))

@@ -1,0 +1,52 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import json
+import os
+from typing import Any
+
+import pandas as pd
+from etils import epath
+
+from wideattn.errors import UserError
+
+
+def is_local(path: epath.PathLike) -> bool:
+    return "://" not in os.fspath(path)
+
+
+def write(path: epath.Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if is_local(path):
+            partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+            partial.write_bytes(data)
+            partial.replace(path)
+        else:  # an object in a bucket appears whole anyway
+            path.write_bytes(data)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+    write(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} is missing or damaged: {error}") from error
+
+
+def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{cell}" if is_formula else cell
+
+    safe = table.copy()
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].map(as_text)
+    write(path, safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))
