@@ -17,8 +17,8 @@ class DoesNotFit(RunFailed):
     """A program needs more memory than the device has."""
 
 
-class Stopped(KeyboardInterrupt):
-    """A signal asked the process to stop."""
+class Stopped(BaseException):
+    """A signal asked the process to stop. Like KeyboardInterrupt, it passes `except Exception`."""
 
     def __init__(self, signal: int) -> None:
         self.signal = signal

@@ -1,8 +1,10 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""wideattn's own files. A crash while writing leaves the old content or the new, never a part."""
 
 import json
 import os
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
 
 import pandas as pd
 from etils import epath
@@ -32,11 +34,24 @@ def write_json(path: epath.Path, value: Any) -> None:
     write(path, json.dumps(value, indent=1) + "\n")
 
 
-def read_json(path: epath.Path) -> Any:
+@contextmanager
+def reading(path: epath.Path) -> Iterator[IO[bytes]]:
+    """Opens a file that wideattn wrote. A failure to parse it names the file."""
     try:
-        return json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            yield file
     except (OSError, ValueError) as error:
         raise UserError(f"{path} is missing or damaged: {error}") from error
+
+
+def read_json(path: epath.Path) -> Any:
+    with reading(path) as file:
+        return json.load(file)
+
+
+def read_csv(path: epath.Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
+    with reading(path) as file:
+        return pd.read_csv(file, dtype=dict.fromkeys(text_columns, str))
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:

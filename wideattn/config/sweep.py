@@ -48,7 +48,6 @@ def slug(value: Any) -> str:
 
 
 def expand(study: Study) -> list[Run]:
-    """Runs that differ only in seed are neighbours, so that they can share compiled programs."""
     for key in study.sweep:
         if key == "data.task" or key.startswith(_OF_THE_STUDY):
             raise UserError(f"{key} cannot be swept; use one study for each of its values.")
@@ -90,12 +89,17 @@ def _held(study: Study, shape: Shape) -> Settings:
     return held
 
 
-def first_seeds(runs: list[Run]) -> list[Run]:
-    """One run for each distinct model: neither the seed nor the learning rate changes its cost."""
-    distinct: dict[str, Run] = {}
+def model_key(run: Run) -> str:
+    """The same for runs that share programs: all but the seed and the learning rate agree."""
+    return digest(run.shape, untuned(run.point), untuned(identity(run.study)))
+
+
+def distinct_models(runs: list[Run]) -> list[Run]:
+    """The first run of each model."""
+    first: dict[str, Run] = {}
     for run in runs:
-        distinct.setdefault(digest(run.shape, untuned(run.point)), run)
-    return list(distinct.values())
+        first.setdefault(model_key(run), run)
+    return list(first.values())
 
 
 def untuned(point: Settings) -> Settings:

@@ -1,0 +1,1 @@
+"""Sources become token arrays in the cache, and those become batches. A file a task."""

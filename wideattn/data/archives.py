@@ -1,0 +1,57 @@
+"""The files of a folder or a tar archive, as a stream. Nothing is ever unpacked to disk."""
+
+import gzip
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+from etils import epath
+
+from wideattn.errors import UserError
+
+
+def locate(path: str) -> epath.Path:
+    found = epath.Path(path).expanduser()
+    if not found.exists():
+        raise UserError(f'data.path = "{path}" does not exist.')
+    return found
+
+
+def walk(folder: epath.Path) -> Iterator[epath.Path]:
+    """Every file below a folder, in a fixed order, without hidden ones."""
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith("."):
+            yield from walk(entry) if entry.is_dir() else [entry]
+
+
+def members(path: epath.Path, pattern: str) -> Iterator[tuple[re.Match[str], IO[bytes]]]:
+    """The files whose path ends in `pattern`. Each must be read before the next is asked for."""
+    wanted = re.compile(f"(?:^|/){pattern}$")
+    if path.is_dir():
+        for file in walk(path):
+            if match := wanted.search(file.as_posix()):
+                with file.open("rb") as stream:
+                    yield match, stream
+        return
+    with path.open("rb") as raw, tarfile.open(fileobj=raw) as archive:
+        for member in archive:
+            if member.isfile() and (match := wanted.search(member.name)):
+                yield match, archive.extractfile(member)  # type: ignore[misc]
+        # tarfile takes a cut for the end. A whole archive ends in zeros and a checksum.
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read()[:512] != bytes(512):
+            raise tarfile.ReadError("unexpected end of data")
+
+
+# What reading a damaged archive raises, at any point of the stream.
+DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)
+
+
+def damaged(path: object, error: Exception) -> UserError:
+    cause = str(error).splitlines()[0].rstrip(":")
+    return UserError(
+        f"{path} is not a whole tar archive ({cause}). "
+        "Fetch it again, or set data.path to the unpacked folder."
+    )

@@ -1,0 +1,33 @@
+"""Holding examples out of train by a fixed rule."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int, UInt64
+
+from wideattn.data.source import SPLITS
+
+HELD_OUT = 0.1
+
+
+def hold_out(
+    split: Int[np.ndarray, " examples"],
+    labels: Int[np.ndarray, " examples"],
+    groups: UInt64[np.ndarray, " examples"],
+    seed: int,
+) -> Int[np.ndarray, " examples"]:
+    """Gives each empty split a tenth of every class of train. A group stays in one split."""
+    missing = [index for index in range(1, len(SPLITS)) if not (split == index).any()]
+    train = pd.DataFrame({"label": labels, "group": groups})[split == 0]
+    table = train.groupby("group").label.agg(["min", "size"])
+    table = table.iloc[np.random.default_rng(seed).permutation(len(table))]
+    by_class = table.groupby("min")["size"]
+    left = pd.Series(True, table.index)
+    for index in missing:
+        # Groups go in turn while the class is short of its share, but its last stays in train.
+        size = table["size"].where(left, 0)
+        taken = size.groupby(table["min"]).cumsum()
+        short = taken - size < HELD_OUT * by_class.transform("sum")
+        chosen = left & short & (taken < size.groupby(table["min"]).transform("sum"))
+        split = np.where((split == 0) & np.isin(groups, table.index[chosen]), index, split)
+        left &= ~chosen
+    return split

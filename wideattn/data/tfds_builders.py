@@ -1,0 +1,113 @@
+"""tensorflow-datasets' downloads and builders. Its own builders need TensorFlow to read files."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow_datasets as tfds
+from etils import epath
+from tensorflow_datasets.datasets.imdb_reviews import imdb_reviews_dataset_builder
+
+from wideattn.console import console, say
+from wideattn.data import archives, cache
+from wideattn.errors import UserError
+from wideattn.provenance import digest, source_hash
+
+# Otherwise it asks Google's bucket for metadata, even about local files.
+tfds.core.utils.gcs_utils._is_gcs_disabled = True
+
+_CHUNK = 1000
+
+
+class WideattnImdb(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, reviews: dict[str, dict[str, Any]], **options: Any) -> None:
+        self._reviews = reviews
+        super().__init__(**options)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        label = tfds.features.ClassLabel(names=["neg", "pos"])
+        features = tfds.features.FeaturesDict({"text": tfds.features.Text(), "label": label})
+        return tfds.core.DatasetInfo(builder=self, features=features)
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        return {split: self._generate_examples(split) for split in self._reviews}
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[str, Any]]:
+        yield from self._reviews[split].items()
+
+
+def imdb(path: str | None) -> Any:
+    """The prepared dataset, from an archive or folder, or else downloaded."""
+
+    def prepare(folder: Path) -> None:
+        url_infos = imdb_reviews_dataset_builder.Builder.url_infos
+        source = archives.locate(path) if path else download(url_infos)
+        reviews = _read_reviews(source)
+        with _quiet():
+            builder = WideattnImdb(reviews, data_dir=folder, file_format="array_record")
+            builder.download_and_prepare(
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+            )
+
+    folder = cache.entry(f"tfds/imdb-{digest(cache.stamp(path), source_hash('data'))}", prepare)
+    return tfds.builder_from_directory(folder / WideattnImdb.name / str(WideattnImdb.VERSION))
+
+
+def _read_reviews(source: epath.Path) -> dict[str, dict[str, Any]]:
+    reviews: dict[str, dict[str, Any]] = {"train": {}, "test": {}}
+    for match, file in archives.members(source, r"(train|test)/(neg|pos)/([^./][^/]*)\.txt"):
+        split, label, name = match.groups()
+        reviews[split][f"{label}/{name}"] = {"text": file.read(), "label": label}
+    for split, found in reviews.items():
+        for label in ("neg", "pos"):
+            if not any(key.startswith(label) for key in found):
+                raise UserError(
+                    f"{source} has no {split}/{label}/*.txt. "
+                    "Set data.path to aclImdb_v1.tar.gz, or to the aclImdb folder."
+                )
+    return reviews
+
+
+def download(url_infos: dict[str, Any]) -> epath.Path:
+    """The one file that a stock builder lists, checked against its size and checksum."""
+    [(url, info)] = url_infos.items()
+
+    def fetch(folder: Path) -> None:
+        say(f"Downloading {url} ({info.size})")
+        manager = tfds.download.DownloadManager(
+            download_dir=folder / "parts", url_infos=url_infos, force_checksums_validation=True
+        )
+        try:
+            with _quiet():
+                manager.download(url).rename(folder / "archive")
+        except Exception as error:  # of requests, urllib3 or tensorflow-datasets
+            wrong_file = "checksum" in str(error).lower()
+            cause = "what came has the wrong checksum" if wrong_file else type(error).__name__
+            raise UserError(
+                f"Could not download {url} ({cause}). Fetch the file another way, "
+                f"and pass it with --set data.path={url.rpartition('/')[2]}"
+            ) from error
+
+    return epath.Path(cache.entry(f"downloads/{info.checksum[:16]}", fetch) / "archive")
+
+
+def rows(builder: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    for split in builder.info.splits:
+        source = builder.as_data_source(split)
+        for start in range(0, len(source), _CHUNK):
+            for row in source.__getitems__(range(start, min(start + _CHUNK, len(source)))):
+                yield split, row
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Its messages name temporary folders, and its bars suit only a terminal."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        if not console.is_terminal:
+            tfds.disable_progress_bar()
+        yield

@@ -1,0 +1,1 @@
+"""Devices: the mesh, and the one table that lays a model out on it."""

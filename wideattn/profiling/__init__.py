@@ -1,0 +1,1 @@
+"""What a shape costs: latency, memory, and plans made before training."""

@@ -1,0 +1,83 @@
+"""Memory on one device, from the compiler's figures, and whether it is there."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+from jax.stages import Compiled
+
+from wideattn.config.schema import MeshConfig
+from wideattn.errors import DoesNotFit
+from wideattn.parallel.layout import MeshLayout
+from wideattn.training.programs import Programs
+
+
+class Memory(NamedTuple):
+    """Bytes on one device."""
+
+    weights: int
+    optimiser: int
+    activations: int
+    """All that a program needs while it runs; in training, gradients too."""
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+    def in_megabytes(self) -> dict[str, float]:
+        sizes = self._asdict() | {"memory": self.total}
+        return {f"{name}_mb": round(size / 1e6, 3) for name, size in sizes.items()}
+
+
+def needed(programs: Programs, program: Compiled, training: bool) -> Memory:
+    state, analysis = programs.abstract_state, program.memory_analysis()
+    assert analysis is not None
+    optimiser = _bytes(state.optimiser) if training else 0
+    return Memory(_bytes(state.weights), optimiser, analysis.temp_size_in_bytes)
+
+
+def _bytes(tree: Any) -> int:
+    leaves = jax.tree.leaves(tree)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+
+
+def available(layout: MeshLayout, config: MeshConfig) -> float:
+    if config.memory_gb:
+        return config.memory_gb * 1e9
+    devices = layout.mesh.local_devices
+    reported = (devices[0].memory_stats() or {}).get("bytes_limit")
+    return reported or psutil.virtual_memory().total / len(devices)
+
+
+def check(size: int, limit: float) -> None:
+    if size > limit:
+        raise DoesNotFit(
+            f"does not fit: needs {size / 1e9:.3g} GB a device, and there are {limit / 1e9:.3g} GB"
+        )
+
+
+def of_a_run(programs: Programs) -> int:
+    """A run holds its best weights beside what a step needs."""
+    step = needed(programs, programs.step, training=True)
+    return step.total + step.weights
+
+
+def check_training(programs: Programs, config: MeshConfig) -> None:
+    try:
+        check(of_a_run(programs), available(programs.layout, config))
+    except DoesNotFit as error:
+        raise DoesNotFit(f"{error}; raise train.accumulate, or use more devices") from None
+
+
+@contextmanager
+def exhaustion_as_failure() -> Iterator[None]:
+    """The TPU compiler refuses what cannot fit, and a GPU can run out despite the estimate."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise DoesNotFit(f"does not fit: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,64 @@
+"""What a study will cost, found without training anything."""
+
+from typing import Any
+
+import pandas as pd
+
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, distinct_models, expand, untuned
+from wideattn.console import progress
+from wideattn.errors import DoesNotFit
+from wideattn.model import counts
+from wideattn.profiling import hardware, memory
+from wideattn.report.document import Block, Paragraph, Table
+from wideattn.study.models import programs_for
+from wideattn.training.programs import Programs
+
+
+def plan(study: Study) -> list[Block]:
+    runs = expand(study)
+    models = [(run, programs_for(run)) for run in distinct_models(runs)]
+    rows = []
+    with progress("Compiling", len(models)) as update:
+        for run, programs in models:
+            rows.append(_row(run, programs))
+            update(len(rows))
+    layout = models[0][1].layout
+    limit = memory.available(layout, study.mesh)
+    points = len(runs) // len(study.family) // len(study.seeds)
+    caption = (
+        "GFLOPs are for one full-length example, by formula. Memory is the compiler's figure for "
+        "a training step on one device, with the optimiser and the best weights."
+    )
+    return [
+        Paragraph(
+            f"{study.name}: {len(runs)} runs = {len(study.family)} shapes × {len(study.seeds)} "
+            f"seeds × {points} sweep point(s), on {layout.mesh.size} × "
+            f"{hardware.describe(layout.device)} with {limit / 1e9:.3g} GB each."
+        ),
+        Table("plan", pd.DataFrame(rows), caption),
+    ]
+
+
+def _row(run: Run, programs: Programs) -> dict[str, Any]:
+    a, train = programs.architecture, run.study.train
+    flops = counts.forward_flops(a, a.reads_one_row)
+    try:
+        with memory.exhaustion_as_failure():
+            size = memory.of_a_run(programs)
+        needed, fits = (
+            f"{size / 1e9:.3g}",
+            size <= memory.available(programs.layout, run.study.mesh),
+        )
+    except DoesNotFit:
+        needed, fits = "", False
+    return {
+        "shape": str(run.shape),
+        **untuned(run.point),
+        "parameters": f"{counts.parameters(a):,}",
+        "GFLOPs, full": f"{counts.forward_flops(a, fast=False) / 1e9:.3g}",
+        "GFLOPs, as run": f"{flops / 1e9:.3g}",
+        "TFLOPs a run": f"{3 * flops * train.batch * train.steps / 1e12:,.2f}",
+        "memory, GB": needed,
+        "fits": "yes" if fits else "no",
+    }

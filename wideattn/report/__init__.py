@@ -1,0 +1,1 @@
+"""Reports. They read only what is on disk, and import no JAX."""

@@ -1,0 +1,41 @@
+"""What a report is made of. All text here is plain; each format escapes it in its own way."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Paragraph(NamedTuple):
+    text: str
+    strong: bool = False
+
+
+class Bullets(NamedTuple):
+    items: list[str]
+
+
+class Table(NamedTuple):
+    name: str
+    cells: pd.DataFrame
+    caption: str
+
+    def header(self) -> list[str]:
+        return [str(column) for column in self.cells.columns]
+
+    def body(self) -> list[list[str]]:
+        rows = self.cells.itertuples(index=False)
+        return [["" if pd.isna(cell) else str(cell) for cell in row] for row in rows]
+
+
+class Figure(NamedTuple):
+    name: str
+    png: bytes
+    pdf: bytes
+    caption: str
+
+
+Block = Heading | Paragraph | Bullets | Table | Figure

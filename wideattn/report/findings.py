@@ -1,0 +1,197 @@
+"""A study's finished runs, read from disk, tuned on validation and compared on test."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from wideattn import provenance, storage
+from wideattn.config.keys import Settings, show
+from wideattn.config.schema import Study
+from wideattn.config.sweep import TUNED, Run, expand, model_key, untuned
+from wideattn.errors import UserError
+from wideattn.runs import RunFolder
+from wideattn.shapes import Shape
+from wideattn.study import statistics
+from wideattn.study.folder import StudyFolder
+from wideattn.study.statistics import COMMONEST, Estimate, Scores
+
+PerExample = Float[np.ndarray, " examples"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    folder: RunFolder
+    record: dict[str, Any]
+    result: dict[str, Any]
+
+    @property
+    def done(self) -> bool:
+        return self.result["status"] == "done"
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self.folder.predictions()
+
+    @cached_property
+    def scores(self) -> PerExample:
+        return score(self.predictions.label, self.predictions.prediction)
+
+
+def score(labels: pd.Series, predictions: pd.Series) -> PerExample:
+    """Their mean is the metric."""
+    return (labels == predictions).to_numpy(float)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One shape at one sweep point, at the learning rate chosen for it."""
+
+    run: Run
+    """Stands for all of its seeds."""
+    seeds: dict[int, Outcome]
+    """Those that are done."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.run.shape
+
+    def scores(self, seeds: Sequence[int] | None = None) -> Scores:
+        return np.stack([self.seeds[seed].scores for seed in seeds or self.seeds])
+
+    @cached_property
+    def test(self) -> Estimate:
+        return statistics.estimate(self.scores())
+
+    @property
+    def validation(self) -> float:
+        return float(np.mean([one.result["validation_accuracy"] for one in self.seeds.values()]))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The result of one seed, for what all seeds share."""
+        return next(iter(self.seeds.values())).result
+
+    def beats(self, baseline: PerExample) -> bool:
+        return statistics.beats(self.scores(), baseline)
+
+    def minus(self, other: "Entry") -> Scores | None:
+        """Paired by seed."""
+        shared = [seed for seed in self.seeds if seed in other.seeds]
+        return self.scores(shared) - other.scores(shared) if shared else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entry: Entry
+    difference: Estimate
+    seeds: int
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Point:
+    """The shapes at one point of the sweep, deepest first."""
+
+    settings: Settings
+    entries: list[Entry]
+    reference: Entry | None
+    comparisons: list[Comparison]
+    baselines: dict[str, PerExample]
+    data: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{key} = {show(value)}" for key, value in self.settings.items())
+
+
+@dataclass(frozen=True)
+class Findings:
+    study: Study
+    outcomes: list[Outcome]
+    unfinished: list[str]
+    left_out: list[str]
+    """Runs in the folder that the study's shapes, seeds and sweep no longer list."""
+    points: list[Point]
+    """Those with a run that is done."""
+    profile: pd.DataFrame | None
+
+    @property
+    def made_by_other_code(self) -> list[str]:
+        code = [provenance.source_hash("model")]
+        return [one.run.name for one in self.outcomes if one.record["code"] != code]
+
+    def cost(self, entry: Entry, readout: str, column: str = "latency_ms") -> float | None:
+        """Of inference at batch 1."""
+        if self.profile is None:
+            return None
+        rows = self.profile.query("mode == 'inference' and batch == 1 and status == 'measured'")
+        rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
+        return float(rows[column].iloc[0]) if len(rows) else None
+
+
+def read(folder: StudyFolder) -> Findings:
+    study = folder.study()
+    runs = expand(study)
+    outcomes, unfinished = [], []
+    for run in runs:
+        place = folder.run(run)
+        if result := place.result():
+            outcomes.append(Outcome(run, place, place.record(), result))
+        else:
+            unfinished.append(run.name)
+    if not outcomes:
+        raise UserError(f"{folder.path} has no finished run yet; `wideattn compare` trains them.")
+    listed = {run.name for run in runs}
+    left_out = [place.name for place in folder.started_runs() if place.name not in listed]
+
+    done = [outcome for outcome in outcomes if outcome.done]
+    groups = [list(group) for _, group in itertools.groupby(done, lambda o: untuned(o.run.point))]
+    comparisons = max((len(study.family) - 1) * len(groups), 1)
+    points = [_point(study, group, folder, comparisons) for group in groups]
+    return Findings(study, outcomes, unfinished, left_out, points, _profile(folder, runs))
+
+
+def _profile(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame | None:
+    """`wideattn profile` may have measured other models into the same folder."""
+    table = folder.profile()
+    if table is None:
+        return None
+    own = table[table.model.isin([model_key(run) for run in runs])]
+    return own if len(own) else None
+
+
+def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:
+    by_shape = ([one for one in done if one.run.shape == shape] for shape in study.family)
+    entries = [_tuned(outcomes) for outcomes in by_shape if outcomes]
+    reference = next((entry for entry in entries if entry.shape == study.reference), None)
+
+    data = done[0].record["data"]
+    table = storage.read_csv(folder.baselines_file(data["fingerprint"]))
+    baselines = {name: score(table.label, table[name]) for name in table.columns.drop("label")}
+
+    def compared(entry: Entry) -> Comparison:
+        paired = entry.minus(reference) if reference else None
+        nothing = Estimate(np.nan, np.nan, np.nan)
+        difference = nothing if paired is None else statistics.estimate(paired, comparisons)
+        learned = entry.beats(baselines[COMMONEST])
+        verdict = statistics.verdict(difference, study.compare.margin, learned)
+        return Comparison(entry, difference, 0 if paired is None else len(paired), verdict)
+
+    others = [compared(entry) for entry in entries if entry is not reference]
+    return Point(untuned(done[0].run.point), entries, reference, others, baselines, data)
+
+
+def _tuned(outcomes: list[Outcome]) -> Entry:
+    """The best rate on validation. One at which fewer seeds finish cannot win by its survivors."""
+    by_rate: dict[Any, dict[int, Outcome]] = {}
+    for outcome in outcomes:
+        by_rate.setdefault(outcome.run.point.get(TUNED), {})[outcome.run.seed] = outcome
+    entries = [Entry(next(iter(seeds.values())).run, seeds) for seeds in by_rate.values()]
+    return max(entries, key=lambda entry: (len(entry.seeds), entry.validation))

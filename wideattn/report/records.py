@@ -1,0 +1,50 @@
+"""results.csv and comparison.csv: the numbers behind a report, unrounded."""
+
+from typing import Any
+
+import pandas as pd
+
+from wideattn.config.sweep import Run
+from wideattn.report.findings import Findings
+
+_OF_A_RESULT = (
+    *("status", "parameters", "validation_accuracy", "test_accuracy", "test_examples"),
+    *("test_loss", "best_step", "reason"),
+)
+
+
+def _names(run: Run) -> dict[str, Any]:
+    study = run.study
+    return {"task": study.data.task, "attention": study.model.attention, "shape": str(run.shape)}
+
+
+def results(findings: Findings) -> pd.DataFrame:
+    rows = [
+        {"run": one.run.name, **_names(one.run), "seed": one.run.seed}
+        | {column: one.result.get(column) for column in _OF_A_RESULT}
+        | one.run.point
+        for one in findings.outcomes
+    ]
+    fractions = dict.fromkeys(["validation_accuracy", "test_accuracy", "test_loss"], float)
+    return pd.DataFrame(rows).astype(fractions | {"test_examples": "Int64", "best_step": "Int64"})
+
+
+def comparison(findings: Findings) -> pd.DataFrame:
+    rows = [
+        _names(one.entry.run)
+        | {"metric": "accuracy"}
+        | one.entry.run.point
+        | {
+            "difference": one.difference.mean,
+            "low": one.difference.low,
+            "high": one.difference.high,
+            "verdict": one.verdict,
+            "reference": str(findings.study.reference),
+            "seeds": one.seeds,
+        }
+        for point in findings.points
+        for one in point.comparisons
+    ]
+    header = ["task", "attention", "shape", "metric", *findings.study.sweep]
+    judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
+    return pd.DataFrame(rows, columns=header + judged)

@@ -1,0 +1,79 @@
+"""The report's tables, rounded for reading."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from wideattn.config.sweep import TUNED
+from wideattn.report.document import Table
+from wideattn.report.findings import Entry, Findings, Point
+from wideattn.report.verdict import interval, points
+from wideattn.study.statistics import Estimate
+
+
+def percent(estimate: Estimate) -> str:
+    spread = "" if math.isnan(estimate.low) else f" ± {100 * estimate.half_width:.1f}"
+    return f"{100 * estimate.mean:.1f}{spread}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and no exponent."""
+    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def accuracy(findings: Findings) -> Table:
+    study, rows = findings.study, []
+    for point in findings.points:
+        rows += [point.settings | _accuracy_row(entry, point) for entry in point.entries]
+        rows += [
+            point.settings | {"shape": name, "test, %": f"{100 * scores.mean():.1f}"}
+            for name, scores in point.baselines.items()
+        ]
+    count = sum(len(point.comparisons) for point in findings.points)
+    caption = (
+        f"Test accuracy on {study.data.task}, with baselines. Differences are from "
+        f"{study.reference}, in points, paired by seed. 95% intervals cover seed and test-set "
+        f"noise; those of differences are corrected for {count} comparison(s). "
+        f"Differences within {100 * study.compare.margin:g} point(s) count as equivalent."
+    )
+    return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
+
+
+def _accuracy_row(entry: Entry, point: Point) -> dict[str, Any]:
+    comparison = next((one for one in point.comparisons if one.entry is entry), None)
+    paired = comparison.difference if comparison and comparison.seeds else None
+    return {
+        "shape": str(entry.shape),
+        "parameters": f"{entry.facts['parameters']:,}",
+        **({"rate": f"{entry.run.point[TUNED]:g}"} if TUNED in entry.run.point else {}),
+        "seeds": len(entry.seeds),
+        "test, %": percent(entry.test),
+        "difference": points(paired.mean) if paired else "",
+        "interval": interval(paired) if paired else "",
+        "verdict": comparison.verdict if comparison else "reference",
+    }
+
+
+def cost(profile: pd.DataFrame) -> list[Table]:
+    """A table for each kind of measurement."""
+    swept = [column for column in profile if "." in column or column == "hold"]
+    tables = []
+    for (mode, batch), rows in profile.groupby(["mode", "batch"], sort=False):
+        cells = rows[[*swept, "shape", "readout"]].copy()
+        spread = rows.latency_p25_ms.map(figure) + " to " + rows.latency_p75_ms.map(figure)
+        measured = rows.status == "measured"
+        cells["ms"] = rows.latency_ms.map(figure).where(measured, "does not fit")
+        cells["quartiles"] = spread.where(measured, "")
+        cells["compile, s"] = rows.compile_s.map(figure)
+        for part in ("weights", "optimiser", "activations"):
+            if part != "optimiser" or mode == "training":
+                cells[f"{part}, MB"] = rows[f"{part}_mb"].map(figure)
+        first = rows.iloc[0]
+        caption = (
+            f"{'A training step' if mode == 'training' else 'Inference'} at batch {batch}, on "
+            f"{first.devices} × {first.device}, in {first['dtype']}: the median of interleaved "
+            "calls on full-length inputs. Memory is the compiler's figure for one device."
+        )
+        tables.append(Table(f"{mode}-batch-{batch}", cells, caption))
+    return tables

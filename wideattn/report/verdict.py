@@ -1,0 +1,135 @@
+"""The findings in words."""
+
+import math
+from collections.abc import Iterator
+
+from wideattn.config.sweep import TUNED
+from wideattn.report.document import Block, Bullets, Paragraph
+from wideattn.report.findings import Comparison, Entry, Findings, Point
+from wideattn.study.statistics import COMMONEST, Estimate
+
+_RELATION = {
+    "better": "is better than",
+    "worse": "is worse than",
+    "equivalent": "is equivalent to",
+    "no-worse": "is no worse than",
+    "inconclusive": "cannot be told from",
+}
+
+
+def points(value: float) -> str:
+    return f"{100 * value:+.1f}".replace("-", "−")
+
+
+def interval(estimate: Estimate) -> str:
+    if math.isnan(estimate.low):
+        return ""
+    return f"{points(estimate.low)} to {points(estimate.high)}"
+
+
+def verdict(findings: Findings) -> list[Block]:
+    blocks: list[Block] = []
+    for point in findings.points:
+        where = f"With {point.label}: " if point.settings else ""
+        blocks.append(Paragraph(where + _headline(point, findings), strong=True))
+        details = [_sentence(one, findings) for one in point.comparisons]
+        blocks.append(Bullets([*details, *_against_baselines(point), *_speed(point, findings)]))
+    if not findings.points:
+        blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
+    if warnings := list(_warnings(findings)):
+        blocks.append(Bullets([f"Warning: {warning}" for warning in warnings]))
+    return blocks
+
+
+def _headline(point: Point, findings: Findings) -> str:
+    reference, margin = findings.study.reference, 100 * findings.study.compare.margin
+
+    def named(*verdicts: str) -> str:
+        return ", ".join(str(c.entry.shape) for c in point.comparisons if c.verdict in verdicts)
+
+    if not any(entry.beats(point.baselines[COMMONEST]) for entry in point.entries):
+        return "No shape learned the task, so this study says nothing of width and depth."
+    if not point.reference:
+        return f"The reference, {reference}, has no finished run to compare with."
+    if not point.comparisons:
+        return f"Only {reference} has results, so there is nothing to compare."
+    clauses = {
+        f"More accurate than {reference}": named("better"),
+        f"At most {margin:g} point(s) behind {reference}": named("equivalent", "no-worse"),
+        f"Less accurate than {reference}": named("worse"),
+        f"This study cannot tell from {reference}": named("inconclusive"),
+        "Did not learn": named("not-learned"),
+    }
+    if named("inconclusive") and sum(map(bool, clauses.values())) == 1:
+        return "Inconclusive: this study cannot say whether wide or deep is more accurate."
+    return " ".join(f"{clause}: {shapes}." for clause, shapes in clauses.items() if shapes)
+
+
+def _sentence(comparison: Comparison, findings: Findings) -> str:
+    shape, difference = comparison.entry.shape, comparison.difference
+    reference = findings.study.reference
+    if comparison.verdict == "not-learned":
+        return f"{shape} has not learned: it does not beat the {COMMONEST}."
+    if comparison.seeds == 0:
+        return f"{shape} shares no finished seed with {reference}."
+    claim = f"{shape} {_RELATION[comparison.verdict]} {reference}: {points(difference.mean)} points"
+    if math.isnan(difference.low):
+        return f"{claim}. One seed gives no interval; add seeds."
+    claim += f" (95% interval {interval(difference)})."
+    if comparison.verdict != "inconclusive":
+        return claim
+    remedy = "seeds" if difference.seed_part > difference.example_part else "test examples"
+    return f"{claim} More {remedy} would narrow it most."
+
+
+def _against_baselines(point: Point) -> Iterator[str]:
+    name, best = max(point.baselines.items(), key=lambda item: item[1].mean())
+    baseline = f"the best baseline ({name}, {best.mean():.1%})"
+    if ahead := [str(entry.shape) for entry in point.entries if entry.beats(best)]:
+        yield f"Ahead of {baseline}: {', '.join(ahead)}."
+    else:
+        yield f"No shape beats {baseline}, so a tie here may be a tie at the baseline."
+    if point.reference and not point.reference.beats(point.baselines[COMMONEST]):
+        yield f"The reference, {point.reference.shape}, does not beat the {COMMONEST}."
+
+
+def _speed(point: Point, findings: Findings) -> Iterator[str]:
+    for readout in ("fast", "full"):
+        times = {e.shape: ms for e in point.entries if (ms := findings.cost(e, readout))}
+        if point.reference and point.reference.shape in times and len(times) > 1:
+            own = times.pop(point.reference.shape)
+            quickest = min(times, key=times.__getitem__)
+            yield (
+                f"Inference at batch 1, {readout} readout: {quickest} takes "
+                f"{times[quickest]:.3g} ms and {point.reference.shape} {own:.3g} ms, "
+                f"{own / times[quickest]:.1f} times as long."
+            )
+
+
+def _warnings(findings: Findings) -> Iterator[str]:
+    for one in findings.outcomes:
+        if not one.done:
+            yield f"{one.run.name} failed and is left out ({one.result['reason']})."
+    if findings.unfinished:
+        yield f"not finished: {_some(findings.unfinished)}."
+    if findings.left_out:
+        yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
+    if other := findings.made_by_other_code:
+        yield f"made by other model code than this version's: {_some(other)}. --rerun retrains."
+    for point in findings.points:
+        for entry in point.entries:
+            yield from _edge_of_grid(entry, point, findings.study.sweep.get(TUNED, []))
+
+
+def _edge_of_grid(entry: Entry, point: Point, grid: list[float]) -> Iterator[str]:
+    rate = entry.run.study.train.learning_rate
+    if len(grid) > 1 and rate in (min(grid), max(grid)):
+        where = f" with {point.label}" if point.settings else ""
+        yield (
+            f"the best learning rate of {entry.shape}{where}, {rate:g}, is at the edge of the "
+            f"grid; try a {'lower' if rate == min(grid) else 'higher'} one."
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

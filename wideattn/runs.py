@@ -1,0 +1,128 @@
+"""A run's folder. It stands alone, and can be read without JAX."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from etils import epath
+from filelock import FileLock, Timeout
+from jaxtyping import Float, Int, Shaped
+from scipy.special import softmax
+
+from wideattn import provenance, storage
+from wideattn.config.loading import load_study
+from wideattn.config.printing import to_toml
+from wideattn.config.schema import Study
+from wideattn.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: epath.Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics_file(self) -> epath.Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock of a process that dies. A bucket has no locks."""
+        if not storage.is_local(self.path):
+            yield
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"{self.path} is in use by another process. Wait for it, or choose another --out."
+            ) from None
+        with held:
+            yield
+
+    def clear(self) -> None:
+        """The result goes first and the record last, so that a crash leaves no false claim."""
+        order = {"result.json": 0, "checkpoints": 1, "run.json": 3}
+        for entry in sorted(self.path.iterdir(), key=lambda entry: order.get(entry.name, 2)):
+            if entry.name != ".lock":
+                entry.rmtree() if entry.is_dir() else entry.unlink()
+
+    def begin(self, study: Study, data: dict[str, Any], code: str) -> None:
+        """`code` lists every version of the model that has trained the run."""
+        record = self.record() if self.started else {"code": []}
+        storage.write(self.path / "config.toml", to_toml(study))
+        storage.write_json(
+            self.path / "run.json",
+            {
+                "format_version": FORMAT_VERSION,
+                "code": list(dict.fromkeys([*record["code"], code])),
+                "versions": provenance.versions(),
+                "data": data,
+            },
+        )
+
+    def record(self) -> dict[str, Any]:
+        record = storage.read_json(self.path / "run.json")
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format {record['format_version']}, and this wideattn reads up "
+                f"to {FORMAT_VERSION}. Upgrade wideattn."
+            )
+        return record
+
+    def study(self) -> Study:
+        return load_study(self.path / "config.toml")
+
+    def finish(self, result: dict[str, Any]) -> None:
+        """Comes last: a run with a result has everything else."""
+        storage.write_json(self.path / "result.json", {"format_version": FORMAT_VERSION} | result)
+
+    def reopen(self) -> None:
+        (self.path / "result.json").unlink(missing_ok=True)
+
+    def result(self) -> dict[str, Any] | None:
+        file = self.path / "result.json"
+        return storage.read_json(file) if file.exists() else None
+
+    def metrics(self) -> list[dict[str, Any]]:
+        if not self.metrics_file.exists():
+            return []
+        with storage.reading(self.metrics_file) as file:
+            return [json.loads(line) for line in file]
+
+    def write_predictions(
+        self,
+        examples: Int[np.ndarray, " examples"],
+        facts: Shaped[np.ndarray, " examples"],
+        logits: Float[np.ndarray, "examples classes"],
+    ) -> None:
+        columns = {
+            "example": examples,
+            "label": facts["label"],
+            "prediction": logits.argmax(-1),
+            "probability": softmax(logits, -1).max(-1).round(4),
+            "length": facts["length"],
+            "depth": facts["depth"],
+        }
+        storage.write_csv(self.path / "predictions.csv", pd.DataFrame(columns))
+
+    def predictions(self) -> pd.DataFrame:
+        return storage.read_csv(self.path / "predictions.csv")

@@ -1,0 +1,1 @@
+"""Running a study, and judging its results."""

@@ -1,0 +1,72 @@
+"""A study's output folder, and the checks that keep two studies out of one."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from etils import epath
+
+from wideattn import storage
+from wideattn.config.keys import Settings, show
+from wideattn.config.loading import load_study
+from wideattn.config.printing import to_toml
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, identity, slug
+from wideattn.errors import UserError
+from wideattn.runs import RunFolder
+
+_WAY_OUT = "Choose another --out, or restore the setting."
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: epath.Path
+
+    @classmethod
+    def of(cls, study: Study, out: epath.PathLike | None) -> "StudyFolder":
+        return cls(epath.Path(out or f"results/{slug(study.name)}").expanduser())
+
+    def run(self, run: Run) -> RunFolder:
+        return RunFolder(self.path / "runs" / run.name)
+
+    def started_runs(self) -> list[RunFolder]:
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("runs/*/run.json"))]
+
+    def study(self) -> Study:
+        if not (self.path / "study.toml").exists():
+            raise UserError(f"{self.path} has no study.toml; give the --out folder of a study.")
+        return load_study(self.path / "study.toml")
+
+    def check(self, study: Study) -> None:
+        if self.started_runs():
+            _check_same(identity(self.study()), identity(study), f"{self.path} holds another study")
+
+    def check_run(self, run: Run, fingerprint: str) -> None:
+        folder = self.run(run)
+        if not folder.started:
+            return
+        recorded = folder.record()["data"]["fingerprint"]
+        _check_same(identity(folder.study()), identity(run.study), f"{folder.path} is another run")
+        if recorded != fingerprint:
+            raise UserError(
+                f"{folder.path} was trained on other data than data.path gives now (fingerprint "
+                f"{recorded}, not {fingerprint}). Choose another --out, or restore the data."
+            )
+
+    def claim(self, study: Study) -> None:
+        storage.write(self.path / "study.toml", to_toml(study))
+
+    def baselines_file(self, fingerprint: str) -> epath.Path:
+        return self.path / "baselines" / f"{fingerprint}.csv"
+
+    def profile(self) -> pd.DataFrame | None:
+        file = self.path / "profile.csv"
+        return storage.read_csv(file, ["model", "conditions"]) if file.exists() else None
+
+
+def _check_same(there: Settings, here: Settings, problem: str) -> None:
+    for key in here | there:
+        if there.get(key) != here.get(key):
+            raise UserError(
+                f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} here. "
+                + _WAY_OUT
+            )

@@ -1,0 +1,37 @@
+"""From a run's settings to its model and its compiled programs."""
+
+import jax
+from flax import nnx
+
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, single_run
+from wideattn.data import dataset
+from wideattn.model.architecture import Architecture
+from wideattn.model.transformer import Transformer
+from wideattn.parallel import mesh
+from wideattn.parallel.layout import MeshLayout
+from wideattn.shapes import Shape
+from wideattn.training.programs import Programs
+
+
+def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
+    """The untrained model that a run of this shape and seed starts from. Dropout is off."""
+    run = single_run(study, Shape.parse(shape), seed, {})
+    return Transformer(architecture(run, jax.default_backend()), nnx.Rngs(jax.random.key(seed)))
+
+
+def architecture(run: Run, platform: str) -> Architecture:
+    settings = run.study.model.model_dump()
+    if settings["dtype"] == "auto":
+        settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
+    signature = dataset.signature(run.study.data)
+    return Architecture(
+        **settings, **run.shape._asdict(), **signature._asdict(), length=run.study.data.length
+    )
+
+
+def programs_for(run: Run, layout: MeshLayout | None = None, **changes: object) -> Programs:
+    """Compiles nothing yet. `changes` are to the model's settings."""
+    layout = layout or mesh.layout_for(run.study)
+    a = architecture(run, layout.device.platform).model_copy(update=changes)
+    return Programs(a, run.study.train, layout)

@@ -1,0 +1,74 @@
+"""Intervals that cover both seed and test-set noise, and the verdicts drawn from them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+ALPHA = 0.05
+COMMONEST = "commonest label"
+
+Scores = Float[np.ndarray, "seeds examples"]
+
+
+class Estimate(NamedTuple):
+    mean: float
+    seed_part: float
+    """The half-width if test examples were unlimited. NaN with one seed."""
+    example_part: float
+    """The half-width if seeds were unlimited."""
+
+    @property
+    def half_width(self) -> float:
+        return math.hypot(self.seed_part, self.example_part)
+
+    @property
+    def low(self) -> float:
+        return self.mean - self.half_width
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.half_width
+
+
+def estimate(scores: Scores, comparisons: int = 1) -> Estimate:
+    """The mean of per-example scores, or of their paired differences, with a 95% interval.
+
+    Seeds and examples are crossed random effects. Their interaction is in the variance of the
+    row means and of the column means, so it is taken out of the second.
+    """
+    seeds, examples = scores.shape
+    mean = float(scores.mean())
+    if seeds < 2 or examples < 2:
+        return Estimate(mean, math.nan, math.nan)
+    by_seed, by_example = scores.mean(1), scores.mean(0)
+    residuals = scores - by_seed[:, None] - by_example + mean
+    both = (residuals**2).sum() / ((seeds - 1) * (examples - 1) * seeds * examples)
+    level = 1 - ALPHA / comparisons / 2  # Bonferroni
+    return Estimate(
+        mean,
+        stats.t.ppf(level, seeds - 1) * math.sqrt(by_seed.var(ddof=1) / seeds),
+        stats.norm.ppf(level) * math.sqrt(max(by_example.var(ddof=1) / examples - both, 0)),
+    )
+
+
+def beats(scores: Scores, baseline: Float[np.ndarray, " examples"]) -> bool:
+    """Whether these very runs score above a baseline by more than test-set noise."""
+    gain = scores.mean(0) - baseline
+    return len(gain) > 1 and gain.mean() > stats.norm.ppf(1 - ALPHA / 2) * stats.sem(gain)
+
+
+def verdict(difference: Estimate, margin: float, learned: bool = True) -> str:
+    """Without an interval every comparison below is false, which leaves "inconclusive"."""
+    low, high = difference.low, difference.high
+    if not learned:
+        return "not-learned"
+    if -margin <= low and high <= margin:
+        return "equivalent"
+    if low > 0:
+        return "better"
+    if high < 0:
+        return "worse"
+    return "no-worse" if low >= -margin else "inconclusive"

@@ -1,0 +1,1 @@
+"""Training one run: its compiled programs, loop, evaluation, checkpoints and folder."""

@@ -1,0 +1,47 @@
+"""One asynchronous checkpoint holds the latest state and the best weights, so they never part."""
+
+from typing import Any, NamedTuple
+
+import orbax.checkpoint as ocp
+from etils import epath
+
+from wideattn.errors import UserError
+from wideattn.model.weights import Weights
+from wideattn.training.programs import State
+
+
+class Snapshot(NamedTuple):
+    state: State
+    best: Weights
+
+
+class Checkpoints:
+    def __init__(self, folder: epath.Path) -> None:
+        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        self._folder = folder
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def save(self, step: int, snapshot: Snapshot) -> None:
+        if step != self._manager.latest_step():
+            items = {name: ocp.args.StandardSave(tree) for name, tree in snapshot._asdict().items()}
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+    def restore(self, like: State) -> Snapshot | None:
+        """Laid out as `like` is, whatever mesh wrote it."""
+        if self._manager.latest_step() is None:
+            return None
+        state, best = ocp.args.StandardRestore(like), ocp.args.StandardRestore(like.weights)
+        try:
+            items = self._manager.restore(None, args=ocp.args.Composite(state=state, best=best))
+        except Exception as error:  # Orbax raises many kinds, bare Exception among them
+            raise UserError(
+                f"The checkpoint in {self._folder} is damaged, or of another model "
+                f"({str(error)[:200]}). Train the run afresh with --rerun {self._folder.parent.name}"
+            ) from error
+        return Snapshot(items.state, items.best)
+
+    def __enter__(self) -> "Checkpoints":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._manager.close()  # waits for a save under way

@@ -1,0 +1,142 @@
+"""Training one run from wherever it stands, and testing the weights chosen on validation."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wideattn.config.sweep import Run
+from wideattn.console import progress, say
+from wideattn.data.batches import training_batches
+from wideattn.data.dataset import Dataset
+from wideattn.errors import Diverged, Stopped
+from wideattn.model.weights import Weights
+from wideattn.runs import RunFolder
+from wideattn.training import evaluation, stopping
+from wideattn.training.checkpoints import Checkpoints, Snapshot
+from wideattn.training.history import History
+from wideattn.training.programs import Programs
+
+_METRIC = "validation_accuracy"
+_WRITE_EVERY_SECONDS = 30
+
+
+def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+    """The run's scores. Its test predictions are written too."""
+    with stopping.deferred() as check, Checkpoints(folder.checkpoints) as checkpoints:
+        snapshot = checkpoints.restore(programs.abstract_state)
+        if snapshot:
+            say(f"{run.name}: resuming from step {snapshot.state.step}")
+        else:
+            state = programs.initial(np.int32(run.seed))
+            snapshot = Snapshot(state, _copy(state.weights))
+        with History(folder, int(snapshot.state.step)) as history:
+            loop = _Loop(run, programs, data, history, checkpoints, snapshot, check)
+            try:
+                loop.to_the_end()
+            except Stopped:
+                loop.save()
+                say(f"{run.name}: saved at step {loop.step}")
+                raise
+
+    with progress(f"{run.name} test", len(data.test)) as update:
+        logits = evaluation.logits_of(programs, loop.best, data.test, update)
+    folder.write_predictions(data.test.index, data.test.rows, logits)
+    chosen = history.best(_METRIC)
+    assert chosen
+    return {
+        "best_step": chosen["step"],
+        **{name: value for name, value in chosen.items() if name.startswith("validation_")},
+        **_named("test", evaluation.scores(logits, data.test.labels)),
+        "test_examples": len(data.test),
+    }
+
+
+class _Loop:
+    def __init__(
+        self,
+        run: Run,
+        programs: Programs,
+        data: Dataset,
+        history: History,
+        checkpoints: Checkpoints,
+        snapshot: Snapshot,
+        check: Callable[[], None],
+    ) -> None:
+        self.run, self.programs, self.data = run, programs, data
+        self.history, self.checkpoints, self.check = history, checkpoints, check
+        self.state, self.best = snapshot
+        self.step = int(self.state.step)
+        self.unfetched: list[dict[str, jax.Array]] = []
+
+    def to_the_end(self) -> None:
+        config, seed = self.run.study.train, self.run.seed
+        scalars = self.programs.scalars(seed, config.learning_rate)
+        steps = range(self.step, config.steps)
+        self.validate_if_due()  # a stop may have cut one short
+        written = time.monotonic()
+        with progress(self.run.name, config.steps, self.step) as update:
+            for batch in training_batches(self.data.train, config.batch, seed, steps):
+                batch = self.programs.layout.put(batch)
+                self.state, metrics = self.programs.step(self.state, batch, *scalars)
+                self.step += 1
+                self.fetch()  # the step before this one, so that the device never waits
+                self.unfetched.append(metrics)
+                self.validate_if_due()
+                if self.step % config.checkpoint_every == 0:
+                    self.save()
+                elif time.monotonic() - written > _WRITE_EVERY_SECONDS:
+                    self.history.write()
+                    written = time.monotonic()
+                rows = self.history.rows
+                update(self.step, f"loss {rows[-1]['loss']:.3f}" if rows else "")
+                self.check()
+        self.save()
+
+    def fetch(self) -> None:
+        while self.unfetched:
+            metrics = {name: float(value) for name, value in self.unfetched.pop(0).items()}
+            step = len(self.history.rows) + 1
+            _check_finite("training", metrics["loss"], step)
+            self.history.rows.append({"step": step} | metrics)
+
+    def validate_if_due(self) -> None:
+        config, split = self.run.study.train, self.data.validation
+        if self.step == 0 or (self.step % config.eval_every and self.step < config.steps):
+            return
+        self.fetch()
+        row = self.history.rows[-1]
+        if _METRIC not in row:
+            weights = self.state.weights
+            logits = evaluation.logits_of(self.programs, weights, split, lambda _: self.check())
+            scores = evaluation.scores(logits, split.labels)
+            _check_finite("validation", scores["loss"], self.step)
+            row |= _named("validation", scores)
+        if row is self.history.best(_METRIC):
+            self.best = _copy(self.state.weights)
+
+    def save(self) -> None:
+        self.fetch()
+        self.history.write()
+        self.checkpoints.save(self.step, Snapshot(self.state, self.best))
+
+
+def _check_finite(kind: str, loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise Diverged(
+            f"diverged: the {kind} loss is {loss} at step {step}; lower train.learning_rate"
+        )
+
+
+def _named(split: str, scores: dict[str, float]) -> dict[str, float]:
+    return {f"{split}_{name}": value for name, value in scores.items()}
+
+
+@jax.jit
+def _copy(weights: Weights) -> Weights:
+    """The next step uses up the state's own arrays."""
+    return jax.tree.map(jnp.copy, weights)
