@@ -112,7 +112,11 @@ class Programs:
     @cached_property
     def initial(self) -> Compiled:
         """(seed) -> state, created already sharded."""
-        program = jax.jit(self._initial, out_shardings=self._shardings)
+        # It runs once, so optimising it would cost more time than it saves.
+        quick = (
+            {"xla_backend_optimization_level": 0} if self.layout.device.platform == "cpu" else {}
+        )
+        program = jax.jit(self._initial, out_shardings=self._shardings, compiler_options=quick)
         return self._compile(program, self._abstract((), np.int32))
 
     @cached_property
