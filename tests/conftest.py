@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before JAX loads, and inherited by the commands that tests start.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["no_proxy"] = "127.0.0.1,localhost"
+# Tiny models spend their time compiling, and most of that optimising.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    os.environ["WIDEATTN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WIDEATTN_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("WIDEATTN_TEST_DATA"):
+        pytest.skip("WIDEATTN_TEST_DATA does not name a folder of real data")
+    return Path(os.environ["WIDEATTN_TEST_DATA"]).resolve()

@@ -1,0 +1,51 @@
+"""The model in NumPy float64, an example and a head at a time, sharing no code with the package."""
+
+import numpy as np
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def norm(x, w, name):
+    z = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+    return z * w[f"{name}.scale"] + w[f"{name}.bias"]
+
+
+def dense(x, w, name):
+    return x @ w[f"{name}.kernel"] + w[f"{name}.bias"]
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+def attend(q, k, v, a, **_):
+    scores = q @ k.T / np.sqrt(a.head_dim)
+    if a.causal:
+        scores[np.triu_indices(len(q), 1)] = -np.inf
+    return softmax(scores) @ v
+
+
+def encode(weights, a, tokens, attend):
+    x = weights["embedding.tokens"][tokens[tokens > 0]]
+    x = np.vstack([weights["embedding.cls"], x * (a.width**0.5 if a.scale_embeddings else 1)])
+    for position, channel in np.ndindex(x.shape):
+        angle = position / 10_000 ** (2 * (channel // 2) / a.width)
+        x[position, channel] += np.cos(angle) if channel % 2 else np.sin(angle)
+    for layer in range(a.layers):
+        w = {k.removeprefix("blocks."): v[layer] for k, v in weights.items() if "blocks." in k}
+        z = norm(x, w, "attention_norm")
+        for head in range(a.heads):
+            q, k, v = (z @ w[f"attention.{name}"][:, head] for name in ("query", "key", "value"))
+            x = x + attend(q, k, v, a, z=z, w=w, head=head) @ w["attention.output"][head]
+        x = x + dense(gelu(dense(norm(x, w, "mlp_norm"), w, "mlp_in")), w, "mlp_out")
+    x = norm(x, weights, "final_norm")
+    return x[0] if a.pool == "cls" else x.mean(0)
+
+
+def logits(weights, a, batch, attend=attend):
+    weights = {name: np.asarray(value, np.float64) for name, value in weights.items()}
+    features = np.stack([encode(weights, a, tokens, attend) for tokens in np.asarray(batch)])
+    return dense(np.maximum(dense(features, weights, "hidden"), 0), weights, "logits")

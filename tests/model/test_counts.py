@@ -1,0 +1,49 @@
+import jax
+import pytest
+
+import wideattn
+from tests.model.models import architecture, random_weights, tokens_of
+from wideattn.config.sweep import expand
+from wideattn.model import counts
+from wideattn.model.weights import Blueprint
+from wideattn.study import models
+
+
+def paper_models(overrides=None):
+    runs = expand(wideattn.load_study("imdb-byte", {"seeds": [0]} | (overrides or {})))
+    return [models.architecture(run, "cpu") for run in runs]
+
+
+def test_parameters_are_the_papers_by_formula_and_in_the_model():
+    published = [20_089_858, 13_784_578, 11_682_818, 9_581_058]
+    for a, expected in zip(paper_models(), published, strict=True):
+        arrays = jax.eval_shape(Blueprint(a).initial, 0).values()
+        assert counts.parameters(a) == sum(x.size for x in arrays) == expected
+
+
+def test_holding_the_mlp_matches_flops_and_all_parameters_but_norms_and_biases():
+    family = paper_models({"hold": "heads+mlp"})
+    assert len({counts.forward_flops(a, fast=False) for a in family}) == 1
+    assert len({counts.parameters(a) - 5 * a.width * a.layers for a in family}) == 1
+
+
+def products(jaxpr):
+    """FLOPs of the matrix products in a traced function, loops unrolled."""
+    total = 0
+    for step in jaxpr.eqns:
+        if step.primitive.name == "dot_general":
+            flops = 2 * step.outvars[0].aval.size
+            for axis in step.params["dimension_numbers"][0][0]:
+                flops *= step.invars[0].aval.shape[axis]
+            total += flops
+        for inner in step.params.values():
+            if hasattr(inner, "eqns"):
+                total += step.params.get("length", 1) * products(inner)
+    return total
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_flops_by_formula_are_those_of_the_traced_model(fast):
+    a = architecture(layers=3, fast_readout=fast)
+    traced = jax.make_jaxpr(lambda w: Blueprint(a).model(w)(tokens_of([40])))(random_weights(a))
+    assert counts.forward_flops(a, fast) == products(traced)

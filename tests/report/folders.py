@@ -1,0 +1,34 @@
+"""Study folders with made-up runs, whose right report is known."""
+
+import numpy as np
+import pandas as pd
+from etils import epath
+
+from wideattn import provenance, storage
+from wideattn.config.sweep import expand
+from wideattn.data.preparation import ROW
+from wideattn.study.folder import StudyFolder
+
+EXAMPLES = 2000
+
+
+def made_up(path, study, accuracies, baseline=0.6):
+    """`accuracies(run)` gives validation and test accuracy. A run gets the first examples right."""
+    folder, rows = StudyFolder(epath.Path(path)), np.zeros(EXAMPLES, ROW)
+    rows["label"], rows["length"] = np.arange(EXAMPLES) % 2, np.arange(EXAMPLES) % 16 + 1
+
+    def guesses(accuracy):
+        return rows["label"] ^ (np.arange(EXAMPLES) >= round(accuracy * EXAMPLES))
+
+    card = {"fingerprint": "f", "origin": "made up", "examples": {"test": EXAMPLES}}
+    folder.claim(study)
+    baselines = {"label": rows["label"], "commonest label": 0, "other": guesses(baseline)}
+    storage.write_csv(folder.baselines_file("f"), pd.DataFrame(baselines))
+    for run in expand(study):
+        place, (validation, test) = folder.run(run), accuracies(run)
+        place.begin(run.study, card, provenance.source_hash("model"))
+        place.write_predictions(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
+        scores = {"validation_accuracy": validation, "test_accuracy": test}
+        facts = {"parameters": 9, "forward_flops": 9, "dtype": "float32", "device": "cpu"}
+        place.finish({"status": "done", "devices": 1} | scores | facts)
+    return folder

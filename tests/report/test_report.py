@@ -1,0 +1,67 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from etils import epath
+
+from tests.report.folders import made_up
+from tests.studies import tiny
+from wideattn import storage
+from wideattn.report import formats, publish
+from wideattn.report.document import Table
+
+
+def reported(path, overrides, accuracies, **options):
+    publish.report(made_up(path, tiny(overrides), accuracies, **options))
+    return pd.read_csv(path / "comparison.csv"), (path / "report.md").read_text()
+
+
+def test_each_shape_gets_its_verdict_against_the_deepest(tmp_path):
+    test = {"12x1": 0.7, "6x2": 0.8, "4x3": 0.6, "3x4": 0.701, "2x6": 0.5, "1x12": 0.7}
+    table, text = reported(tmp_path, {"total_heads": 12}, lambda run: (0.5, test[str(run.shape)]))
+    assert table.verdict.tolist() == ["better", "worse", "equivalent", "not-learned", "equivalent"]
+    assert table.difference.tolist() == pytest.approx([0.1, -0.1, 0.001, -0.2, 0])
+    # A tenth of 2,000 examples differ, and there are five comparisons.
+    assert table.high[0] - 0.1 == pytest.approx(2.5758 * (0.09 / 1999) ** 0.5, rel=1e-3)
+    assert text.index("More accurate than 12x1: 6x2.") < text.index("## Accuracy")
+
+
+def test_the_rate_is_tuned_per_shape_on_validation_never_on_test(tmp_path):
+    def accuracies(run):
+        best = run.study.train.learning_rate == {"2x1": 0.2, "1x2": 0.3}[str(run.shape)]
+        return (0.9, 0.7) if best else (0.8, 0.95)
+
+    table, text = reported(tmp_path, {"sweep.train.learning_rate": [0.1, 0.2, 0.3]}, accuracies)
+    assert table[["train.learning_rate", "difference"]].to_numpy().tolist() == [[0.3, 0]]
+    assert text.count("edge of the grid") == 1
+    assert "rate of 1x2, 0.3, is at the edge" in text
+
+
+def test_one_seed_and_a_tie_at_the_baseline_are_said(tmp_path):
+    table, text = reported(tmp_path, {"seeds": [0]}, lambda _: (0.7, 0.7), baseline=0.7)
+    assert table.low.isna().all()
+    assert "One seed gives no interval" in text
+    assert "No shape beats the best baseline" in text
+
+
+def test_users_text_stays_text(tmp_path):
+    hostile = "=1+1 <script>$\\x{ & 5%_"
+    _, text = reported(tmp_path, {"name": hostile, "sweep.data.path": [hostile]}, lambda _: (1, 1))
+    page = (tmp_path / "report.html").read_text()
+    assert "<script>" not in page + text
+    assert "&lt;script&gt;" in page
+    assert "http" not in page.split("base64")[0]
+    assert pd.read_csv(tmp_path / "results.csv")["data.path"][0] == f"'{hostile}"
+    latex = formats.latex(Table("t", pd.DataFrame({"a": [hostile]}), ""))
+    assert r"\$\textbackslash{}x\{ \& 5\%\_" in latex
+
+
+def test_negative_numbers_stay_numbers_in_csv(tmp_path):
+    storage.write_csv(epath.Path(tmp_path / "t.csv"), pd.DataFrame({"x": [-1.5], "y": ["-a"]}))
+    assert (tmp_path / "t.csv").read_text() == "x,y\n-1.5,'-a\n"
+
+
+def test_reports_import_no_jax():
+    code = "import sys, wideattn.cli, wideattn.report.publish; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

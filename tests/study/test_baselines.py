@@ -1,0 +1,23 @@
+import pytest
+
+from wideattn.config.schema import DataConfig
+from wideattn.data import dataset
+from wideattn.study import baselines
+
+
+def accuracies(config):
+    data = dataset.load(config)
+    return {name: (x == data.test.labels).mean() for name, x in baselines.predictions(data).items()}
+
+
+def test_listops_baselines_score_what_is_known_of_them():
+    found = accuracies(DataConfig(task="listops", length=2000, train_examples=2000))
+    assert found["commonest label"] == pytest.approx(0.17, abs=0.03)
+    assert found["first token"] == pytest.approx(0.37, abs=0.04)
+
+
+@pytest.mark.slow
+def test_byte_frequencies_on_real_reviews(real_data):
+    found = accuracies(DataConfig(path=str(real_data / "aclImdb_v1.tar.gz")))
+    assert found["commonest label"] == 0.5
+    assert found["token frequencies"] == pytest.approx(0.645, abs=0.01)

@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from etils import epath
+
+import wideattn
+from tests.data.files import imdb_folder
+from tests.studies import ONE_RUN, outcome, tiny
+from wideattn.config.sweep import expand
+from wideattn.data import dataset
+from wideattn.errors import UserError
+from wideattn.runs import RunFolder
+from wideattn.study.models import programs_for
+from wideattn.training import evaluation
+from wideattn.training.checkpoints import Checkpoints
+from wideattn.training.programs import Programs
+
+RUN = "runs/1x2-seed0"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    out = tmp_path_factory.mktemp("study")
+    wideattn.compare(tiny(ONE_RUN), out)
+    return out
+
+
+@pytest.fixture
+def out(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "moved")
+
+
+def test_the_weights_tested_are_those_best_on_validation(out):
+    run, folder = expand(tiny(ONE_RUN))[0], RunFolder(epath.Path(out / RUN))
+    result, metrics = folder.result(), pd.DataFrame(folder.metrics()).set_index("step")
+    assert result["best_step"] == metrics.validation_accuracy.idxmax() < 12
+    programs, data = programs_for(run), dataset.load(run.study.data)
+    with Checkpoints(folder.checkpoints) as checkpoints:
+        best = checkpoints.restore(programs.abstract_state).best
+    for name in ("validation", "test"):
+        split = data.splits[name]
+        logits = evaluation.logits_of(programs, best, split, lambda _: None)
+        assert evaluation.scores(logits, split.labels)["loss"] == result[f"{name}_loss"]
+    np.testing.assert_array_equal(folder.predictions().prediction, logits.argmax(-1))
+    assert list(folder.path.glob("events.out.tfevents.*"))
+
+
+def test_added_seeds_and_shapes_are_trained_and_seeds_compile_once(out, monkeypatch):
+    before, compiled, compile_ = (
+        (out / RUN / "result.json").stat().st_mtime_ns,
+        [],
+        Programs._compile,
+    )
+    monkeypatch.setattr(Programs, "_compile", lambda *a: compiled.append(a[0]) or compile_(*a))
+    results = wideattn.compare(tiny({"seeds": [0, 1, 2], "train.checkpoint_every": 50}), out)
+    assert (out / RUN / "result.json").stat().st_mtime_ns == before
+    assert results.status.tolist() == ["done"] * 6
+    assert results.test_accuracy.tolist() == pd.read_csv(out / "results.csv").test_accuracy.tolist()
+    assert len(compiled) == 2 * 3  # for each shape: initialising, a step, and evaluating
+
+
+def test_another_study_is_refused_by_key_and_nothing_is_touched(out):
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    with pytest.raises(UserError, match=r"train\.steps is 12 there and 13 here"):
+        wideattn.compare(tiny(ONE_RUN | {"train.steps": 13}), out)
+    assert before == {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+
+
+def test_other_data_is_refused_but_the_same_data_may_move(tmp_path):
+    def compare(path):
+        data = {"task": "imdb-byte", "path": path}
+        return wideattn.compare(tiny(ONE_RUN | {"data": data, "train.steps": 1}), tmp_path / "out")
+
+    first = compare(imdb_folder(tmp_path))
+    moved = (tmp_path / "aclImdb").rename(tmp_path / "elsewhere")
+    assert compare(moved).equals(first)
+    (moved / "test/pos/0_7.txt").write_text("edited")
+    with pytest.raises(UserError, match="other data"):
+        compare(moved)
+
+
+def test_a_run_in_use_is_refused(out):
+    with RunFolder(epath.Path(out / RUN)).locked(), pytest.raises(UserError, match="in use"):
+        wideattn.compare(tiny(ONE_RUN), out)
+
+
+def test_other_code_is_announced_until_the_run_is_trained_afresh(out, original, capsys):
+    record = out / RUN / "run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"code": ["older"]}))
+    wideattn.compare(tiny(ONE_RUN), out)
+    assert "other model code" in capsys.readouterr().err
+    assert "other model code" in (out / "report.html").read_text()
+    with pytest.raises(UserError, match="matches no run"):
+        wideattn.compare(tiny(ONE_RUN), out, rerun=["9x9"])
+    wideattn.compare(tiny(ONE_RUN), out, rerun=["1x2"])
+    assert "other model code" not in (out / "report.html").read_text()
+    assert outcome(out / RUN) == outcome(original / RUN)
+
+
+def test_failed_runs_are_recorded_and_what_did_not_fit_is_tried_again(tmp_path):
+    rates = ONE_RUN | {"sweep": {"train.learning_rate": [1e30, 0.01]}}
+    cramped = wideattn.compare(tiny(rates | {"mesh.memory_gb": 1e-6}), tmp_path)
+    assert cramped.reason.str.startswith("does not fit").all()
+    results = wideattn.compare(tiny(rates), tmp_path)
+    assert results.status.tolist() == ["failed", "done"]
+    assert results.reason[0].startswith("diverged")
+    assert "diverged" in (tmp_path / "report.md").read_text()

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import wideattn
+from tests.model import reference
+from tests.model.models import assert_close
+from tests.studies import tiny
+from wideattn.config.schema import TrainConfig
+from wideattn.config.sweep import expand
+from wideattn.data import dataset
+from wideattn.data.batches import training_batches
+from wideattn.model.weights import weights_of
+from wideattn.study.models import programs_for
+from wideattn.training.evaluation import logits_of
+from wideattn.training.optimiser import schedule
+
+
+def trained(overrides):
+    run = expand(tiny(overrides))[0]
+    programs, losses = programs_for(run), []
+    state = programs.initial(np.int32(0))
+    for batch in training_batches(dataset.load(run.study.data).train, 8, 0, range(4)):
+        state, metrics = programs.step(
+            state, programs.layout.put(batch), *programs.scalars(0, 1e-3)
+        )
+        losses.append(metrics["loss"])
+    return losses, state.weights
+
+
+def test_accumulation_changes_nothing_even_with_dropout():
+    assert_close(trained({"train.accumulate": 4}), trained({}))
+
+
+def test_evaluation_scores_every_example_once_with_the_weights_of_build_model():
+    study = tiny({"shapes": ["1x2"]})
+    programs, test = programs_for(expand(study)[0]), dataset.load(study.data).test
+    assert len(test) % study.train.batch
+    found = logits_of(programs, programs.initial(np.int32(3)).weights, test, lambda _: None)
+    weights = weights_of(wideattn.build_model(study, "1x2", seed=3))
+    assert_close(found, reference.logits(weights, programs.architecture, test.tokens()))
+
+
+@pytest.mark.parametrize(("name", "later"), [("rsqrt", 0.5), ("constant", 1.0), ("cosine", 0.5)])
+def test_the_rate_rises_to_its_peak_and_then_follows_the_schedule(name, later):
+    train = TrainConfig(steps=69, warmup=10, schedule=name)
+    shares = schedule(train, np.array([1, 5, 10, 40]) - 1)
+    np.testing.assert_allclose(shares, [0.1, 0.5, 1, later], rtol=1e-6)
