@@ -23,8 +23,9 @@ def verdicts(scores):
 @pytest.mark.parametrize(("shapes", "seeds"), [(2, 2), (2, 5), (4, 3)])
 def test_without_a_difference_few_studies_name_a_winner(shapes, seeds, seed_deviation):
     rng = np.random.default_rng(0)
-    studies = [verdicts(simulated(rng, shapes, seeds, 1000, seed_deviation)) for _ in range(1000)]
-    assert np.mean([bool(found & {"better", "worse"}) for found in studies]) <= 0.055
+    studies = [verdicts(simulated(rng, shapes, seeds, 500, seed_deviation)) for _ in range(2000)]
+    share = np.mean([bool(found & {"better", "worse"}) for found in studies])
+    assert share <= 0.05 + 2 * (0.05 * 0.95 / len(studies)) ** 0.5  # the simulation's own noise
 
 
 def test_a_real_difference_is_found():

@@ -41,7 +41,7 @@ def members(path: epath.Path, pattern: str) -> Iterator[tuple[re.Match[str], IO[
                 yield match, archive.extractfile(member)  # type: ignore[misc]
         # tarfile takes a cut for the end. A whole archive ends in zeros and a checksum.
         archive.fileobj.seek(archive.offset)
-        if archive.fileobj.read()[:512] != bytes(512):
+        if archive.fileobj.read(-1)[:512] != bytes(512):
             raise tarfile.ReadError("unexpected end of data")
 
 

@@ -82,8 +82,10 @@ def load(config: DataConfig) -> Dataset:
         return Split(store, index, rows[index])
 
     caps = (config.train_examples, config.eval_examples, config.eval_examples)
-    splits = {name: split(number, caps[number]) for number, name in enumerate(SPLITS)}
-    return Dataset(config, **splits, **json.loads((folder / "facts.json").read_text()))
+    train, validation, test = (split(number, cap) for number, cap in enumerate(caps))
+    return Dataset(
+        config, train, validation, test, **json.loads((folder / "facts.json").read_text())
+    )
 
 
 def signature(config: DataConfig) -> Signature:

@@ -17,6 +17,8 @@ from wideattn.provenance import digest, source_hash
 
 # Otherwise it asks Google's bucket for metadata, even about local files.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
+# Its ten retries keep someone who is offline waiting for over three minutes.
+tfds.core.download.downloader.MAX_RETRIES = 2
 
 _CHUNK = 1000
 

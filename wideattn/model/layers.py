@@ -40,5 +40,6 @@ class LayerNorm(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(width), axes=("width",))
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        z = jax.nn.standardize(x.astype(jnp.float32), epsilon=LAYER_NORM_EPS, algorithm="stable")
+        centred = x - x.mean(-1, jnp.float32, keepdims=True)
+        z = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + LAYER_NORM_EPS)
         return (z * self.scale[...] + self.bias[...]).astype(x.dtype)

@@ -36,7 +36,7 @@ def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple
 
 
 def rendered(figure: Any, name: str, caption: str) -> Figure:
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))

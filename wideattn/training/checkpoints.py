@@ -36,7 +36,7 @@ class Checkpoints:
         except Exception as error:  # Orbax raises many kinds, bare Exception among them
             raise UserError(
                 f"The checkpoint in {self._folder} is damaged, or of another model "
-                f"({str(error)[:200]}). Train the run afresh with --rerun {self._folder.parent.name}"
+                f"({str(error)[:200]}). Train it afresh with --rerun {self._folder.parent.name}"
             ) from error
         return Snapshot(items.state, items.best)
 
