@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
+from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.datasets.imdb_reviews import imdb_reviews_dataset_builder
 
 from wideattn.console import console, say
@@ -18,7 +19,7 @@ from wideattn.provenance import digest, source_hash
 # Otherwise it asks Google's bucket for metadata, even about local files.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 # Its ten retries keep someone who is offline waiting for over three minutes.
-tfds.core.download.downloader.MAX_RETRIES = 2
+downloader.MAX_RETRIES = 2
 
 _CHUNK = 1000
 
