@@ -16,7 +16,9 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2
 
+# The TPU compiler is large, and only Linux has it.
 test-slow: install
+	if [ "$$(uname -sm)" = "Linux x86_64" ]; then $(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"; fi
 	$(BIN)/pytest -n 2 -m slow
 
 lint: install

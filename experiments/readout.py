@@ -12,7 +12,7 @@ def main() -> None:
     run = expand(wideattn.load_study("imdb-byte", {"shapes": ["1x48"], "mesh.data": 1}))[0]
     fast, full = (programs_for(run, fast_readout=choice) for choice in (True, False))
     weights = fast.initial(np.int32(0)).weights
-    tokens = fast.layout.put(np.random.default_rng(0).integers(1, 257, (1, 1000), np.uint16))
+    tokens = fast.layout.put(np.random.default_rng(0).integers(1, 257, (1, 1000), np.uint16), 1)
     calls = [lambda p=p: p.inference(1)(weights, tokens) for p in (fast, full)]
     print(f"largest difference in logits: {np.abs(calls[0]() - calls[1]()).max():.1e}")
     quick, slow = np.median(latency.interleaved("Timing", calls, 50, 60), 1)

@@ -1,7 +1,9 @@
 """Arguments in, one library call, output. Imports wait until a command needs them."""
 
+import re
 import signal
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -30,6 +32,38 @@ Overrides = Annotated[
 ]
 
 
+Hosts = Annotated[
+    str | None,
+    typer.Option(
+        metavar="auto|I/N",
+        help="Share one mesh with other processes: those that JAX finds on a Cloud TPU slice or "
+        "in a Slurm job, or as host I of N.",
+    ),
+]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="With --hosts: where host 0 listens.")
+]
+
+
+def _place(flag: str, text: str) -> tuple[int, int]:
+    """N/N is 0/N, so that numbering from 1 covers every place too."""
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", text.strip())
+    if not match or int(match[1]) > int(match[2]):
+        raise UserError(f'{flag} takes I/N, with I from 0 to N - 1, such as 0/4, not "{text}".')
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _among(hosts: str | None, coordinator: str | None) -> AbstractContextManager[None]:
+    if hosts is None:
+        if coordinator:
+            raise UserError("--coordinator needs --hosts I/N.")
+        return nullcontext()
+    place = None if hosts == "auto" else _place("--hosts", hosts)
+    from wideattn.parallel.hosts import joined
+
+    return joined(place, coordinator)
+
+
 def _load(study: str, overrides: list[str] | None) -> "Study":
     from wideattn.config.loading import load_study, parse_overrides
 
@@ -45,32 +79,57 @@ def compare(
         list[str] | None,
         typer.Option(metavar="RUN", help='Train afresh: a run, a shape, or a pattern such as "*".'),
     ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Only train share I of N, beside other such workers."),
+    ] = None,
+    hosts: Hosts = None,
+    coordinator: Coordinator = None,
 ) -> None:
     """Train every run, profile, and report. Run it again to resume."""
-    loaded = _load(study, overrides)
-    from wideattn.study import runner
+    loaded, share = _load(study, overrides), _place("--shard", shard) if shard else None
+    with _among(hosts, coordinator):
+        from wideattn.study import runner
 
-    results = runner.compare(loaded, out, rerun=rerun or ())
+        results = runner.compare(loaded, out, rerun=rerun or (), shard=share)
     raise typer.Exit(int((results.status == "failed").any()))
 
 
 @app.command()
-def profile(study: StudyName, out: Out = None, overrides: Overrides = None) -> None:
+def profile(
+    study: StudyName,
+    out: Out = None,
+    overrides: Overrides = None,
+    hosts: Hosts = None,
+    coordinator: Coordinator = None,
+) -> None:
     """Measure latency and memory only. Needs no data."""
     loaded = _load(study, overrides)
-    from wideattn.profiling.profile import command
+    with _among(hosts, coordinator):
+        from wideattn.profiling.profile import command
 
-    command(loaded, out)
+        command(loaded, out)
 
 
 @app.command()
-def plan(study: StudyName, overrides: Overrides = None) -> None:
+def plan(
+    study: StudyName,
+    overrides: Overrides = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="CHIP-N", help="Plan for other hardware, such as v5e-16 or h100-8."),
+    ] = None,
+    download: Annotated[
+        bool, typer.Option("--download", help="With --target: check the data by downloading it.")
+    ] = False,
+) -> None:
     """Show shapes, parameters, FLOPs, memory and the number of runs. Trains nothing."""
     loaded = _load(study, overrides)
-    from wideattn.profiling.plan import plan
+    from wideattn.profiling import plan as here
+    from wideattn.profiling import target as elsewhere
     from wideattn.report.formats import show
 
-    show(plan(loaded))
+    show(elsewhere.plan(loaded, target, download) if target else here.plan(loaded))
 
 
 @app.command()
@@ -86,13 +145,12 @@ def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Studies' folders.")],
 ) -> None:
     """Rebuild reports from finished runs."""
-    from etils import epath
-
+    from wideattn import storage
     from wideattn.report import publish
     from wideattn.study.folder import StudyFolder
 
     for folder in folders:
-        publish.report(StudyFolder(epath.Path(folder).expanduser()))
+        publish.report(StudyFolder(storage.path_of(folder)))
 
 
 def _stop(number: int, _: Any) -> None:

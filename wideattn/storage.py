@@ -1,5 +1,6 @@
 """wideattn's own files. A crash while writing leaves the old content or the new, never a part."""
 
+import importlib.util
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,16 @@ from wideattn.errors import UserError
 
 def is_local(path: epath.PathLike) -> bool:
     return "://" not in os.fspath(path)
+
+
+def path_of(text: epath.PathLike) -> epath.Path:
+    """A user's local or gs:// path."""
+    name = os.fspath(text)
+    if not is_local(name) and not name.startswith("gs://"):
+        raise UserError(f"{name} is neither a local path nor a gs:// one. Download it first.")
+    if not is_local(name) and not importlib.util.find_spec("gcsfs"):
+        raise UserError(f'{name} needs the extra "gcs": pip install "wideattn[gcs]"')
+    return epath.Path(name).expanduser()
 
 
 def write(path: epath.Path, content: str | bytes) -> None:

@@ -21,7 +21,7 @@ def trained(overrides):
     state = programs.initial(np.int32(0))
     for batch in training_batches(dataset.load(run.study.data).train, 8, 0, range(4)):
         state, metrics = programs.step(
-            state, programs.layout.put(batch), *programs.scalars(0, 1e-3)
+            state, programs.layout.put(batch, 8), *programs.scalars(0, 1e-3)
         )
         losses.append(metrics["loss"])
     return losses, state.weights

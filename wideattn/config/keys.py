@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -64,8 +65,9 @@ def validate(settings: Settings) -> Study:
 def _check_known(key: str) -> None:
     known = [name for name, _ in fields()]
     name = key.removeprefix("sweep.")
-    if name in known:
+    if name in known or re.fullmatch(r"mesh\.shapes\.[^.]+\.(data|fsdp|tensor|pipeline)", key):
         return
+    known.append("mesh.shapes.6x8.pipeline")
     close = [other for other in known if name in (other.rpartition(".")[2], other.split(".")[0])]
     close = close or difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {' or '.join(close)}? " if close else ""

@@ -3,7 +3,7 @@
 import itertools
 
 from wideattn.config.keys import fields, settings_of, show
-from wideattn.config.schema import Study
+from wideattn.config.schema import MeshConfig, Study
 
 
 def to_toml(study: Study) -> str:
@@ -16,6 +16,9 @@ def to_toml(study: Study) -> str:
             name, value = key.rpartition(".")[2], settings[key]
             assignment = f"# {name} =" if value is None else f"{name} = {show(value)}"
             lines.append(f"{assignment:<28} # {field.description}")
+    lines += ["", f"{'[mesh.shapes]':<28} # {MeshConfig.model_fields['shapes'].description}"]
+    for shape, sizes in study.mesh.shapes.items():
+        lines += [f"{shape}.{axis} = {size}" for axis, size in sizes.items()]
     lines += ["", f"{'[sweep]':<28} # {Study.model_fields['sweep'].description}"]
     lines += [f"{show(key)} = {show(values)}" for key, values in study.sweep.items()]
     return "\n".join(lines) + "\n"

@@ -122,9 +122,24 @@ def _axis_size(size: int) -> int:
 AxisSize = Annotated[int, AfterValidator(_axis_size)]
 
 
+Axis = Literal["data", "fsdp", "tensor", "pipeline"]
+
+
 class MeshConfig(Section):
+    platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
+    """Name one to fail at once if it is absent."""
     data: AxisSize = -1
     """Devices that split the batch; -1 takes all that remain."""
+    fsdp: AxisSize = 1
+    """Devices that split parameters and optimiser state, and the batch too."""
+    tensor: AxisSize = 1
+    """Devices that split each layer's heads and MLP."""
+    pipeline: AxisSize = 1
+    """Stages that split the layers."""
+    microbatches: Count | None = None
+    """Parts of the batch in a pipeline; by default up to four a stage."""
+    shapes: dict[ShapeName, dict[Axis, AxisSize]] = {}
+    """Other sizes for single shapes, such as 6x8.pipeline = 2."""
     memory_gb: Positive | None = None
     """Memory that a run may use on one device; by default what the device reports."""
 
@@ -187,6 +202,11 @@ class Study(Section):
                 raise ValueError(
                     f'shapes break hold = "{self.hold}": {deepest} has {deepest.total_heads} heads '
                     f"in all and {shape} has {shape.total_heads}. These would work: {fitting}"
+                )
+        for name in self.mesh.shapes:
+            if Shape.parse(name).total_heads != deepest.total_heads:
+                raise ValueError(
+                    f"mesh.shapes.{name} is not a shape of {deepest.total_heads} heads"
                 )
         if self.reference not in self.family:
             raise ValueError(

@@ -61,15 +61,17 @@ def expand(study: Study) -> list[Run]:
 
 
 def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
-    unswept = {k: v for k, v in settings_of(study).items() if not k.startswith("sweep.")}
+    tables = ("sweep.", "mesh.shapes.")
+    unswept = {k: v for k, v in settings_of(study).items() if not k.startswith(tables)}
     at_point = validate(unswept | point)
     settings = settings_of(at_point)
-    alone = {
+    alone: Settings = {
         "shapes": [str(shape)],
         "total_heads": None,
         "seeds": [seed],
         "compare.reference": None,
     }
+    alone |= {f"mesh.{axis}": size for axis, size in study.mesh.shapes.get(str(shape), {}).items()}
     validated_point = {key: settings[key] for key in point}  # 0 and 0.0 must name one run
     return Run(validated_point, validate(settings | alone | _held(at_point, shape)))
 

@@ -9,11 +9,12 @@ from typing import IO
 
 from etils import epath
 
+from wideattn import storage
 from wideattn.errors import UserError
 
 
 def locate(path: str) -> epath.Path:
-    found = epath.Path(path).expanduser()
+    found = storage.path_of(path)
     if not found.exists():
         raise UserError(f'data.path = "{path}" does not exist.')
     return found

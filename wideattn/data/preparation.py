@@ -23,10 +23,18 @@ ROW = np.dtype(
 
 def prepared(config: DataConfig) -> Path:
     """The cache's folder for these settings, made on first use."""
+    return cache.entry(_name(config), lambda folder: _prepare(config, folder))
+
+
+def is_prepared(config: DataConfig) -> bool:
+    return (cache.root() / _name(config)).exists()
+
+
+def _name(config: DataConfig) -> str:
     generated = TASKS[config.task].generated and not config.path
     unused = {"path"} if generated else {"path", "train_examples", "eval_examples"}
     key = digest(config.model_dump(exclude=unused), cache.stamp(config.path), source_hash("data"))
-    return cache.entry(f"tokens/{config.task}-{key}", lambda folder: _prepare(config, folder))
+    return f"tokens/{config.task}-{key}"
 
 
 def _prepare(config: DataConfig, folder: Path) -> None:

@@ -17,8 +17,6 @@ Carry = TypeVar("Carry")
 class Layout:
     """Where arrays live, in terms of logical axes. This one leaves them where they are."""
 
-    splits_layers = False
-
     def constrain(self, x: Array, *axes: str | None) -> Array:
         return x
 

@@ -49,7 +49,7 @@ class Transformer(nnx.Module):
         a = self.architecture
         ids = self.embedding.with_cls(tokens)
         context = Context(ids != 0, noise, layout)
-        if a.reads_one_row and not layout.splits_layers:
+        if a.reads_one_row:
             return self.final_norm(self._first_row(ids, context))[:, 0]
         x = self._stream(ids, context, a.layers)
         if a.pool == "cls":

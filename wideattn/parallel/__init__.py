@@ -1,1 +1,1 @@
-"""Devices: the mesh, and the one table that lays a model out on it."""
+"""Devices and hosts: the mesh, the one table that lays a model out on it, and the pipeline."""

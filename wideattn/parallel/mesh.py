@@ -1,33 +1,49 @@
 """The mesh of a run. One device is a mesh of one."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AxisType
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh
 
-from wideattn.config.schema import Study
+from wideattn.config.sweep import Run
 from wideattn.errors import UserError
 from wideattn.parallel.layout import MeshLayout
+from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
 
 
-def layout_for(study: Study) -> MeshLayout:
-    devices = jax.devices()
-    size = len(devices) if study.mesh.data == -1 else study.mesh.data
-    if size > len(devices):
-        raise UserError(f"mesh.data = {size}, but JAX finds {len(devices)} device(s).")
-    part = study.train.batch // study.train.accumulate
-    if part % size:
+def devices_of(platform: str) -> list[Any]:
+    try:
+        return jax.devices(None if platform == "auto" else platform)
+    except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS finds nothing
         raise UserError(
-            f"train.batch / train.accumulate = {part} does not split over {size} devices. "
-            f"Make it a multiple of {size}, or lower mesh.data."
+            f'JAX finds no device for mesh.platform = "{platform}" and JAX_PLATFORMS = '
+            f'"{jax.config.jax_platforms or ""}". A GPU needs wideattn\'s extra "cuda", and a TPU '
+            f'its extra "tpu". JAX says: {" ".join(str(error).split())}'
+        ) from error
+
+
+def layout_for(run: Run, devices: Sequence[Any] | None = None) -> MeshLayout:
+    devices = devices or devices_of(run.study.mesh.platform)
+    sizes = sizes_for(run, len(devices))
+    if math.prod(sizes) < len(devices) and jax.process_count() > 1:
+        raise UserError(
+            f"A mesh over several hosts takes all {len(devices)} devices, and not {sizes}. "
+            "Set mesh.data = -1, or give each host its own runs with --shard."
         )
-    return _layout(devices[:size])
+    return MeshLayout(_mesh(sizes, devices), microbatches(run, sizes))
 
 
-def one_device() -> MeshLayout:
-    return _layout(jax.local_devices()[:1])
+def one_device(run: Run) -> MeshLayout:
+    devices = devices_of(run.study.mesh.platform)
+    return MeshLayout(
+        _mesh(Sizes(), [d for d in devices if d.process_index == jax.process_index()])
+    )
 
 
-def _layout(devices: Sequence[Any]) -> MeshLayout:
-    return MeshLayout(jax.make_mesh((len(devices),), ("data",), (AxisType.Auto,), devices=devices))
+def _mesh(sizes: Sizes, devices: Sequence[Any]) -> Mesh:
+    used = devices[: math.prod(sizes)]
+    grid = mesh_utils.create_device_mesh(sizes, used, allow_split_physical_axes=True)
+    return Mesh(grid, Sizes._fields, axis_types=(AxisType.Auto,) * len(sizes))

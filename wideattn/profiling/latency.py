@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from wideattn.console import progress
+from wideattn.parallel import hosts
 
 _FEWEST_ROUNDS = 3
 
@@ -32,7 +33,8 @@ def interleaved(
                 times[index] = 1e3 * (time.perf_counter() - start)
             rounds.append(times)
             update(len(rounds))
-            if len(rounds) >= _FEWEST_ROUNDS and time.perf_counter() - began > seconds:
+            out_of_time = any(hosts.gather(time.perf_counter() - began > seconds))
+            if len(rounds) >= _FEWEST_ROUNDS and out_of_time:
                 break
     return np.stack(rounds, 1)
 

@@ -11,6 +11,7 @@ from jax.stages import Compiled
 
 from wideattn.config.schema import MeshConfig
 from wideattn.errors import DoesNotFit
+from wideattn.parallel import hosts
 from wideattn.parallel.layout import MeshLayout
 from wideattn.training.programs import Programs
 
@@ -49,7 +50,7 @@ def available(layout: MeshLayout, config: MeshConfig) -> float:
         return config.memory_gb * 1e9
     devices = layout.mesh.local_devices
     reported = (devices[0].memory_stats() or {}).get("bytes_limit")
-    return reported or psutil.virtual_memory().total / len(devices)
+    return min(hosts.gather(reported or psutil.virtual_memory().total / len(devices)))
 
 
 def check(size: int, limit: float) -> None:

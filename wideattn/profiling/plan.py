@@ -58,7 +58,7 @@ def _row(run: Run, programs: Programs) -> dict[str, Any]:
         "parameters": f"{counts.parameters(a):,}",
         "GFLOPs, full": f"{counts.forward_flops(a, fast=False) / 1e9:.3g}",
         "GFLOPs, as run": f"{flops / 1e9:.3g}",
-        "TFLOPs a run": f"{3 * flops * train.batch * train.steps / 1e12:,.2f}",
+        "TFLOPs a run": f"{counts.step_flops(a, train.batch) * train.steps / 1e12:,.2f}",
         "memory, GB": needed,
         "fits": "yes" if fits else "no",
     }

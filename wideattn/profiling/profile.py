@@ -14,9 +14,10 @@ from wideattn.console import say
 from wideattn.data.batches import Batch
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
-from wideattn.parallel import mesh
+from wideattn.parallel import hosts, mesh
 from wideattn.parallel.layout import MeshLayout
-from wideattn.profiling import hardware, latency, memory
+from wideattn.parallel.pipeline import idle_share
+from wideattn.profiling import communication, hardware, latency, memory
 from wideattn.report import formats, tables
 from wideattn.report.document import Paragraph
 from wideattn.study.folder import StudyFolder
@@ -29,17 +30,23 @@ _MEASURED = ("latency_ms", "latency_p25_ms", "latency_p75_ms", "calls")
 
 def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) -> None:
     """Measures again only if the shapes, the code or the machine have changed."""
-    earlier = folder.profile()
-    if earlier is None or set(earlier.get("conditions", [])) != {_conditions(study)}:
-        storage.write_csv(folder.path / "profile.csv", measure(study, compiled))
+    earlier = hosts.on_main(folder.profile)
+    if earlier is None or set(earlier.get("conditions", [])) != {
+        hosts.on_main(lambda: _conditions(study))
+    }:
+        _write(folder, measure(study, compiled))
 
 
 def command(study: Study, out: str | None) -> None:
     folder = StudyFolder.of(study, out)
-    folder.check(study)
-    table = measure(study, {})
-    storage.write_csv(file := folder.path / "profile.csv", table)
-    formats.show([*tables.cost(table), Paragraph(f"Profile: {file}")])
+    hosts.on_main(lambda: folder.check(study))
+    _write(folder, table := measure(study, {}))
+    if hosts.is_main():
+        formats.show([*tables.cost(table), Paragraph(f"Profile: {folder.path / 'profile.csv'}")])
+
+
+def _write(folder: StudyFolder, table: pd.DataFrame) -> None:
+    hosts.on_main(lambda: storage.write_csv(folder.path / "profile.csv", table))
 
 
 def measure(study: Study, compiled: Mapping[str, Programs]) -> pd.DataFrame:
@@ -48,10 +55,8 @@ def measure(study: Study, compiled: Mapping[str, Programs]) -> pd.DataFrame:
     # A sweep point at a time: its shapes are what is compared, and must all be in memory.
     for _, group in itertools.groupby(distinct_models(expand(study)), lambda r: untuned(r.point)):
         runs = list(group)
-        alone = [(run, p) for run in runs for p in _readouts(run, mesh.one_device(), compiled)]
-        spread = [
-            (run, p) for run in runs for p in _readouts(run, mesh.layout_for(run.study), compiled)
-        ]
+        alone = [(run, p) for run in runs for p in _readouts(run, mesh.one_device(run), compiled)]
+        spread = [(run, p) for run in runs for p in _readouts(run, mesh.layout_for(run), compiled)]
         batch = runs[0].study.train.batch
         rows += _measure_together(alone, "inference", 1, study.profile)
         if batch > 1:
@@ -62,7 +67,8 @@ def measure(study: Study, compiled: Mapping[str, Programs]) -> pd.DataFrame:
 
 def _readouts(run: Run, layout: MeshLayout, compiled: Mapping[str, Programs]) -> Iterator[Programs]:
     used = compiled.get(model_key(run))
-    for fast in (True, False) if run.study.model.pool == "cls" else (False,):
+    has_fast = run.study.model.pool == "cls" and not layout.splits_layers
+    for fast in (True, False) if has_fast else (False,):
         if used and used.layout == layout and used.architecture.reads_one_row == fast:
             yield used
         else:
@@ -90,7 +96,7 @@ def _measure_together(
 
 def _describe(run: Run, programs: Programs, mode: str, batch: int) -> Row:
     a = programs.architecture
-    passes = 3 if mode == "training" else 1
+    layout = programs.layout
     return {
         "shape": str(run.shape),
         "attention": a.attention,
@@ -105,9 +111,13 @@ def _describe(run: Run, programs: Programs, mode: str, batch: int) -> Row:
         "compile_s": None,
         **dict.fromkeys(memory.Memory(0, 0, 0).in_megabytes()),
         "parameters": counts.parameters(a),
-        "flops": passes * batch * counts.forward_flops(a, a.reads_one_row),
-        "device": hardware.describe(programs.layout.device),
-        "devices": programs.layout.mesh.size,
+        "flops": (counts.step_flops if mode == "training" else counts.batch_flops)(a, batch),
+        "collectives": None,
+        "communication_mb": None,
+        "pipeline_idle": round(idle_share(layout.mesh.shape["pipeline"], layout.microbatches), 4),
+        "device": hardware.describe(layout.device),
+        "devices": layout.mesh.size,
+        "mesh": str(layout.sizes),
         "dtype": a.dtype,
         "reason": None,
     }
@@ -119,11 +129,14 @@ def _prepare(run: Run, programs: Programs, mode: str, batch: int, row: Row) -> C
     program = programs.step if training else programs.inference(batch)
     needed = memory.needed(programs, program, training)
     row |= {"compile_s": round(programs.compile_seconds[program], 2)} | needed.in_megabytes()
+    traffic = communication.traffic(program.as_text() or "")
+    row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
     memory.check(needed.total, memory.available(programs.layout, run.study.mesh))
 
     a, rng = programs.architecture, np.random.default_rng(0)
     tokens = rng.integers(1, a.vocabulary, programs.tokens_shape(batch), np.uint16)
-    inputs = programs.layout.put(Batch(tokens, rng.integers(0, a.classes, batch, np.int32)))
+    labels, own = rng.integers(0, a.classes, batch, np.int32), programs.layout.own_rows(batch)
+    inputs = programs.layout.put(Batch(tokens[own], labels[own]), batch)
     state: State = programs.initial(np.int32(0))
     if not training:
         weights = state.weights
@@ -142,7 +155,7 @@ def _conditions(study: Study) -> str:
     """A hash of all that a profile depends on."""
     runs = distinct_models(expand(study))
     models = [(run.shape, identity(run.study), run.study.train.accumulate) for run in runs]
-    layouts = [mesh.layout_for(run.study) for run in runs]
+    layouts = [mesh.layout_for(run) for run in runs]
     machine = [(hardware.describe(x.device), dict(x.mesh.shape)) for x in layouts]
     settings = study.model_dump(include={"profile", "mesh"})
     code = provenance.source_hash("model"), hardware.software()

@@ -136,16 +136,19 @@ class Findings:
         return float(rows[column].iloc[0]) if len(rows) else None
 
 
+def finished(folder: StudyFolder, runs: list[Run]) -> list[Outcome]:
+    return [
+        Outcome(run, place, place.record(), result)
+        for run in runs
+        if (result := (place := folder.run(run)).result())
+    ]
+
+
 def read(folder: StudyFolder) -> Findings:
     study = folder.study()
     runs = expand(study)
-    outcomes, unfinished = [], []
-    for run in runs:
-        place = folder.run(run)
-        if result := place.result():
-            outcomes.append(Outcome(run, place, place.record(), result))
-        else:
-            unfinished.append(run.name)
+    outcomes = finished(folder, runs)
+    unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
     if not outcomes:
         raise UserError(f"{folder.path} has no finished run yet; `wideattn compare` trains them.")
     listed = {run.name for run in runs}

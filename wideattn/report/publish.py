@@ -13,7 +13,7 @@ from wideattn.study.folder import StudyFolder
 def report(folder: StudyFolder) -> pd.DataFrame:
     """Writes every file, shows the table and the verdict, and returns the results."""
     found = findings.read(folder)
-    results, words = records.results(found), verdict(found)
+    results, words = records.results(found.outcomes), verdict(found)
     storage.write_csv(folder.path / "results.csv", results)
     storage.write_csv(folder.path / "comparison.csv", records.comparison(found))
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from wideattn.config.sweep import Run
-from wideattn.report.findings import Findings
+from wideattn.report.findings import Findings, Outcome
 
 _OF_A_RESULT = (
     *("status", "parameters", "validation_accuracy", "test_accuracy", "test_examples"),
@@ -18,15 +18,16 @@ def _names(run: Run) -> dict[str, Any]:
     return {"task": study.data.task, "attention": study.model.attention, "shape": str(run.shape)}
 
 
-def results(findings: Findings) -> pd.DataFrame:
+def results(outcomes: list[Outcome]) -> pd.DataFrame:
     rows = [
         {"run": one.run.name, **_names(one.run), "seed": one.run.seed}
         | {column: one.result.get(column) for column in _OF_A_RESULT}
         | one.run.point
-        for one in findings.outcomes
+        for one in outcomes
     ]
     fractions = dict.fromkeys(["validation_accuracy", "test_accuracy", "test_loss"], float)
-    return pd.DataFrame(rows).astype(fractions | {"test_examples": "Int64", "best_step": "Int64"})
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", *_OF_A_RESULT])
+    return table.astype(fractions | {"test_examples": "Int64", "best_step": "Int64"})
 
 
 def comparison(findings: Findings) -> pd.DataFrame:

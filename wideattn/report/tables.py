@@ -69,11 +69,16 @@ def cost(profile: pd.DataFrame) -> list[Table]:
         for part in ("weights", "optimiser", "activations"):
             if part != "optimiser" or mode == "training":
                 cells[f"{part}, MB"] = rows[f"{part}_mb"].map(figure)
+        if (rows.devices > 1).any():
+            cells["mesh"] = rows.mesh
+            cells["collectives"] = rows.collectives.map(figure)
+            cells["their MB"] = rows.communication_mb.map(figure)
+            cells["pipeline idle"] = rows.pipeline_idle.map("{:.0%}".format)
         first = rows.iloc[0]
         caption = (
             f"{'A training step' if mode == 'training' else 'Inference'} at batch {batch}, on "
-            f"{first.devices} × {first.device}, in {first['dtype']}: the median of interleaved "
-            "calls on full-length inputs. Memory is the compiler's figure for one device."
+            f"{rows.devices.max()} × {first.device}, in {first['dtype']}: the median of "
+            "interleaved calls on full-length inputs. Memory is the compiler's, for one device."
         )
         tables.append(Table(f"{mode}-batch-{batch}", cells, caption))
     return tables

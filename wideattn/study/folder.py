@@ -23,7 +23,7 @@ class StudyFolder:
 
     @classmethod
     def of(cls, study: Study, out: epath.PathLike | None) -> "StudyFolder":
-        return cls(epath.Path(out or f"results/{slug(study.name)}").expanduser())
+        return cls(storage.path_of(out or f"results/{slug(study.name)}"))
 
     def run(self, run: Run) -> RunFolder:
         return RunFolder(self.path / "runs" / run.name)

@@ -20,8 +20,9 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     return Transformer(architecture(run, jax.default_backend()), nnx.Rngs(jax.random.key(seed)))
 
 
-def architecture(run: Run, platform: str) -> Architecture:
+def architecture(run: Run, platform: str, pipelined: bool = False) -> Architecture:
     settings = run.study.model.model_dump()
+    settings["fast_readout"] &= not pipelined  # every stage runs the same program
     if settings["dtype"] == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
     signature = dataset.signature(run.study.data)
@@ -32,6 +33,6 @@ def architecture(run: Run, platform: str) -> Architecture:
 
 def programs_for(run: Run, layout: MeshLayout | None = None, **changes: object) -> Programs:
     """Compiles nothing yet. `changes` are to the model's settings."""
-    layout = layout or mesh.layout_for(run.study)
-    a = architecture(run, layout.device.platform).model_copy(update=changes)
+    layout = layout or mesh.layout_for(run)
+    a = architecture(run, layout.device.platform, layout.splits_layers).model_copy(update=changes)
     return Programs(a, run.study.train, layout)

@@ -3,19 +3,22 @@
 import fnmatch
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 
 import pandas as pd
 from etils import epath
 
 from wideattn import provenance, storage
 from wideattn.config.schema import DataConfig, Study
-from wideattn.config.sweep import Run, expand, model_key
+from wideattn.config.sweep import Run, distinct_models, expand, identity, model_key
 from wideattn.console import say, warn
 from wideattn.data import dataset
 from wideattn.errors import DoesNotFit, RunFailed, UserError
 from wideattn.model import counts
+from wideattn.parallel import hosts
 from wideattn.profiling import memory, profile
-from wideattn.report import publish
+from wideattn.report import findings, publish, records
 from wideattn.runs import RunFolder
 from wideattn.study import baselines
 from wideattn.study.folder import StudyFolder
@@ -25,36 +28,64 @@ from wideattn.training.programs import Programs
 
 
 def compare(
-    study: Study, out: epath.PathLike | None = None, *, rerun: Sequence[str] = ()
+    study: Study,
+    out: epath.PathLike | None = None,
+    *,
+    rerun: Sequence[str] = (),
+    shard: tuple[int, int] | None = None,
 ) -> pd.DataFrame:
     """Trains what is unfinished, profiles, writes the report, and returns results.csv.
 
-    `rerun` names runs to train afresh, with wildcards: `["1x48-*"]`.
+    `rerun` names runs to train afresh, with wildcards: `["1x48-*"]`. With `shard = (i, n)`, it
+    only trains every n-th run from the i-th, and returns the results of those.
     """
     folder, runs = StudyFolder.of(study, out), expand(study)
     afresh = _matching(runs, rerun)
 
     # Whatever can be refused is refused before anything is trained or overwritten.
-    folder.check(study)
-    programs = {model_key(run): programs_for(run) for run in runs}
-    data = {config: dataset.load(config) for config in dict.fromkeys(r.study.data for r in runs)}
-    for run in runs:
-        if run.name not in afresh:
-            folder.check_run(run, data[run.study.data].fingerprint)
-    folder.claim(study)
-    _write_baselines(folder, data)
+    programs = {model_key(run): programs_for(run) for run in distinct_models(runs)}
+    hosts.on_main(lambda: folder.check(study))
+    runs = runs[shard[0] :: shard[1]] if shard else runs
+    configs = dict.fromkeys(run.study.data for run in runs)
+    data = hosts.on_each(lambda: {config: dataset.load(config) for config in configs})
+
+    def claim() -> None:
+        for run in runs:
+            if run.name not in afresh:
+                folder.check_run(run, data[run.study.data].fingerprint)
+        folder.claim(study)
+        _write_baselines(folder, data)
+
+    _check_hosts_agree(study, data)
+    hosts.on_main(claim)
+    if not all(hosts.gather((folder.path / "study.toml").exists())):
+        raise UserError(f"Not every host sees {folder.path}. Give a shared folder or a gs:// path.")
 
     for number, run in enumerate(runs, 1):
         place = folder.run(run)
-        with place.locked():
-            if run.name in afresh:
-                place.clear()
+        with ExitStack() as held:
+            hosts.on_main(partial(_take, held, place, run.name in afresh))
             outcome = _complete(run, programs[model_key(run)], data[run.study.data], place)
         say(f"[{number}/{len(runs)}] {run.name}: {outcome}")
 
+    if shard:
+        say("This shard is done. When all are, the same command without --shard reports.")
+        return hosts.on_main(lambda: records.results(findings.finished(folder, runs)))
     if study.profile.enabled:
         profile.ensure(study, folder, programs)
-    return publish.report(folder)
+    return hosts.on_main(lambda: publish.report(folder))
+
+
+def _check_hosts_agree(study: Study, data: dict[DataConfig, dataset.Dataset]) -> None:
+    own = identity(study), study.seeds, study.family, [one.fingerprint for one in data.values()]
+    if any(other != own for other in hosts.gather(own)):
+        raise UserError("The hosts were given different studies, or different data.")
+
+
+def _take(held: ExitStack, folder: RunFolder, afresh: bool) -> None:
+    held.enter_context(folder.locked())
+    if afresh:
+        folder.clear()
 
 
 def _matching(runs: list[Run], patterns: Sequence[str]) -> set[str]:
@@ -79,17 +110,23 @@ def _write_baselines(folder: StudyFolder, data: dict[DataConfig, dataset.Dataset
             storage.write_csv(file, table)
 
 
-def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFolder) -> str:
-    """Takes a run to its result, and says in a few words how that went."""
+def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
+    """The run's result, if it is not to be trained."""
     code, result = provenance.source_hash("model"), folder.result()
     if folder.started and folder.record()["code"] != [code]:
         warn(f"{run.name} was made by other model code; --rerun {run.name} trains it afresh")
     # What did not fit may fit on this machine. What diverged would diverge again.
     if result and result.get("failure") != DoesNotFit.__name__:
-        return f"{_summary(result)} (finished earlier)"
-
+        return result
     folder.reopen()
     folder.begin(run.study, data.card(), code)
+    return None
+
+
+def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFolder) -> str:
+    """Takes a run to its result, and says in a few words how that went."""
+    if earlier := hosts.on_main(lambda: _begin(run, data, folder)):
+        return f"{_summary(earlier)} (finished earlier)"
     a, began = programs.architecture, time.monotonic()
     try:
         with memory.exhaustion_as_failure():
@@ -103,8 +140,9 @@ def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFo
         "dtype": a.dtype,
         "device": programs.layout.device.device_kind,
         "devices": programs.layout.mesh.size,
+        "mesh": str(programs.layout.sizes),
     }
-    folder.finish(result | facts)
+    hosts.on_main(lambda: folder.finish(result | facts))
     return f"{_summary(result)} ({time.monotonic() - began:.0f} s)"
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
-from wideattn.errors import UserError
+from wideattn.errors import RunFailed, Stopped, UserError
 from wideattn.model.weights import Weights
 from wideattn.training.programs import State
 
@@ -43,5 +44,7 @@ class Checkpoints:
     def __enter__(self) -> "Checkpoints":
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        self._manager.close()  # waits for a save under way
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        # Closing waits for a save under way, and so for every host, which an error may have lost.
+        if kind is None or issubclass(kind, (Stopped, RunFailed)) or jax.process_count() == 1:
+            self._manager.close()

@@ -8,6 +8,7 @@ from tensorboardX import SummaryWriter
 
 from wideattn import storage
 from wideattn.errors import UserError
+from wideattn.parallel import hosts
 from wideattn.runs import RunFolder
 
 
@@ -16,15 +17,17 @@ class History:
 
     def __init__(self, folder: RunFolder, step: int) -> None:
         self._folder = folder
-        self.rows: list[dict[str, Any]] = folder.metrics()[:step]
+        self.rows: list[dict[str, Any]] = hosts.on_main(lambda: folder.metrics()[:step])
         if len(self.rows) < step:
             raise UserError(
                 f"{folder.metrics_file} ends before step {step}, where the checkpoint is. "
                 f"Train the run afresh with --rerun {folder.name}"
             )
-        for events in folder.path.glob("events.out.tfevents.*"):
-            events.unlink()
-        self._board = SummaryWriter(os.fspath(folder.path))
+        self._board = None
+        if hosts.is_main():
+            for events in folder.path.glob("events.out.tfevents.*"):
+                events.unlink()
+            self._board = SummaryWriter(os.fspath(folder.path))
         self._shown = 0
 
     def best(self, metric: str) -> dict[str, Any] | None:
@@ -33,6 +36,8 @@ class History:
         return max(validated, key=lambda row: row[metric], default=None)
 
     def write(self) -> None:
+        if not self._board:
+            return
         lines = (json.dumps(row) + "\n" for row in self.rows)
         storage.write(self._folder.metrics_file, "".join(lines))
         for row in self.rows[self._shown :]:
@@ -45,4 +50,5 @@ class History:
 
     def __exit__(self, *_: Any) -> None:
         self.write()
-        self._board.close()
+        if self._board:
+            self._board.close()

@@ -15,6 +15,7 @@ from wideattn.data.batches import training_batches
 from wideattn.data.dataset import Dataset
 from wideattn.errors import Diverged, Stopped
 from wideattn.model.weights import Weights
+from wideattn.parallel import hosts
 from wideattn.runs import RunFolder
 from wideattn.training import evaluation, stopping
 from wideattn.training.checkpoints import Checkpoints, Snapshot
@@ -43,9 +44,13 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
                 say(f"{run.name}: saved at step {loop.step}")
                 raise
 
-    with progress(f"{run.name} test", len(data.test)) as update:
-        logits = evaluation.logits_of(programs, loop.best, data.test, update)
-    folder.write_predictions(data.test.index, data.test.rows, logits)
+        def tested(examples: int) -> None:
+            update(examples)
+            check()
+
+        with progress(f"{run.name} test", len(data.test)) as update:
+            logits = evaluation.logits_of(programs, loop.best, data.test, tested)
+    hosts.on_main(lambda: folder.write_predictions(data.test.index, data.test.rows, logits))
     chosen = history.best(_METRIC)
     assert chosen
     return {
@@ -76,12 +81,12 @@ class _Loop:
     def to_the_end(self) -> None:
         config, seed = self.run.study.train, self.run.seed
         scalars = self.programs.scalars(seed, config.learning_rate)
-        steps = range(self.step, config.steps)
+        steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         written = time.monotonic()
         with progress(self.run.name, config.steps, self.step) as update:
-            for batch in training_batches(self.data.train, config.batch, seed, steps):
-                batch = self.programs.layout.put(batch)
+            for batch in training_batches(self.data.train, config.batch, seed, steps, own):
+                batch = self.programs.layout.put(batch, config.batch)
                 self.state, metrics = self.programs.step(self.state, batch, *scalars)
                 self.step += 1
                 self.fetch()  # the step before this one, so that the device never waits

@@ -20,6 +20,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import Noise
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel.layout import MeshLayout
+from wideattn.parallel.pipeline import in_parts
 from wideattn.training.optimiser import adamw, schedule
 
 
@@ -63,10 +64,8 @@ class Programs:
         if parts == 1:
             loss, gradients = jax.value_and_grad(loss_of)(trainable, *whole)
         else:
-            # Strided, so that every device has rows of every part.
-            split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), whole)
             zero = (jnp.zeros(()), optax.tree.zeros_like(trainable))
-            (loss, gradients), _ = jax.lax.scan(add_part, zero, split)
+            (loss, gradients), _ = jax.lax.scan(add_part, zero, in_parts(whole, parts))
 
         updates, optimiser = adamw(self.train, peak).update(gradients, state.optimiser, trainable)
         weights = state.weights | optax.apply_updates(trainable, updates)

@@ -1,29 +1,43 @@
-"""Ctrl-C and SIGTERM as requests that the training loop answers between steps."""
+"""Ctrl-C, SIGTERM and preemption as requests that the training loop answers between steps."""
 
+import itertools
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import jax
+from jax.experimental import multihost_utils
+
 from wideattn.errors import Stopped
+
+# All hosts check at the same places, so this count names one moment on all of them.
+_checks = itertools.count()
 
 
 @contextmanager
 def deferred() -> Iterator[Callable[[], None]]:
-    """Yields `check()`, which raises `Stopped` once a signal has come."""
+    """Yields `check()`, which raises `Stopped` once a signal has come: on all hosts at once."""
     received: list[int] = []
+    among_hosts = jax.distributed.is_initialized()
 
     def check() -> None:
+        if among_hosts and multihost_utils.reached_preemption_sync_point(next(_checks)):
+            raise Stopped(signal.SIGTERM)
         if received:
             raise Stopped(received[0])
 
     def note(number: int, _: Any) -> None:
-        received.append(number)
+        if among_hosts:  # JAX's runtime holds SIGTERM, and tells the other hosts
+            os.kill(os.getpid(), signal.SIGTERM)
+        else:
+            received.append(number)
 
-    # Python lets only the main thread handle signals.
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = [signal.SIGINT] if among_hosts else [signal.SIGINT, signal.SIGTERM]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # Python lets only the main thread handle signals
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield check

@@ -1,0 +1,48 @@
+"""Trains on 8 simulated devices, in a process of its own, and prints what it saw as JSON."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+from etils import epath
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+def train(shape, overrides, save_to=None):
+    from tests.studies import tiny
+    from wideattn.config.sweep import expand
+    from wideattn.data import dataset
+    from wideattn.data.batches import training_batches
+    from wideattn.profiling.communication import traffic
+    from wideattn.study.models import programs_for
+    from wideattn.training.checkpoints import Checkpoints, Snapshot
+
+    run = expand(tiny({"shapes": [shape], "train.batch": 16} | overrides))[0]
+    programs, losses = programs_for(run), []
+    state = programs.initial(np.int32(0))
+    for batch in training_batches(dataset.load(run.study.data).train, 16, 0, range(10)):
+        inputs = programs.layout.put(batch, 16), *programs.scalars(0, 3e-3)
+        state, metrics = programs.step(state, *inputs)
+        losses.append(float(metrics["loss"]))
+    if save_to:
+        with Checkpoints(epath.Path(save_to)) as checkpoints:
+            checkpoints.save(10, Snapshot(state, state.weights))
+
+    def shares(tree):
+        """How many equal parts each array is in, by what the devices really hold."""
+        parts = {k: {x.size // s.data.size for s in x.addressable_shards} for k, x in tree.items()}
+        return {name: sorted(counts) for name, counts in parts.items()}
+
+    return {
+        "losses": losses,
+        "weights": shares(state.weights),
+        "moments": shares(state.optimiser[0].nu),
+        "collectives": traffic(programs.step.as_text()).collectives,
+        "sum": float(sum(np.abs(np.asarray(x, float)).sum() for x in state.weights.values())),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps([train(*case) for case in json.loads(sys.argv[1])]))

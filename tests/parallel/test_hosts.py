@@ -1,0 +1,78 @@
+"""Two real processes on loopback."""
+
+import signal
+import socket
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import wideattn
+from tests.studies import TINY, command, outcome, sets, tiny
+from tests.training.test_resume import SIGNALLED
+
+RUN = "runs/2x2-seed0"
+SETTINGS = sets("shapes=[2x2]", "seeds=[0]")
+
+
+def two_hosts(out, *more, second_signals=()):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    arguments = ["compare", TINY, "--out", out, *SETTINGS, *more, "--coordinator", address]
+    lines = [command(*arguments, "--hosts", f"{index}/2") for index in range(2)]
+    if second_signals:
+        lines[1][:3] = [sys.executable, "-c", SIGNALLED, *map(str, second_signals)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    processes = [subprocess.Popen(line, **pipes) for line in lines]
+    try:
+        logs = [process.communicate(timeout=400)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.returncode for process in processes], logs
+
+
+@pytest.mark.slow
+def test_two_hosts_match_one_and_resume_after_preemption_and_a_kill(tmp_path):
+    wideattn.compare(tiny({"shapes": ["2x2"], "seeds": [0]}), tmp_path / "one")
+    codes, logs = two_hosts(tmp_path / "two", *sets("profile.enabled=true"))
+    assert codes == [0, 0], logs
+    assert ["Report:" in log for log in logs] == [True, False]
+    one, two = (
+        pd.read_json(tmp_path / n / RUN / "metrics.jsonl", lines=True) for n in ("one", "two")
+    )
+    pd.testing.assert_frame_equal(one, two, rtol=1e-5)
+    one, two = (pd.read_csv(tmp_path / name / RUN / "predictions.csv") for name in ("one", "two"))
+    pd.testing.assert_frame_equal(one, two, atol=2e-4)
+    assert pd.read_csv(tmp_path / "two/profile.csv").query("mode == 'training'").collectives.all()
+
+    out, at_step = tmp_path / "broken", ("wideattn.training.loop:_Loop", "validate_if_due")
+    codes, logs = two_hosts(out, second_signals=(*at_step, 2, int(signal.SIGTERM)))
+    assert (codes, "saved at step" in logs[0]) == ([143, 143], True), logs
+    at_result = ("wideattn.training.evaluation", "logits_of", 1, int(signal.SIGKILL))
+    codes, logs = two_hosts(out, second_signals=at_result)
+    assert codes[1] == -signal.SIGKILL and codes[0] not in (0, 1, 2), logs
+    codes, logs = two_hosts(out)
+    assert (codes, "resuming" in logs[0]) == ([0, 0], True), logs
+    assert outcome(out / RUN) == outcome(tmp_path / "two" / RUN)
+
+
+@pytest.mark.slow
+def test_hosts_that_split_a_layer_share_rows_and_refuse_together(tmp_path):
+    assert two_hosts(tmp_path, *sets("mesh.tensor=2"))[0] == [0, 0]
+    codes, logs = two_hosts(tmp_path, *sets("train.steps=5"))
+    assert codes == [2, 2]
+    assert all("train.steps" in log for log in logs)
+
+
+def test_shards_only_train_and_a_plain_compare_reports(tmp_path):
+    study = tiny({"shapes": ["1x2"], "seeds": [0, 1, 2], "train.steps": 1})
+    shares = [wideattn.compare(study, tmp_path, shard=(index, 2)) for index in range(2)]
+    assert [share.seed.tolist() for share in shares] == [[0, 2], [1]]
+    assert wideattn.compare(study, tmp_path, shard=(4, 5)).empty
+    assert not (tmp_path / "report.html").exists()
+    assert wideattn.compare(study, tmp_path).equals(
+        pd.concat(shares).sort_values("seed", ignore_index=True)
+    )

@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from etils import epath
+
+from tests.studies import TINY, tiny
+from wideattn import load_study
+from wideattn.config.printing import to_toml
+from wideattn.config.sweep import expand
+from wideattn.errors import UserError
+from wideattn.parallel.sizes import Sizes, sizes_for
+from wideattn.study.models import programs_for
+from wideattn.training.checkpoints import Checkpoints
+
+ALONE = {"mesh": {"data": 1}}
+
+
+def simulated(*cases):
+    line = [sys.executable, "-m", "tests.parallel.simulate", json.dumps(cases)]
+    done = subprocess.run(line, capture_output=True, text=True, cwd=TINY.parents[1])
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_mixed_mesh_trains_like_one_device_holds_shares_and_opens_on_one_cpu(tmp_path):
+    mixed = {"mesh": {"fsdp": 2, "tensor": 2, "pipeline": 2}}
+    alone, spread = simulated(("4x2", ALONE), ("4x2", mixed, str(tmp_path)))
+    np.testing.assert_allclose(spread["losses"], alone["losses"], rtol=2e-6)
+    for state in ("weights", "moments"):
+        assert (
+            spread[state]["blocks.attention.query"] == spread[state]["blocks.mlp_out.kernel"] == [8]
+        )
+        assert spread[state]["embedding.tokens"] == [2]
+    assert spread["collectives"]["collective-permute"] and not alone["collectives"]
+
+    programs = programs_for(expand(tiny({"shapes": ["4x2"]}))[0])
+    with Checkpoints(epath.Path(tmp_path)) as checkpoints:
+        weights = checkpoints.restore(programs.abstract_state).state.weights
+    assert sum(np.abs(np.asarray(x, float)).sum() for x in weights.values()) == spread["sum"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "settings", "meshes"),
+    [
+        ("1x8", {}, [{"data": 8}, {"fsdp": 8}, {"tensor": 8}, {"fsdp": 2, "tensor": 2}]),
+        ("1x8", {"model.dropout": 0}, [{"fsdp": 2, "tensor": 2}]),
+        ("8x8", {}, [{"data": 8}, {"fsdp": 8}, {"tensor": 8}, {"pipeline": 8}]),
+        ("4x2", {"model.pool": "mean", "train.accumulate": 2}, [{"pipeline": 2, "tensor": 2}]),
+    ],
+    ids=str,
+)
+def test_every_axis_trains_like_one_device(shape, settings, meshes):
+    cases = [(shape, settings | mesh) for mesh in [ALONE, *({"mesh": mesh} for mesh in meshes)]]
+    alone, *others = simulated(*cases)
+    for mesh, spread in zip(meshes, others, strict=True):
+        np.testing.assert_allclose(spread["losses"], alone["losses"], rtol=2e-6, err_msg=str(mesh))
+        parts = np.prod([size for axis, size in mesh.items() if axis != "data"])
+        assert spread["moments"]["blocks.mlp_in.kernel"] == [parts]
+
+
+def paper_sizes(overrides, devices=8):
+    runs = expand(load_study("imdb-byte", {"seeds": [0], "shapes": ["6x8", "1x48"]} | overrides))
+    return [sizes_for(run, devices) for run in runs]
+
+
+def test_a_shape_can_have_its_own_mesh(tmp_path):
+    own = {"mesh.tensor": 4, "mesh.shapes.6x8": {"pipeline": 2, "tensor": 1}}
+    assert paper_sizes(own) == [Sizes(pipeline=2, data=4), Sizes(data=2, tensor=4)]
+    assert paper_sizes({"mesh.fsdp": -1}) == [Sizes(fsdp=8)] * 2
+    study = load_study("imdb-byte", own)
+    (tmp_path / "printed.toml").write_text(to_toml(study))
+    assert load_study(tmp_path / "printed.toml") == study
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"mesh.pipeline": 2}, "1x48 does not divide.*work for 1x48: data 8; fsdp 8; tensor 8"),
+        ({"mesh.tensor": 3}, "mesh.tensor = 3 cannot be laid out on 8"),
+        ({"train.batch": 12}, "train.batch, 12, is not a multiple"),
+        ({"mesh.shapes.6x8.pipeline": 2, "mesh.microbatches": 3}, "microbatches = 12"),
+        ({"mesh.shapes.6x9.tensor": 2}, "mesh.shapes.6x9"),
+        ({"mesh.shapes.6x8.stages": 2}, "Unknown key"),
+    ],
+)
+def test_a_mesh_that_cannot_work_is_refused_with_some_that_can(overrides, message):
+    with pytest.raises(UserError, match=message):
+        paper_sizes(overrides)
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_an_absent_platform_is_refused(platform):
+    with pytest.raises(UserError, match=f'mesh.platform = "{platform}"'):
+        programs_for(expand(tiny({"mesh.platform": platform}))[0])

@@ -1,0 +1,69 @@
+import importlib.util
+import re
+
+import pytest
+
+from tests.studies import TINY, cli, sets
+from wideattn import load_study
+from wideattn.errors import UserError
+from wideattn.profiling import target
+from wideattn.profiling.chips import Target, chip_of
+from wideattn.profiling.communication import traffic
+
+PROGRAM = """
+%below (p: s32[]) -> pred[] {
+  %bound = s32[] constant(6)
+}
+%layer (p: s32[]) -> s32[] {
+  %start = (bf16[4]{0}, bf16[8]{0}) all-gather-start(%x), dimensions={0}
+  %done = bf16[8]{0:T(8)} all-gather-done(%start)
+}
+ENTRY %main (p: f32[2]) -> f32[2] {
+  %loop = s32[] while(%p), condition=%below, body=%layer
+  %sum = (f32[2,5]{1,0}, f32[]) all-reduce(%a, %b), to_apply=%add
+}
+"""
+
+
+def test_collectives_in_a_loop_count_once_a_trip():
+    assert traffic(PROGRAM) == ({"all-gather": 6, "all-reduce": 1}, 6 * 16 + 44)
+
+
+def test_targets_count_chips_as_their_makers_do():
+    names = ["v5e-16", "v5litepod-16", "v4-32", "H100-8", "a100-80gb"]
+    assert [Target.parse(name).chips for name in names] == [16, 16, 16, 8, 1]
+    assert (chip_of("TPU v5").name, chip_of("TPU v5 lite").name, chip_of("cpu")) == (
+        "v5p",
+        "v5e",
+        None,
+    )
+    for name, message in (("v9-8", "Unknown --target"), ("v5e-12", "v5e-16")):
+        with pytest.raises(UserError, match=message):
+            Target.parse(name)
+
+
+def test_a_gpu_is_planned_by_formula_and_says_so(empty_cache):
+    study = load_study("imdb-byte", {"shapes": ["6x8"], "mesh.pipeline": 2, "mesh.microbatches": 4})
+    _, table, data = target.plan(study, "h100-8")
+    row = table.cells.iloc[0]
+    assert (row.fits, row["pipeline idle"]) == ("yes", "20%")
+    # 25.0M multiply-adds a token, on 8 chips that are busy four fifths of the time.
+    bound = 6 * 25.0e6 * 32 * 1001 / (8 * 989e12 * 0.8)
+    assert float(row["step, ms, at least"]) == pytest.approx(1e3 * bound, rel=0.01)
+    assert "by formula" in table.caption
+    assert "NOT CHECKED" in data.text
+
+
+def test_missing_data_stops_a_plan():
+    with pytest.raises(UserError, match="does not exist"):
+        target.plan(load_study("imdb-byte", {"data.path": "absent"}), "h100-8")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason='needs the extra "tpu"')
+def test_the_tpu_compiler_takes_a_step_on_every_axis():
+    mesh = sets("shapes=[2x2]", "mesh.fsdp=2", "mesh.tensor=2", "mesh.pipeline=2")
+    done = cli("plan", TINY, "--target", "v5e-16", *mesh)
+    assert done.returncode == 0, done.stderr
+    assert "the TPU compiler's" in done.stdout
+    assert re.search(r"2x2 .* yes .*all-reduce.*collective-permute", done.stdout)
