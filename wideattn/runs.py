@@ -65,10 +65,14 @@ class RunFolder:
             if entry.name != ".lock":
                 entry.rmtree() if entry.is_dir() else entry.unlink()
 
-    def begin(self, study: Study, data: dict[str, Any], code: str) -> None:
+    def begin(
+        self, study: Study, data: dict[str, Any], code: str, words: list[str] | None = None
+    ) -> None:
         """`code` lists every version of the model that has trained the run."""
         record = self.record() if self.started else {"code": []}
         storage.write(self.path / "config.toml", to_toml(study))
+        if words:
+            storage.write_json(self.path / "vocabulary.json", words)
         storage.write_json(
             self.path / "run.json",
             {

@@ -21,14 +21,17 @@ def made_up(path, study, accuracies, baseline=0.6):
         return rows["label"] ^ (np.arange(EXAMPLES) >= round(accuracy * EXAMPLES))
 
     card = {"fingerprint": "f", "origin": "made up", "examples": {"test": EXAMPLES}}
+    card |= {"labels": ["<script>", "b"], "cut": {"test": 0, "train": 0}, "also_in_train": {}}
+    card["by_class"] = {"test": [EXAMPLES // 2] * 2, "train": [1, 1]}
     folder.claim(study)
     baselines = {"label": rows["label"], "commonest label": 0, "other": guesses(baseline)}
-    storage.write_csv(folder.baselines_file("f"), pd.DataFrame(baselines))
+    storage.write_csv(folder.baselines_file("f", study.compare.metric), pd.DataFrame(baselines))
     for run in expand(study):
         place, (validation, test) = folder.run(run), accuracies(run)
         place.begin(run.study, card, provenance.source_hash("model"))
         place.write_predictions(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
         scores = {"validation_accuracy": validation, "test_accuracy": test}
+        scores["validation_balanced_accuracy"] = validation
         facts = {"parameters": 9, "forward_flops": 9, "dtype": "float32", "device": "cpu"}
         place.finish({"status": "done", "devices": 1} | scores | facts)
     return folder

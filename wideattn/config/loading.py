@@ -76,7 +76,8 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
 def _merge(base: Settings, changes: Settings) -> Settings:
     """Setting a key also ends a sweep over it, and replaces its alternative."""
     replaced = {f"sweep.{key}" for key in changes}
-    for alternatives in ({"shapes", "total_heads"},):
-        if alternatives & changes.keys():
-            replaced |= alternatives
+    if {"shapes", "total_heads"} & changes.keys():
+        replaced |= {"shapes", "total_heads"}
+    if {"train.steps", "sweep.train.steps"} & changes.keys():
+        replaced.add("train.epochs")
     return {key: value for key, value in base.items() if key not in replaced} | changes

@@ -1,5 +1,7 @@
 """Every setting, with its type, default and meaning. The defaults are the paper's."""
 
+import codecs
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -18,6 +20,18 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError('it is not a text encoding, such as "cp1252"') from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+# `--set data.label_column=2024` is a TOML integer.
+Name = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
+]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -35,7 +49,9 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    task: Literal["imdb-byte", "listops"] = "imdb-byte"
+    task: Literal[
+        "imdb-byte", "imdb-word", "imdb-pairs", "listops", "matching", "image", "pathfinder", "text"
+    ] = "imdb-byte"
     """What to learn."""
     path: str | None = None
     """A local archive or folder; without it the data is downloaded or generated."""
@@ -47,6 +63,34 @@ class DataConfig(Section):
     """Likewise for the validation set and for the test set."""
     seed: Seed = 0
     """Fixes generated data, the validation split and samples, for all runs alike."""
+    tokens: Literal["byte", "word"] = "byte"
+    """For text and imdb-pairs: what a token is."""
+    vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
+    """For words: keep the commonest of the training split, up to this many ids."""
+    text_column: Name = "text"
+    """For text: the column with the text, in any letter case."""
+    label_column: Name = "label"
+    """For text: the column with the label."""
+    pair_column: Name | None = None
+    """For text: a second text, to classify pairs."""
+    group_column: Name | None = None
+    """For text: rows that share its value stay in one split."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
+    """For text: of the files. The default is UTF-8, with or without a byte-order mark."""
+    delimiter: Annotated[str, Field(pattern=r'^[^ "\r\n]$')] | None = None
+    """For text: between fields; by default the header's , ; | or tab."""
+    quoted: bool = True
+    """For text: false if a quotation mark is always part of the text, as in some TSV files."""
+    skip_lines: Annotated[int, Field(ge=0)] = 0
+    """For text: lines above the header, such as a title."""
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+    """For text: on an empty text, a missing label, or a label that train lacks."""
+    side: Count = 32
+    """For pathfinder: the release's image size; 128 is Path-X."""
+    level: Name = "curv_contour_length_14"
+    """For pathfinder: or curv_contour_length_9, or curv_baseline."""
+    shrink: Count = 1
+    """For image and pathfinder: average squares of this side into one pixel."""
 
 
 class ModelConfig(Section):
@@ -87,6 +131,12 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     steps: Count = 30_000
     """Optimiser steps."""
+    epochs: Positive | None = None
+    """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
+    patience: Count | None = None
+    """Stop after this many validations without a new best."""
+    class_weight: Literal["none", "balanced"] = "none"
+    """With "balanced", every class weighs the same in the loss."""
     batch: Count = 32
     """Examples a step, over all devices."""
     accumulate: Count = 1
@@ -103,6 +153,15 @@ class TrainConfig(Section):
     """Steps between validations; the best one chooses the weights that are tested."""
     checkpoint_every: Count = 1000
     """Steps between checkpoints."""
+
+    def in_steps(self, examples: int) -> Self:
+        """With a budget in epochs turned into steps, for a training set of this size."""
+        if self.epochs is None:
+            return self
+        steps = math.ceil(self.epochs * examples / self.batch)
+        eval_every = min(self.eval_every, math.ceil(examples / self.batch))
+        warmup = min(self.warmup, steps // 10)
+        return self.model_copy(update={"steps": steps, "warmup": warmup, "eval_every": eval_every})
 
     @model_validator(mode="after")
     def _parts_are_equal(self) -> Self:
@@ -156,8 +215,10 @@ class ProfileConfig(Section):
 class CompareConfig(Section):
     reference: ShapeName | None = None
     """The shape that the others are compared with; by default the deepest."""
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    """Chooses checkpoints and rates, and decides the verdict. The second is the mean recall."""
     margin: Rate = 0.01
-    """Differences in accuracy within this fraction do not matter."""
+    """Differences within this fraction do not matter."""
 
 
 class Study(Section):

@@ -12,8 +12,14 @@ from etils import epath
 from wideattn import storage
 from wideattn.errors import UserError
 
+TFDS = "tfds:"
+
 
 def locate(path: str) -> epath.Path:
+    if path.startswith(TFDS):
+        from wideattn.data import tfds_builders  # slow to import
+
+        return tfds_builders.prepared(path.removeprefix(TFDS)).data_path
     found = storage.path_of(path)
     if not found.exists():
         raise UserError(f'data.path = "{path}" does not exist.')
@@ -22,7 +28,7 @@ def locate(path: str) -> epath.Path:
 
 def walk(folder: epath.Path) -> Iterator[epath.Path]:
     """Every file below a folder, in a fixed order, without hidden ones."""
-    for entry in sorted(folder.iterdir()):
+    for entry in sorted(folder.iterdir(), key=str):
         if not entry.name.startswith("."):
             yield from walk(entry) if entry.is_dir() else [entry]
 
@@ -31,7 +37,7 @@ def members(path: epath.Path, pattern: str) -> Iterator[tuple[re.Match[str], IO[
     """The files whose path ends in `pattern`. Each must be read before the next is asked for."""
     wanted = re.compile(f"(?:^|/){pattern}$")
     if path.is_dir():
-        for file in walk(path):
+        for file in walk(path.resolve()):  # its own name may be part of the pattern
             if match := wanted.search(file.as_posix()):
                 with file.open("rb") as stream:
                     yield match, stream

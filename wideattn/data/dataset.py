@@ -1,24 +1,28 @@
 """A prepared task: three splits of token arrays, mapped from the cache."""
 
 import hashlib
+import itertools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int, Shaped, UInt16
 
 from wideattn.config.schema import DataConfig
-from wideattn.data.preparation import prepared
+from wideattn.data import preparation
 from wideattn.data.source import SPLITS, Signature
 from wideattn.data.tasks import TASKS
+from wideattn.data.tokenisers import BYTE_VOCABULARY
 from wideattn.provenance import digest
 
 
 @dataclass(frozen=True)
 class Split:
-    store: UInt16[np.ndarray, "all_examples length"]
+    store: UInt16[np.ndarray, "all_examples *pair length"]
     index: Int[np.ndarray, " examples"]
     """Where this split's examples stand in the store, and so in the source."""
     rows: Shaped[np.ndarray, " examples"]
@@ -31,62 +35,91 @@ class Split:
     def labels(self) -> Int[np.ndarray, " examples"]:
         return self.rows["label"]
 
-    def tokens(self, examples: Any = slice(None)) -> UInt16[np.ndarray, "examples length"]:
+    def tokens(self, examples: Any = slice(None)) -> UInt16[np.ndarray, "examples *pair length"]:
         return np.asarray(self.store[self.index[examples]])
 
 
 @dataclass(frozen=True)
 class Dataset:
     config: DataConfig
+    folder: Path
     train: Split
     validation: Split
     test: Split
     labels: list[str]
     origin: str
-    vocabulary: int
+    words: list[str] | None
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.vocabulary, len(self.labels))
+        known = assumed_signature(self.config)
+        if TASKS[self.config.task].signature:
+            return known
+        vocabulary = len(self.words) if self.words else known.vocabulary
+        return known._replace(vocabulary=vocabulary, classes=len(self.labels))
 
     @property
     def splits(self) -> dict[str, Split]:
         return {name: getattr(self, name) for name in SPLITS}
 
+    def texts(self, split: Split) -> Iterator[list[str]]:
+        """Uncut, for a text task."""
+        wanted = np.isin(np.arange(len(split.store)), split.index)
+        return itertools.compress(preparation.texts_in(self.folder), wanted)
+
     @cached_property
     def fingerprint(self) -> str:
         """Of the examples and their order, and not of where they were read from."""
         content = [hashlib.sha256(s.rows.tobytes()).hexdigest() for s in self.splits.values()]
-        return digest(content, self.config.length, self.labels, self.vocabulary)
+        vocabulary = self.words or self.signature.vocabulary
+        return digest(content, self.config.length, self.labels, vocabulary)
 
     def card(self) -> dict[str, Any]:
         """What a run folder and a report say of the data."""
+        splits, train = self.splits.items(), self.train.rows["digest"]
+        classes = len(self.labels)
         return {
             "fingerprint": self.fingerprint,
             "origin": self.origin,
             "labels": self.labels,
-            "vocabulary": self.vocabulary,
-            "examples": {name: len(split) for name, split in self.splits.items()},
+            "vocabulary": self.signature.vocabulary,
+            "examples": {name: len(split) for name, split in splits},
+            "by_class": {n: np.bincount(s.labels, minlength=classes).tolist() for n, s in splits},
+            "cut": {n: int((s.rows["length"] > self.config.length).sum()) for n, s in splits},
+            "also_in_train": {
+                n: int(np.isin(s.rows["digest"], train).sum()) for n, s in splits if n != "train"
+            },
         }
 
 
 def load(config: DataConfig) -> Dataset:
-    folder = prepared(config)
-    rows = np.load(folder / "rows.npy")
-    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), config.length)
+    folder = preparation.prepared(config)
+    rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_text())
+    pair = (2,) if assumed_signature(config).inputs == 2 else ()
+    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), *pair, config.length)
+    ordered = facts.pop("ordered")
+    order = np.arange(len(rows)) if ordered else np.lexsort((rows["label"], rows["digest"]))
 
     def split(number: int, cap: int | None) -> Split:
-        index = np.flatnonzero(rows["split"] == number)
+        index = order[rows["split"][order] == number]
         # A larger cap takes the same examples and more.
-        index = np.sort(np.random.default_rng([config.seed, number]).permutation(index)[:cap])
+        sample = np.random.default_rng([config.seed, number]).permutation(len(index))[:cap]
+        index = index[np.sort(sample)]
         return Split(store, index, rows[index])
 
     caps = (config.train_examples, config.eval_examples, config.eval_examples)
     train, validation, test = (split(number, cap) for number, cap in enumerate(caps))
-    return Dataset(
-        config, train, validation, test, **json.loads((folder / "facts.json").read_text())
-    )
+    return Dataset(config, folder, train, validation, test, **facts)
 
 
 def signature(config: DataConfig) -> Signature:
-    return TASKS[config.task].signature
+    """Reads data only if it is the user's own."""
+    needs_data = TASKS[config.task].signature is None and config.path
+    return load(config).signature if needs_data else assumed_signature(config)
+
+
+def assumed_signature(config: DataConfig) -> Signature:
+    """Without the data: a full vocabulary, and for the user's own task two classes."""
+    task = TASKS[config.task]
+    known = task.signature or Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
+    return known._replace(vocabulary=config.vocabulary) if task.tokens(config) == "word" else known

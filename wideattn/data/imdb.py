@@ -1,23 +1,36 @@
 """IMDb reviews (Maas et al., ACL 2011), prepared by tensorflow-datasets without TensorFlow."""
 
+import itertools
 from collections.abc import Iterator
 
 from wideattn.config.schema import DataConfig
-from wideattn.data.source import Example, Source, byte_tokens
-
-LABELS = ["neg", "pos"]
+from wideattn.data.source import Example, Source
 
 
 def read(config: DataConfig) -> Source:
-    examples = (
-        Example(split, (byte_tokens(text),), label) for split, text, label in reviews(config)
-    )
-    return Source(examples, LABELS, "IMDb reviews (Maas et al., 2011), as bytes")
+    return Source(_reviews(config), ["neg", "pos"], "IMDb reviews (Maas et al., 2011)")
 
 
-def reviews(config: DataConfig) -> Iterator[tuple[str, bytes, int]]:
-    """Split, text and label, in an order that is the same for an archive and a folder."""
+def read_pairs(config: DataConfig) -> Source:
+    origin = "pairs of parts of IMDb reviews, a stand-in that is not LRA's matching benchmark"
+    return Source(_pairs(config), ["two reviews", "one review"], origin)
+
+
+def _reviews(config: DataConfig) -> Iterator[Example]:
+    """Shuffled by a hash of their names, and so alike from an archive and from a folder."""
     from wideattn.data import tfds_builders  # slow to import, and not needed once cached
 
     for split, row in tfds_builders.rows(tfds_builders.imdb(config.path)):
-        yield split, row["text"], int(row["label"])
+        yield Example(split, (row["text"].decode(),), int(row["label"]))
+
+
+def _pairs(config: DataConfig) -> Iterator[Example]:
+    """Two reviews give two pairs: each with its own second half, or each with the other's."""
+    for split, reviews in itertools.groupby(_reviews(config), lambda review: review.split):
+        texts = (review.inputs[0] for review in reviews)
+        for number, couple in enumerate(zip(texts, texts, strict=False)):
+            size = min(map(len, couple)) // 2  # for all four parts, or lengths would tell
+            starts, ends = [t[:size] for t in couple], [t[len(t) // 2 :][:size] for t in couple]
+            same = number % 2
+            for pair in zip(starts, ends if same else ends[::-1], strict=True):
+                yield Example(split, pair, same, group=f"{split} {number}")

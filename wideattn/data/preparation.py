@@ -2,16 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from wideattn.config.schema import DataConfig
-from wideattn.console import progress
-from wideattn.data import archives, cache, splits
-from wideattn.data.source import SPLITS, Example
+from wideattn.console import progress, warn
+from wideattn.data import archives, cache, splits, tokenisers
+from wideattn.data.source import SPLITS, Source, Tokens
 from wideattn.data.tasks import TASKS
 from wideattn.errors import UserError
 from wideattn.provenance import digest, source_hash
@@ -30,45 +30,93 @@ def is_prepared(config: DataConfig) -> bool:
     return (cache.root() / _name(config)).exists()
 
 
+def texts_in(folder: Path) -> Iterator[list[str]]:
+    """Each example's uncut texts, in the source's order."""
+    with (folder / "texts.jsonl").open() as file:
+        yield from map(json.loads, file)
+
+
 def _name(config: DataConfig) -> str:
-    generated = TASKS[config.task].generated and not config.path
+    generated = TASKS[config.task].without_path == "generated" and not config.path
     unused = {"path"} if generated else {"path", "train_examples", "eval_examples"}
     key = digest(config.model_dump(exclude=unused), cache.stamp(config.path), source_hash("data"))
     return f"tokens/{config.task}-{key}"
 
 
 def _prepare(config: DataConfig, folder: Path) -> None:
-    task = TASKS[config.task]
     try:
-        source = task.read(config)
-        with (folder / "tokens").open("wb") as file:
-            rows = np.fromiter(_write(source.examples, file, config), ROW)
+        source = TASKS[config.task].read(config)
+        with (folder / "tokens").open("wb") as tokens:
+            rows, words = _store(source, config, folder, tokens)
     except archives.DAMAGE as error:
         raise archives.damaged(config.path, error) from error
-    except OSError as error:
-        raise UserError(f"Cannot prepare {config.task}: {error}.") from error
-    rows["split"] = splits.hold_out(rows["split"], rows["label"], rows["digest"], config.seed)
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"Cannot prepare {config.path or config.task}: {error}.") from error
+    np.save(folder / "rows.npy", rows)
+    facts = {"labels": source.labels, "origin": source.origin, "words": words}
+    (folder / "facts.json").write_text(json.dumps(facts | {"ordered": source.ordered}))
+
+
+def _store(
+    source: Source, config: DataConfig, folder: Path, tokens: IO[bytes]
+) -> tuple[np.ndarray, list[str] | None]:
+    """Texts wait on disk until the split is known, since words are counted on train alone."""
+
+    def write(inputs: Sequence[Tokens]) -> int:
+        for one in inputs:
+            tokens.write(one[: config.length].tobytes().ljust(2 * config.length, b"\0"))
+        return max(map(len, inputs))
+
+    if not (kind := TASKS[config.task].tokens(config)):
+        return _rows(source, config, write), None
+    with (folder / "texts.jsonl").open("w") as texts:
+        rows = _rows(source, config, lambda inputs: texts.write(json.dumps(inputs) + "\n"))
+    words = None
+    if kind == "word":
+        paired = zip(texts_in(folder), rows["split"], strict=True)
+        of_train = (text for inputs, split in paired if split == 0 for text in inputs)
+        words = tokenisers.commonest_words(of_train, config.vocabulary)
+    tokenise = tokenisers.tokeniser(words)
+    examples = _counted(texts_in(folder), f"Tokenising {config.task}", len(rows))
+    rows["length"] = [write([tokenise(text) for text in inputs]) for inputs in examples]
+    if wordless := int((rows["length"] == 0).sum()):
+        warn(f"{wordless:,} text(s) have no token, so the model sees nothing of them")
+    return rows, words
+
+
+def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> np.ndarray:
+    groups: list[int] = []
+
+    def facts() -> Iterator[tuple[int, ...]]:
+        for example in _counted(source.examples, f"Preparing {config.task}", source.count):
+            key = _hash(example.inputs)
+            groups.append(key if example.group is None else _hash(["group", example.group, ""]))
+            split = SPLITS.index(example.split)
+            yield split, example.label, keep(example.inputs), example.depth, key
+
+    rows = np.fromiter(facts(), ROW)
+    together = splits.linked(rows["digest"], np.array(groups, np.uint64))
+    rows["split"] = splits.hold_out(rows["split"], rows["label"], together, config.seed)
     for index, name in enumerate(SPLITS):
         if not (rows["split"] == index).any():
-            raise UserError(f"{config.path} has too few distinct examples for a {name} split.")
-    np.save(folder / "rows.npy", rows)
-    facts = {
-        "labels": source.labels,
-        "origin": source.origin,
-        "vocabulary": task.signature.vocabulary,
-    }
-    (folder / "facts.json").write_text(json.dumps(facts))
+            raise UserError(
+                f"{config.path} has too few distinct examples, or groups, for a {name} split."
+            )
+    if unseen := set(rows["label"]) - set(rows["label"][rows["split"] == 0]):
+        warn(f"no training example has the label(s) {[source.labels[i] for i in sorted(unseen)]}")
+    return rows
 
 
-def _write(examples: Iterable[Example], file: IO[bytes], config: DataConfig) -> Iterator[tuple]:
-    with progress(f"Preparing {config.task}", None) as update:
-        for count, example in enumerate(examples):
-            padded = np.zeros((len(example.inputs), config.length), np.uint16)
-            uncut = hashlib.blake2b(digest_size=8)
-            for row, tokens in zip(padded, example.inputs, strict=True):
-                row[: len(tokens)] = tokens[: config.length]
-                uncut.update(tokens.astype(np.uint16).tobytes() + b"\0\0")
-            file.write(padded.tobytes())
-            length, key = max(map(len, example.inputs)), int.from_bytes(uncut.digest())
-            yield SPLITS.index(example.split), example.label, length, example.depth, key
-            update(count + 1)
+def _hash(inputs: Iterable[str | Tokens]) -> int:
+    hashed = hashlib.blake2b(digest_size=8)
+    for one in inputs:
+        tokens = tokenisers.byte_tokens(one.encode()) if isinstance(one, str) else one
+        hashed.update(tokens.tobytes() + b"\0\0")
+    return int.from_bytes(hashed.digest())
+
+
+def _counted(items: Iterable[Any], title: str, total: int | None) -> Iterator[Any]:
+    with progress(title, total) as update:
+        for done, item in enumerate(items):
+            update(done)
+            yield item

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -10,26 +10,35 @@ from jaxtyping import Int
 from wideattn.config.schema import DataConfig
 
 SPLITS = ("train", "validation", "test")
-BYTE_VOCABULARY = 257
+# What releases and users call them.
+SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(
+    ("val", "valid", "dev", "eval"), "validation"
+)
 
 Tokens = Int[np.ndarray, " n"]
 
 
 class Example(NamedTuple):
     split: str
-    inputs: tuple[Tokens, ...]
-    """Uncut. Token 0 is padding, so it does not occur."""
+    inputs: tuple[Any, ...]
+    """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0."""
     label: int
     depth: int = 0
     """Of nesting, where a task has any."""
+    group: str | None = None
+    """Examples that share it stay in one split."""
 
 
 class Source(NamedTuple):
     examples: Iterable[Example]
-    """Without validation examples, some are held out of train."""
+    """A validation or test split that is missing is held out of train."""
     labels: list[str]
     origin: str
     """For reports: what the data is. No path."""
+    ordered: bool = True
+    """False if an archive and its folder give the examples in different orders."""
+    count: int | None = None
+    """If it is known beforehand, for a progress bar."""
 
 
 class Signature(NamedTuple):
@@ -37,17 +46,19 @@ class Signature(NamedTuple):
 
     vocabulary: int
     classes: int
+    inputs: int = 1
 
 
 @dataclass(frozen=True)
 class Task:
     read: Callable[[DataConfig], Source]
-    signature: Signature
+    signature: Signature | None
+    """None if only the data can tell."""
+    without_path: Literal["downloaded", "generated", "unavailable"]
+    text: Literal["byte", "word", "chosen"] | None = None
+    """The tokens that its strings become, if it yields strings."""
     baselines: tuple[str, ...] = ()
     """Beside those that every task has."""
-    generated: bool = False
-    """Without a path, the caps on examples say how many to make."""
 
-
-def byte_tokens(data: bytes) -> Tokens:
-    return np.frombuffer(data, np.uint8).astype(np.uint16) + 1
+    def tokens(self, config: DataConfig) -> str | None:
+        return config.tokens if self.text == "chosen" else self.text

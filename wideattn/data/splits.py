@@ -3,10 +3,22 @@
 import numpy as np
 import pandas as pd
 from jaxtyping import Int, UInt64
+from scipy import sparse
 
 from wideattn.data.source import SPLITS
 
 HELD_OUT = 0.1
+
+
+def linked(
+    digests: UInt64[np.ndarray, " examples"], groups: UInt64[np.ndarray, " examples"]
+) -> UInt64[np.ndarray, " examples"]:
+    """One key for all examples that a chain of shared texts or shared groups joins."""
+    keys, ends = np.unique(np.concatenate([digests, groups]), return_inverse=True)
+    own, shared = ends.reshape(2, -1)
+    edges = sparse.coo_matrix((np.ones(len(own)), (own, shared)), (len(keys), len(keys)))
+    component = sparse.csgraph.connected_components(edges, directed=False)[1]
+    return pd.Series(digests).groupby(component[own]).transform("min").to_numpy()
 
 
 def hold_out(
@@ -20,6 +32,8 @@ def hold_out(
     train = pd.DataFrame({"label": labels, "group": groups})[split == 0]
     table = train.groupby("group").label.agg(["min", "size"])
     table = table.iloc[np.random.default_rng(seed).permutation(len(table))]
+    oversize = table["size"] > HELD_OUT * table.groupby("min")["size"].transform("sum")
+    table = pd.concat([table[~oversize], table[oversize]])  # taken only if there is no other
     by_class = table.groupby("min")["size"]
     left = pd.Series(True, table.index)
     for index in missing:

@@ -1,11 +1,20 @@
 """The table of tasks."""
 
-from wideattn.data import imdb, listops
-from wideattn.data.source import BYTE_VOCABULARY, Signature, Task
+from wideattn.data import aan, images, imdb, listops, text
+from wideattn.data.source import Signature, Task
+from wideattn.data.tokenisers import BYTE_VOCABULARY as BYTES
 
 TASKS = {
-    "imdb-byte": Task(imdb.read, Signature(BYTE_VOCABULARY, 2)),
+    "imdb-byte": Task(imdb.read, Signature(BYTES, 2), "downloaded", "byte"),
+    "imdb-word": Task(imdb.read, Signature(0, 2), "downloaded", "word"),
+    "imdb-pairs": Task(imdb.read_pairs, Signature(BYTES, 2, 2), "downloaded", "chosen"),
     "listops": Task(
-        listops.read, Signature(len(listops.SYMBOLS), 10), ("first token",), generated=True
+        listops.read, Signature(len(listops.SYMBOLS), 10), "generated", baselines=("first token",)
     ),
+    "matching": Task(aan.read, Signature(BYTES, 2, 2), "unavailable"),
+    "image": Task(images.read_cifar, Signature(BYTES, 10), "downloaded", baselines=("pixels",)),
+    "pathfinder": Task(
+        images.read_pathfinder, Signature(BYTES, 2), "unavailable", baselines=("pixels",)
+    ),
+    "text": Task(text.read, None, "unavailable", "chosen"),
 }

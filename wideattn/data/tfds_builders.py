@@ -2,12 +2,13 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
+from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.core.download import downloader
 from tensorflow_datasets.datasets.imdb_reviews import imdb_reviews_dataset_builder
 
@@ -75,6 +76,27 @@ def _read_reviews(source: epath.Path) -> dict[str, dict[str, Any]]:
     return reviews
 
 
+def cifar_archive() -> epath.Path:
+    return download(tfds.image_classification.Cifar10.url_infos)
+
+
+def prepared(name: str) -> Any:
+    """A dataset that TFDS has prepared already: nothing is downloaded."""
+    try:
+        builder = read_only_builder.builder_from_files(name)
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        raise UserError(
+            f'No prepared TFDS dataset "{name}" is in ~/tensorflow_datasets or '
+            f"TFDS_DATA_DIR. Prepare it: tfds build {name} --file_format=array_record"
+        ) from None
+    if builder.info.file_format.value not in ("array_record", "parquet"):
+        raise UserError(
+            f'The TFDS dataset "{name}" is in TFRecord files, which need TensorFlow. '
+            f"Prepare it again: tfds build {name} --file_format=array_record"
+        )
+    return builder
+
+
 def download(url_infos: dict[str, Any]) -> epath.Path:
     """The one file that a stock builder lists, checked against its size and checksum."""
     [(url, info)] = url_infos.items()
@@ -98,8 +120,8 @@ def download(url_infos: dict[str, Any]) -> epath.Path:
     return epath.Path(cache.entry(f"downloads/{info.checksum[:16]}", fetch) / "archive")
 
 
-def rows(builder: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    for split in builder.info.splits:
+def rows(builder: Any, splits: Sequence[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    for split in splits or builder.info.splits:
         source = builder.as_data_source(split)
         for start in range(0, len(source), _CHUNK):
             for row in source.__getitems__(range(start, min(start + _CHUNK, len(source)))):

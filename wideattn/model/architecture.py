@@ -12,6 +12,8 @@ class Architecture(ModelConfig):
     heads: int
     vocabulary: int
     classes: int
+    inputs: int = 1
+    """2 for pairs, which share the encoder."""
     length: int
     """The longest input, before CLS."""
     classifier_dim: int
@@ -20,6 +22,11 @@ class Architecture(ModelConfig):
     @property
     def positions(self) -> int:
         return self.length + 1
+
+    @property
+    def classifier_sizes(self) -> list[int]:
+        narrower = [max(self.classifier_dim // 2, 1)] if self.inputs == 2 else []
+        return [self.inputs * self.width, self.classifier_dim, *narrower, self.classes]
 
     @property
     def reads_one_row(self) -> bool:

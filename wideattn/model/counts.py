@@ -1,5 +1,7 @@
 """Parameters and FLOPs by formula. A compiler's count misses scanned layers."""
 
+from itertools import pairwise
+
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
 
@@ -8,7 +10,7 @@ def parameters(a: Architecture) -> int:
     mlp = 2 * a.width * a.mlp_dim + a.mlp_dim + a.width
     block = TYPES[a.attention].parameters(a) + mlp + 4 * a.width  # and two norms
     embedding = (a.vocabulary + 1) * a.width
-    classifier = (a.width + 1) * a.classifier_dim + (a.classifier_dim + 1) * a.classes
+    classifier = sum((rows + 1) * columns for rows, columns in pairwise(a.classifier_sizes))
     return a.layers * block + embedding + 2 * a.width + classifier
 
 
@@ -18,8 +20,8 @@ def forward_flops(a: Architecture, fast: bool) -> int:
     mlp = 2 * a.width * a.mlp_dim
     block = attention.multiply_adds(a, n) + n * mlp
     last = attention.first_row_multiply_adds(a, n) + mlp if fast else block
-    classifier = (a.width + a.classes) * a.classifier_dim
-    return 2 * ((a.layers - 1) * block + last + classifier)
+    classifier = sum(rows * columns for rows, columns in pairwise(a.classifier_sizes))
+    return 2 * (a.inputs * ((a.layers - 1) * block + last) + classifier)
 
 
 def step_flops(a: Architecture, batch: int) -> int:

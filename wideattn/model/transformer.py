@@ -28,20 +28,31 @@ class Transformer(nnx.Module):
         keys = jax.random.split(rngs.params(), a.layers)
         self.blocks = nnx.vmap(lambda key: Block(a, nnx.Rngs(key)))(keys)
         self.final_norm = LayerNorm(a.width)
-        self.hidden = Dense(a.width, a.classifier_dim, ("width", None), rngs)
-        self.logits = Dense(a.classifier_dim, a.classes, (None, None), rngs)
+        sizes = a.classifier_sizes
+        self.hidden = Dense(sizes[0], sizes[1], ("width", None), rngs)
+        if a.inputs == 2:
+            self.narrow = Dense(sizes[1], sizes[2], (None, None), rngs)
+        self.logits = Dense(sizes[-2], sizes[-1], (None, None), rngs)
 
     def __call__(
-        self, tokens: Int[Array, "batch length"], noise: Noise = _NO_NOISE, layout: Layout = _AS_IS
+        self,
+        tokens: Int[Array, "batch *pair length"],
+        noise: Noise = _NO_NOISE,
+        layout: Layout = _AS_IS,
     ) -> Float[Array, "batch classes"]:
         """Token 0 is padding, on the right. Without `noise`, dropout is off."""
-        tokens, length = jnp.asarray(tokens), self.architecture.length
-        if tokens.ndim != 2 or tokens.shape[-1] > length:
+        tokens, a = jnp.asarray(tokens), self.architecture
+        pair = (2,) if a.inputs == 2 else ()
+        if tokens.ndim < 2 or tokens.shape[1:-1] != pair or tokens.shape[-1] > a.length:
             raise UserError(
-                f"Tokens must be [batch, n] with n <= data.length = {length}, not {tokens.shape}."
+                f"Tokens must be [batch, {'2, ' * len(pair)}n] with n <= data.length = {a.length}, "
+                f"not {tokens.shape}."
             )
-        features = self.encode(tokens, noise, layout)
-        return self.logits(jax.nn.relu(self.hidden(features))).astype(jnp.float32)
+        if pair:
+            noise = jax.tree.map(jnp.ravel, noise.along(jnp.arange(2)))
+        rows = tokens.reshape(len(tokens) * a.inputs, tokens.shape[-1])
+        x = jax.nn.relu(self.hidden(self.encode(rows, noise, layout).reshape(len(tokens), -1)))
+        return self.logits(jax.nn.relu(self.narrow(x)) if pair else x).astype(jnp.float32)
 
     def encode(
         self, tokens: Int[Array, "batch length"], noise: Noise, layout: Layout

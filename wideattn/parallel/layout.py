@@ -54,8 +54,11 @@ class MeshLayout(Layout):
     def on_shards(
         self, function: Callable[..., Array], inputs: Sequence[Axes], output: Axes
     ) -> Callable[..., Array]:
-        specs = tuple(map(spec, inputs))
-        return jax.shard_map(function, mesh=self.mesh, in_specs=specs, out_specs=spec(output))
+        if self.mesh.size == 1:
+            return function
+        # The check does not follow a pipeline's vmap, nor a fused kernel.
+        specs: Any = {"in_specs": tuple(map(spec, inputs)), "out_specs": spec(output)}
+        return jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs)
 
     def through_layers(
         self, apply: Callable[[Any, Carry], Carry], layers: Any, carry: Carry

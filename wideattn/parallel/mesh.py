@@ -1,6 +1,7 @@
 """The mesh of a run. One device is a mesh of one."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ def devices_of(platform: str) -> list[Any]:
     except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS finds nothing
         raise UserError(
             f'JAX finds no device for mesh.platform = "{platform}" and JAX_PLATFORMS = '
-            f'"{jax.config.jax_platforms or ""}". A GPU needs wideattn\'s extra "cuda", and a TPU '
+            f'"{os.environ.get("JAX_PLATFORMS", "")}". A GPU needs wideattn\'s extra "cuda", and a TPU '
             f'its extra "tpu". JAX says: {" ".join(str(error).split())}'
         ) from error
 

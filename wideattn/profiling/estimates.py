@@ -20,7 +20,7 @@ def weight_bytes(a: Architecture, sizes: Sizes) -> float:
 
 def _tokens(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     """That one chip holds at a time."""
-    return train.batch / train.accumulate / (sizes.data * sizes.fsdp) * a.positions
+    return train.batch / train.accumulate / (sizes.data * sizes.fsdp) * a.inputs * a.positions
 
 
 def memory(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:

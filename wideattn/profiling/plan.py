@@ -11,13 +11,13 @@ from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.profiling import hardware, memory
 from wideattn.report.document import Block, Paragraph, Table
-from wideattn.study.models import programs_for
+from wideattn.study.models import budget, programs_for
 from wideattn.training.programs import Programs
 
 
 def plan(study: Study) -> list[Block]:
     runs = expand(study)
-    models = [(run, programs_for(run)) for run in distinct_models(runs)]
+    models = [(run, programs_for(run, train=budget(run))) for run in distinct_models(runs)]
     rows = []
     with progress("Compiling", len(models)) as update:
         for run, programs in models:
@@ -41,7 +41,7 @@ def plan(study: Study) -> list[Block]:
 
 
 def _row(run: Run, programs: Programs) -> dict[str, Any]:
-    a, train = programs.architecture, run.study.train
+    a, train = programs.architecture, programs.train
     flops = counts.forward_flops(a, a.reads_one_row)
     try:
         with memory.exhaustion_as_failure():

@@ -136,7 +136,9 @@ def _prepare(run: Run, programs: Programs, mode: str, batch: int, row: Row) -> C
     a, rng = programs.architecture, np.random.default_rng(0)
     tokens = rng.integers(1, a.vocabulary, programs.tokens_shape(batch), np.uint16)
     labels, own = rng.integers(0, a.classes, batch, np.int32), programs.layout.own_rows(batch)
-    inputs = programs.layout.put(Batch(tokens[own], labels[own]), batch)
+    inputs = programs.layout.put(
+        Batch(tokens[own], labels[own], np.ones(len(own), np.float32)), batch
+    )
     state: State = programs.initial(np.int32(0))
     if not training:
         weights = state.weights

@@ -22,7 +22,7 @@ from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
 from wideattn.profiling import communication, estimates, memory
 from wideattn.profiling.chips import Target
 from wideattn.report.document import Block, Paragraph, Table
-from wideattn.study.models import architecture, programs_for
+from wideattn.study.models import architecture, budget, programs_for
 
 
 def plan(study: Study, name: str, download: bool = False) -> list[Block]:
@@ -56,9 +56,11 @@ def plan(study: Study, name: str, download: bool = False) -> list[Block]:
 
 
 def _data_note(config: DataConfig, download: bool) -> str:
-    if not config.path and TASKS[config.task].generated:
-        TASKS[config.task].read(config)  # refuses bad settings, and makes nothing yet
-        return "Data: generated on each host, so there is nothing to fetch."
+    task = TASKS[config.task]
+    if not config.path:
+        task.read(config)  # refuses what cannot be had, and fetches nothing yet
+        if task.without_path == "generated":
+            return "Data: generated on each host, so there is nothing to fetch."
     if not (config.path or download or preparation.is_prepared(config)):
         return (
             "Data: NOT CHECKED. Each host would have to download it. "
@@ -91,7 +93,7 @@ def described_devices(target: Target) -> list[Any] | None:
 def _row(
     run: Run, sizes: Sizes, target: Target, devices: list[Any] | None
 ) -> tuple[dict[str, Any], float]:
-    train, parts = run.study.train, microbatches(run, sizes)
+    train, parts = budget(run), microbatches(run, sizes)
     a = architecture(run, "tpu" if target.topology else "gpu", pipelined=sizes.pipeline > 1)
     needed: float | None = estimates.memory(a, train, sizes)
     traffic: communication.Traffic | None = estimates.traffic(a, train, sizes, parts)

@@ -27,7 +27,6 @@ STYLE: Any = {
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
 _DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)))
-_SCORE = "test accuracy, %"
 
 
 def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple[Any, np.ndarray]:
@@ -74,7 +73,7 @@ def accuracy(findings: Findings) -> Figure:
         axes.set_xticks(range(len(point.entries)), [str(entry.shape) for entry in point.entries])
         axes.set(xlim=(-0.5, len(point.entries) - 0.5), xlabel="layers × heads", title=point.label)
     for axes in grid[:, 0]:
-        axes.set_ylabel(_SCORE)
+        axes.set_ylabel(f"test {findings.metric}, %")
     caption = (
         "By shape: the mean with its 95% interval, each seed as a dot, and baselines as lines."
     )
@@ -93,7 +92,7 @@ def cost(findings: Findings) -> Figure:
                         _mark(axes, x, entry, colour, mfc=face, label=f"{entry.shape}, {readout}")
             axes.set(xlabel=label, xscale="log")
             _plain_ticks(axes)
-        row[0].set(ylabel=_SCORE, title=point.label)
+        row[0].set(ylabel=f"test {findings.metric}, %", title=point.label)
     caption = (
         "Against the cost of inference at batch 1. Hollow marks compute every row, as the paper "
         "does; filled marks use the fast readout, which gives the same logits."
@@ -111,6 +110,7 @@ def _plain_ticks(axes: Axes) -> None:
 @mpl.rc_context(STYLE)
 def learning_curves(findings: Findings) -> Figure:
     figure, grid = canvas(len(findings.points), 2)
+    metric = f"validation_{findings.study.compare.metric}"
     for (loss, validation), point in zip(grid, findings.points, strict=True):
         for entry, colour in coloured(point, findings):
             rows = pd.DataFrame(row for one in entry.seeds.values() for row in one.folder.metrics())
@@ -119,14 +119,12 @@ def learning_curves(findings: Findings) -> Figure:
             window = math.ceil(rows.step.max() / 50)
             binned = rows.groupby([rows.step.sub(1) // window]).mean()
             loss.plot(binned.step, binned.loss, color=colour, label=str(entry.shape))
-            scores = 100 * rows.dropna().groupby("step").validation_accuracy.agg(
-                ["mean", "min", "max"]
-            )
+            scores = 100 * rows.dropna().groupby("step")[metric].agg(["mean", "min", "max"])
             validation.plot(scores.index, scores["mean"], ".-", color=colour)
             validation.fill_between(
                 scores.index, scores["min"], scores["max"], color=colour, alpha=0.15, lw=0
             )
         loss.set(xlabel="step", ylabel="training loss, nats", title=point.label)
-        validation.set(xlabel="step", ylabel="validation accuracy, %")
+        validation.set(xlabel="step", ylabel=f"validation {findings.metric}, %")
     caption = "Means over seeds. The loss is averaged in up to 50 windows; bands span the seeds."
     return rendered(figure, "learning-curves", caption)

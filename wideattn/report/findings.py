@@ -15,6 +15,7 @@ from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
 from wideattn.config.sweep import TUNED, Run, expand, model_key, untuned
 from wideattn.errors import UserError
+from wideattn.metrics import example_scores
 from wideattn.runs import RunFolder
 from wideattn.shapes import Shape
 from wideattn.study import statistics
@@ -41,12 +42,15 @@ class Outcome:
 
     @cached_property
     def scores(self) -> PerExample:
-        return score(self.predictions.label, self.predictions.prediction)
+        return _score(self.predictions, "prediction", self.run.study.compare.metric)
+
+    @property
+    def correct(self) -> PerExample:
+        return _score(self.predictions, "prediction", "accuracy")
 
 
-def score(labels: pd.Series, predictions: pd.Series) -> PerExample:
-    """Their mean is the metric."""
-    return (labels == predictions).to_numpy(float)
+def _score(table: pd.DataFrame, column: str, metric: str) -> PerExample:
+    return example_scores(table.label.to_numpy(), table[column].to_numpy(), metric)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class Entry:
 
     @property
     def validation(self) -> float:
-        return float(np.mean([one.result["validation_accuracy"] for one in self.seeds.values()]))
+        name = f"validation_{self.run.study.compare.metric}"
+        return float(np.mean([one.result[name] for one in self.seeds.values()]))
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -121,6 +126,11 @@ class Findings:
     points: list[Point]
     """Those with a run that is done."""
     profile: pd.DataFrame | None
+
+    @property
+    def metric(self) -> str:
+        """In words."""
+        return self.study.compare.metric.replace("_", " ")
 
     @property
     def made_by_other_code(self) -> list[str]:
@@ -176,8 +186,9 @@ def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: 
     reference = next((entry for entry in entries if entry.shape == study.reference), None)
 
     data = done[0].record["data"]
-    table = storage.read_csv(folder.baselines_file(data["fingerprint"]))
-    baselines = {name: score(table.label, table[name]) for name in table.columns.drop("label")}
+    metric = study.compare.metric
+    table = storage.read_csv(folder.baselines_file(data["fingerprint"], metric))
+    baselines = {name: _score(table, name, metric) for name in table.columns.drop("label")}
 
     def compared(entry: Entry) -> Comparison:
         paired = entry.minus(reference) if reference else None

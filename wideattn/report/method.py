@@ -21,7 +21,7 @@ def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
     yield (
         f"Equal: layers × heads ({study.family[0].total_heads}), width, head size, the classifier, "
-        "the number of steps, and under each seed the order of the batches."
+        "the budget of steps, and under each seed the order of the batches."
     )
     for point in findings.points:
         where = f" with {point.label}" if point.settings else ""
@@ -44,6 +44,8 @@ def _held(findings: Findings) -> Iterator[str]:
 
 def _procedure(findings: Findings) -> Iterator[str]:
     settings = settings_of(findings.study)
+    if findings.study.train.epochs:
+        del settings["train.steps"]
     for section in ("model", "train"):
         listed = (
             f"{key.partition('.')[2]} = {show(findings.study.sweep.get(key, value))}"
@@ -52,10 +54,8 @@ def _procedure(findings: Findings) -> Iterator[str]:
         )
         yield f"{section.capitalize()}: {', '.join(listed)}."
     yield "Each run was tested once, with the weights that scored best on validation."
-    for data in {point.data["fingerprint"]: point.data for point in findings.points}.values():
-        sizes = ", ".join(f"{count:,} {split}" for split, count in data["examples"].items())
-        yield f"Data: {data['origin']}; {sizes} examples; fingerprint {data['fingerprint']}."
     outcomes = findings.outcomes
+    yield f"Data fingerprint: {_distinct(one.record['data']['fingerprint'] for one in outcomes)}."
     machines = ("{devices} × {device} in {dtype}".format(**one.result) for one in outcomes)
     versions = (f"{name} {v}" for one in outcomes for name, v in one.record["versions"].items())
     yield f"Trained on {_distinct(machines)}, with {_distinct(versions)}."

@@ -4,6 +4,7 @@ import pandas as pd
 
 from wideattn import storage
 from wideattn.report import figures, findings, formats, records, tables
+from wideattn.report.breakdowns import breakdowns
 from wideattn.report.document import Block, Figure, Heading, Paragraph, Table
 from wideattn.report.method import method
 from wideattn.report.verdict import verdict
@@ -25,7 +26,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         blocks += [figures.cost(found)] if found.points else []
         blocks += tables.cost(found.profile)
     if found.points:
-        blocks += [Heading("Learning curves"), figures.learning_curves(found)]
+        blocks += [Heading("Learning curves"), figures.learning_curves(found), *breakdowns(found)]
     write(folder, f"Wide or deep: {found.study.name}", blocks + method(found))
     formats.show([*table, *words, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
     return results

@@ -9,7 +9,7 @@ from wideattn.report.findings import Findings, Outcome
 
 _OF_A_RESULT = (
     *("status", "parameters", "validation_accuracy", "test_accuracy", "test_examples"),
-    *("test_loss", "best_step", "reason"),
+    *("validation_balanced_accuracy", "test_balanced_accuracy", "test_loss", "best_step", "reason"),
 )
 
 
@@ -25,7 +25,9 @@ def results(outcomes: list[Outcome]) -> pd.DataFrame:
         | one.run.point
         for one in outcomes
     ]
-    fractions = dict.fromkeys(["validation_accuracy", "test_accuracy", "test_loss"], float)
+    fractions = dict.fromkeys(
+        [name for name in _OF_A_RESULT if name.endswith(("accuracy", "loss"))], float
+    )
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", *_OF_A_RESULT])
     return table.astype(fractions | {"test_examples": "Int64", "best_step": "Int64"})
 
@@ -33,7 +35,7 @@ def results(outcomes: list[Outcome]) -> pd.DataFrame:
 def comparison(findings: Findings) -> pd.DataFrame:
     rows = [
         _names(one.entry.run)
-        | {"metric": "accuracy"}
+        | {"metric": findings.study.compare.metric}
         | one.entry.run.point
         | {
             "difference": one.difference.mean,

@@ -30,9 +30,10 @@ def accuracy(findings: Findings) -> Table:
             point.settings | {"shape": name, "test, %": f"{100 * scores.mean():.1f}"}
             for name, scores in point.baselines.items()
         ]
+    origins = "; ".join(dict.fromkeys(point.data["origin"] for point in findings.points))
     count = sum(len(point.comparisons) for point in findings.points)
     caption = (
-        f"Test accuracy on {study.data.task}, with baselines. Differences are from "
+        f"Test {findings.metric} on {origins}, with baselines. Differences are from "
         f"{study.reference}, in points, paired by seed. 95% intervals cover seed and test-set "
         f"noise; those of differences are corrected for {count} comparison(s). "
         f"Differences within {100 * study.compare.margin:g} point(s) count as equivalent."

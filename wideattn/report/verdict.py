@@ -116,6 +116,9 @@ def _warnings(findings: Findings) -> Iterator[str]:
         yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
     if other := findings.made_by_other_code:
         yield f"made by other model code than this version's: {_some(other)}. --rerun retrains."
+    metric = findings.study.compare.metric
+    if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
+        yield f"weights were not chosen by {findings.metric}: {_some(other)}. --rerun retrains."
     for point in findings.points:
         for entry in point.entries:
             yield from _edge_of_grid(entry, point, findings.study.sweep.get(TUNED, []))

@@ -1,15 +1,17 @@
-"""Trivial predictors. A tie between shapes means little if one of these does as well."""
+"""Simple predictors. A tie between shapes means little if one of these does as well."""
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import TASKS
@@ -17,53 +19,95 @@ from wideattn.study.statistics import COMMONEST
 
 Predictions = Int[np.ndarray, " test_examples"]
 _CHUNK = 1024
+_MOST_PIXELS = 10**8
 
 
-def predictions(data: Dataset) -> dict[str, Predictions]:
+def predictions(data: Dataset, balanced: bool = False) -> dict[str, Predictions]:
     """Each baseline's test predictions. They learn from the runs' training examples alone."""
-    names = (COMMONEST, "token frequencies", *TASKS[data.config.task].baselines)
-    return {name: _BASELINES[name](data) for name in names}
+    task = TASKS[data.config.task]
+    names = [COMMONEST, "token frequencies", *task.baselines, *["TF-IDF"] * bool(task.text)]
+    return {name: _BASELINES[name](data, balanced) for name in names}
 
 
-def _commonest(data: Dataset) -> Predictions:
+def _commonest(data: Dataset, balanced: bool) -> Predictions:
     return np.full(len(data.test), np.bincount(data.train.labels).argmax())
 
 
-def _first_token(data: Dataset) -> Predictions:
+def _first_token(data: Dataset, balanced: bool) -> Predictions:
     """The label most often seen with each first token."""
 
     def first(split: Split) -> Int[np.ndarray, " examples"]:
         return split.store[split.index, 0]
 
-    seen = np.zeros((data.vocabulary, len(data.labels)))
+    seen = np.zeros((data.signature.vocabulary, len(data.labels)))
     np.add.at(seen, (first(data.train), data.train.labels), 1)
-    return (seen + seen.sum(0) / (seen.sum() + 1)).argmax(1)[first(data.test)]  # ties: commonest
+    seen += seen.sum(0) / (seen.sum() + 1)  # ties go to the commonest
+    if balanced:
+        seen /= np.maximum(seen.sum(0), 1)
+    return seen.argmax(1)[first(data.test)]
 
 
-def _token_frequencies(data: Dataset) -> Predictions:
-    if len(np.unique(data.train.labels)) < 2:
-        return _commonest(data)
+def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
+    """In what the model sees of each example."""
+
+    def frequencies(split: Split, side: int) -> sparse.csr_matrix:
+        parts = []
+        for start in range(0, len(split), _CHUNK):
+            tokens = split.tokens(slice(start, start + _CHUNK))
+            tokens = tokens[:, side] if tokens.ndim == 3 else tokens
+            rows, columns = tokens.nonzero()
+            entries = (np.ones(len(rows)), (rows, tokens[rows, columns]))
+            parts.append(sparse.csr_matrix(entries, (len(tokens), data.signature.vocabulary)))
+        return normalize(sparse.vstack(parts, "csr"), "l2" if data.words else "l1")
+
+    sides = range(data.signature.inputs)
+    train, test = (_joined([frequencies(s, i) for i in sides]) for s in (data.train, data.test))
+    # Standardising would blow rare words up into noise.
+    return _logistic(train, data.train.labels, test, balanced, standardise=not data.words)
+
+
+def _tf_idf(data: Dataset, balanced: bool) -> Predictions:
+    """Of the words of the whole text, however little of it the model sees."""
+    words = TfidfVectorizer(token_pattern=r"\w+|^\W*$")  # a text without words is one word
+    words.fit(text for texts in data.texts(data.train) for text in texts)
+    sides = range(data.signature.inputs)
+    train, test = (
+        _joined([words.transform(texts[side] for texts in data.texts(split)) for side in sides])
+        for split in (data.train, data.test)
+    )
+    return _logistic(train, data.train.labels, test, balanced, standardise=False)
+
+
+def _pixels(data: Dataset, balanced: bool) -> Predictions:
+    count = min(len(data.train), _MOST_PIXELS // data.config.length)
+    sample = np.random.default_rng(0).permutation(len(data.train))[:count]
+    train, test = (x / np.float32(256) for x in (data.train.tokens(sample), data.test.tokens()))
+    return _logistic(train, data.train.labels[sample], test, balanced, standardise=False)
+
+
+def _joined(sides: list[sparse.csr_matrix]) -> sparse.csr_matrix:
+    """A linear model of two texts' features cannot compare them, so it is given comparisons."""
+    if len(sides) == 1:
+        return sides[0]
+    both = sides[0].multiply(sides[1])
+    return sparse.hstack([*sides, abs(sides[0] - sides[1]), both, both.sum(1)], "csr")
+
+
+def _logistic(train: Any, labels: np.ndarray, test: Any, balanced: bool, standardise: bool) -> Any:
+    if len(np.unique(labels)) < 2:
+        return np.full(test.shape[0], labels[0])
     model = make_pipeline(
-        Normalizer("l1"), StandardScaler(with_mean=False), LogisticRegression(max_iter=300)
+        StandardScaler(with_mean=False, with_std=standardise),
+        LogisticRegression(max_iter=300, class_weight="balanced" if balanced else None),
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(_counts(data.train, data.vocabulary), data.train.labels)
-    return model.predict(_counts(data.test, data.vocabulary))
+        return model.fit(train, labels).predict(test)
 
 
-def _counts(split: Split, vocabulary: int) -> sparse.csr_matrix:
-    """How often each token stands in what the model sees of each example."""
-    parts = []
-    for start in range(0, len(split), _CHUNK):
-        tokens = split.tokens(slice(start, start + _CHUNK))
-        rows, columns = tokens.nonzero()
-        entries = (np.ones(len(rows)), (rows, tokens[rows, columns]))
-        parts.append(sparse.csr_matrix(entries, (len(tokens), vocabulary)))
-    return sparse.vstack(parts, "csr")
-
-
-_BASELINES: dict[str, Callable[[Dataset], Predictions]] = {
+_BASELINES: dict[str, Callable[[Dataset, bool], Predictions]] = {
     COMMONEST: _commonest,
     "token frequencies": _token_frequencies,
     "first token": _first_token,
+    "TF-IDF": _tf_idf,
+    "pixels": _pixels,
 }

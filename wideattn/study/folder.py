@@ -55,8 +55,8 @@ class StudyFolder:
     def claim(self, study: Study) -> None:
         storage.write(self.path / "study.toml", to_toml(study))
 
-    def baselines_file(self, fingerprint: str) -> epath.Path:
-        return self.path / "baselines" / f"{fingerprint}.csv"
+    def baselines_file(self, fingerprint: str, metric: str) -> epath.Path:
+        return self.path / "baselines" / f"{fingerprint}-{metric}.csv"
 
     def profile(self) -> pd.DataFrame | None:
         file = self.path / "profile.csv"

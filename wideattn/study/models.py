@@ -3,7 +3,7 @@
 import jax
 from flax import nnx
 
-from wideattn.config.schema import Study
+from wideattn.config.schema import Study, TrainConfig
 from wideattn.config.sweep import Run, single_run
 from wideattn.data import dataset
 from wideattn.model.architecture import Architecture
@@ -31,8 +31,16 @@ def architecture(run: Run, platform: str, pipelined: bool = False) -> Architectu
     )
 
 
-def programs_for(run: Run, layout: MeshLayout | None = None, **changes: object) -> Programs:
+def budget(run: Run) -> TrainConfig:
+    """Reads the data if the budget is in epochs."""
+    train = run.study.train
+    return train.in_steps(len(dataset.load(run.study.data).train)) if train.epochs else train
+
+
+def programs_for(
+    run: Run, layout: MeshLayout | None = None, train: TrainConfig | None = None, **changes: object
+) -> Programs:
     """Compiles nothing yet. `changes` are to the model's settings."""
     layout = layout or mesh.layout_for(run)
     a = architecture(run, layout.device.platform, layout.splits_layers).model_copy(update=changes)
-    return Programs(a, run.study.train, layout)
+    return Programs(a, train or run.study.train, layout)

@@ -16,13 +16,13 @@ from wideattn.console import say, warn
 from wideattn.data import dataset
 from wideattn.errors import DoesNotFit, RunFailed, UserError
 from wideattn.model import counts
-from wideattn.parallel import hosts
+from wideattn.parallel import hosts, mesh
 from wideattn.profiling import memory, profile
 from wideattn.report import findings, publish, records
 from wideattn.runs import RunFolder
 from wideattn.study import baselines
 from wideattn.study.folder import StudyFolder
-from wideattn.study.models import programs_for
+from wideattn.study.models import budget, programs_for
 from wideattn.training import loop
 from wideattn.training.programs import Programs
 
@@ -43,18 +43,22 @@ def compare(
     afresh = _matching(runs, rerun)
 
     # Whatever can be refused is refused before anything is trained or overwritten.
-    programs = {model_key(run): programs_for(run) for run in distinct_models(runs)}
+    layouts = {model_key(run): mesh.layout_for(run) for run in distinct_models(runs)}
     hosts.on_main(lambda: folder.check(study))
     runs = runs[shard[0] :: shard[1]] if shard else runs
     configs = dict.fromkeys(run.study.data for run in runs)
     data = hosts.on_each(lambda: {config: dataset.load(config) for config in configs})
+    programs = {
+        model_key(run): programs_for(run, layouts[model_key(run)], budget(run))
+        for run in distinct_models(runs)
+    }
 
     def claim() -> None:
         for run in runs:
             if run.name not in afresh:
                 folder.check_run(run, data[run.study.data].fingerprint)
         folder.claim(study)
-        _write_baselines(folder, data)
+        _write_baselines(folder, data, study.compare.metric)
 
     _check_hosts_agree(study, data)
     hosts.on_main(claim)
@@ -101,13 +105,15 @@ def _matching(runs: list[Run], patterns: Sequence[str]) -> set[str]:
     return chosen
 
 
-def _write_baselines(folder: StudyFolder, data: dict[DataConfig, dataset.Dataset]) -> None:
+def _write_baselines(
+    folder: StudyFolder, data: dict[DataConfig, dataset.Dataset], metric: str
+) -> None:
     for one in data.values():
-        file = folder.baselines_file(one.fingerprint)
+        file = folder.baselines_file(one.fingerprint, metric)
         if not file.exists():
             say("Fitting the baselines")
-            table = pd.DataFrame({"label": one.test.labels} | baselines.predictions(one))
-            storage.write_csv(file, table)
+            predictions = baselines.predictions(one, balanced=metric == "balanced_accuracy")
+            storage.write_csv(file, pd.DataFrame({"label": one.test.labels} | predictions))
 
 
 def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
@@ -118,8 +124,13 @@ def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
     # What did not fit may fit on this machine. What diverged would diverge again.
     if result and result.get("failure") != DoesNotFit.__name__:
         return result
+    if folder.metrics() and (metric := folder.study().compare.metric) != run.study.compare.metric:
+        raise UserError(
+            f"{run.name} has chosen its best weights by {metric} so far. Finish it with "
+            f"compare.metric = {metric}, or train it afresh with --rerun {run.name}"
+        )
     folder.reopen()
-    folder.begin(run.study, data.card(), code)
+    folder.begin(run.study, data.card(), code, data.words)
     return None
 
 
@@ -149,4 +160,5 @@ def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFo
 def _summary(result: dict) -> str:
     if result["status"] == "failed":
         return f"failed, {result['reason']}"
-    return f"validation {result['validation_accuracy']:.1%}, test {result['test_accuracy']:.1%}"
+    validation, test = (result[f"{split}_{result['metric']}"] for split in ("validation", "test"))
+    return f"validation {validation:.1%}, test {test:.1%}"

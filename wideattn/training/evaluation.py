@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy.special import log_softmax
 
 from wideattn.data.dataset import Split
+from wideattn.metrics import METRICS, example_scores
 from wideattn.model.weights import Weights
 from wideattn.training.programs import Programs
 
@@ -36,4 +37,5 @@ def logits_of(
 
 def scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:
     losses = -log_softmax(logits.astype(np.float64), -1)[np.arange(len(labels)), labels]
-    return {"loss": float(losses.mean()), "accuracy": float((logits.argmax(-1) == labels).mean())}
+    found = {name: example_scores(labels, logits.argmax(-1), name) for name in METRICS}
+    return {name: float(values.mean()) for name, values in ({"loss": losses} | found).items()}

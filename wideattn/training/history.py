@@ -15,14 +15,19 @@ from wideattn.runs import RunFolder
 class History:
     """Written before every checkpoint, and cut back to it on resuming: each step stands once."""
 
-    def __init__(self, folder: RunFolder, step: int) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, step: int, metric: str) -> None:
+        self._folder, self._metric = folder, f"validation_{metric}"
         self.rows: list[dict[str, Any]] = hosts.on_main(lambda: folder.metrics()[:step])
         if len(self.rows) < step:
             raise UserError(
                 f"{folder.metrics_file} ends before step {step}, where the checkpoint is. "
                 f"Train the run afresh with --rerun {folder.name}"
             )
+        self.best: dict[str, Any] | None = None
+        self.since_best = 0
+        for row in self.rows:
+            if self._metric in row:
+                self._judge(row)
         self._board = None
         if hosts.is_main():
             for events in folder.path.glob("events.out.tfevents.*"):
@@ -30,10 +35,16 @@ class History:
             self._board = SummaryWriter(os.fspath(folder.path))
         self._shown = 0
 
-    def best(self, metric: str) -> dict[str, Any] | None:
-        """The first of the validated rows with the highest score."""
-        validated = [row for row in self.rows if metric in row]
-        return max(validated, key=lambda row: row[metric], default=None)
+    def add_validation(self, scores: dict[str, float]) -> None:
+        self.rows[-1] |= scores
+        self._judge(self.rows[-1])
+
+    def _judge(self, row: dict[str, Any]) -> None:
+        """The first of the rows with the highest score is the best."""
+        if self.best is None or row[self._metric] > self.best[self._metric]:
+            self.best, self.since_best = row, 0
+        else:
+            self.since_best += 1
 
     def write(self) -> None:
         if not self._board:

@@ -22,7 +22,6 @@ from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History
 from wideattn.training.programs import Programs
 
-_METRIC = "validation_accuracy"
 _WRITE_EVERY_SECONDS = 30
 
 
@@ -35,7 +34,7 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         else:
             state = programs.initial(np.int32(run.seed))
             snapshot = Snapshot(state, _copy(state.weights))
-        with History(folder, int(snapshot.state.step)) as history:
+        with History(folder, int(snapshot.state.step), run.study.compare.metric) as history:
             loop = _Loop(run, programs, data, history, checkpoints, snapshot, check)
             try:
                 loop.to_the_end()
@@ -51,9 +50,11 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         with progress(f"{run.name} test", len(data.test)) as update:
             logits = evaluation.logits_of(programs, loop.best, data.test, tested)
     hosts.on_main(lambda: folder.write_predictions(data.test.index, data.test.rows, logits))
-    chosen = history.best(_METRIC)
+    chosen = history.best
     assert chosen
     return {
+        "metric": run.study.compare.metric,
+        "steps": loop.step,
         "best_step": chosen["step"],
         **{name: value for name, value in chosen.items() if name.startswith("validation_")},
         **_named("test", evaluation.scores(logits, data.test.labels)),
@@ -79,13 +80,17 @@ class _Loop:
         self.unfetched: list[dict[str, jax.Array]] = []
 
     def to_the_end(self) -> None:
-        config, seed = self.run.study.train, self.run.seed
+        config, seed = self.programs.train, self.run.seed
         scalars = self.programs.scalars(seed, config.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
+        balanced = config.class_weight == "balanced"
+        batches = training_batches(self.data.train, config.batch, seed, steps, own, balanced)
         written = time.monotonic()
         with progress(self.run.name, config.steps, self.step) as update:
-            for batch in training_batches(self.data.train, config.batch, seed, steps, own):
+            for batch in batches:
+                if config.patience and self.history.since_best >= config.patience:
+                    break
                 batch = self.programs.layout.put(batch, config.batch)
                 self.state, metrics = self.programs.step(self.state, batch, *scalars)
                 self.step += 1
@@ -110,18 +115,18 @@ class _Loop:
             self.history.rows.append({"step": step} | metrics)
 
     def validate_if_due(self) -> None:
-        config, split = self.run.study.train, self.data.validation
+        config, split = self.programs.train, self.data.validation
         if self.step == 0 or (self.step % config.eval_every and self.step < config.steps):
             return
         self.fetch()
         row = self.history.rows[-1]
-        if _METRIC not in row:
+        if "validation_loss" not in row:
             weights = self.state.weights
             logits = evaluation.logits_of(self.programs, weights, split, lambda _: self.check())
             scores = evaluation.scores(logits, split.labels)
             _check_finite("validation", scores["loss"], self.step)
-            row |= _named("validation", scores)
-        if row is self.history.best(_METRIC):
+            self.history.add_validation(_named("validation", scores))
+        if row is self.history.best:
             self.best = _copy(self.state.weights)
 
     def save(self) -> None:

@@ -55,7 +55,7 @@ class Programs:
             model = self.blueprint.model(state.weights | trainable)
             logits = model(batch.tokens, noise, self.layout)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
-            return losses.sum() / size
+            return (losses * batch.weights).sum() / size
 
         def add_part(total: Any, part: tuple[Batch, Noise]) -> tuple[Any, None]:
             return optax.tree.add(total, jax.value_and_grad(loss_of)(trainable, *part)), None
@@ -92,7 +92,8 @@ class Programs:
         return self._abstract(self.tokens_shape(batch), np.uint16, "batch")
 
     def tokens_shape(self, batch: int) -> tuple[int, ...]:
-        return batch, self.architecture.length
+        a = self.architecture
+        return (batch, 2, a.length) if a.inputs == 2 else (batch, a.length)
 
     def scalars(self, seed: int, peak: float) -> tuple[Array, Array]:
         """The last arguments of `step`."""
@@ -122,7 +123,8 @@ class Programs:
     def step(self) -> Compiled:
         """(state, batch, seed, peak rate) -> (state, metrics). The state given is used up."""
         size = self.train.batch
-        batch = Batch(self._abstract_tokens(size), self._abstract((size,), np.int32, "batch"))
+        labels, weights = (self._abstract((size,), t, "batch") for t in (np.int32, np.float32))
+        batch = Batch(self._abstract_tokens(size), labels, weights)
         scalars = self._abstract((), np.int32), self._abstract((), np.float32)
         outputs = (self._shardings, self.layout.sharding())
         program = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
