@@ -1,0 +1,1 @@
+"""Runs studies on local GPUs, Slurm and Cloud TPU. From a checkout: `python -m launch --help`."""

@@ -1,0 +1,105 @@
+"""Slurm: one job over many nodes, or an array over a study's runs."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from launch import commands, options, studies
+from launch.commands import Command, say
+from wideattn.config.sweep import expand
+from wideattn.errors import UserError
+
+JOB_SCRIPT = Path(__file__).with_name("slurm_job.sh")
+SECONDS_TO_SAVE = 120
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What each job asks Slurm for."""
+
+    nodes: int
+    gpus: int
+    minutes: int
+    requeues: int
+    flags: list[str]
+
+    def sbatch(
+        self, name: str, logs: Path, command: Command, shards: int = 0, after: str | None = None
+    ) -> Command:
+        log = str(logs / name).replace("%", "%%") + ("-%A_%a.log" if shards else "-%j.log")
+        return [
+            "sbatch",
+            "--parsable",
+            f"--job-name=wideattn-{name}",
+            f"--nodes={self.nodes}",
+            # JAX expects a task a GPU, each seeing all the node's GPUs: so no --gpus-per-task.
+            f"--ntasks-per-node={self.gpus or 1}",
+            *([f"--gres=gpu:{self.gpus}"] if self.gpus else []),
+            f"--time={self.minutes}",
+            f"--signal=TERM@{SECONDS_TO_SAVE}",
+            "--requeue",
+            "--open-mode=append",
+            f"--output={log}",
+            *([f"--array=0-{shards - 1}"] if shards else []),
+            # Not afterok: a study with a failed run still gets its report.
+            *([f"--dependency=afterany:{after}"] if after else []),
+            *self.flags,
+            str(JOB_SCRIPT),
+            str(self.requeues),
+            str(shards),
+            *command,
+        ]
+
+
+def submit(
+    names: options.Studies,
+    out: options.Out = "results",
+    overrides: options.Overrides = None,
+    nodes: Annotated[int, typer.Option(min=1, help="Nodes in a job's mesh.")] = 1,
+    gpus: Annotated[int, typer.Option(min=0, help="GPUs a node; 0 trains on CPUs.")] = 1,
+    array: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Split the runs over N jobs.")
+    ] = None,
+    # Slurm may send its warning a minute early, so a shorter job would never train.
+    minutes: Annotated[int, typer.Option(min=4, help="A job's time limit.")] = 240,
+    requeues: Annotated[
+        int, typer.Option(min=0, help="Times that a job may save at its limit and queue again.")
+    ] = 10,
+    flags: Annotated[
+        list[str] | None,
+        typer.Option("--sbatch", metavar="FLAG", help="As in --sbatch=--partition=gpu."),
+    ] = None,
+    python: options.Python = sys.executable,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Submit studies to Slurm, each as its own job or array."""
+    queue, records = studies.load(names, overrides), studies.records_folder(out)
+    allocation = Allocation(nodes, gpus, minutes, requeues, flags or [])
+    for flag in allocation.flags:
+        if not flag.startswith("-"):  # sbatch would take it for the script
+            raise UserError(f'--sbatch takes one whole flag, as in --partition=gpu, not "{flag}".')
+    if not dry_run:
+        commands.require("sbatch", "Run this on the cluster's login node, or add --dry-run.")
+        studies.freeze(queue, records)
+    submitted: list[str] = []
+
+    def send(command: Command) -> str:
+        if dry_run:
+            print(commands.as_text(command))
+            return "ARRAY_JOB_ID"
+        submitted.append(commands.output_of(command).strip().partition(";")[0])
+        return submitted[-1]
+
+    try:
+        for name, study in queue.items():
+            file, folder = studies.study_file(records, name), studies.results_folder(out, name)
+            command = commands.compare(python, str(file), folder, "gpu" if gpus else "cpu")
+            shards = min(array or 0, len(expand(study)))
+            array_job = send(allocation.sbatch(name, records, command, shards)) if shards else None
+            send(allocation.sbatch(name, records, command, after=array_job))
+    finally:
+        if submitted:  # also when a later job was refused
+            say(f"Submitted; logs go to {records}\nTo cancel: scancel {' '.join(submitted[::-1])}")
