@@ -1,0 +1,198 @@
+"""The `tpu` commands."""
+
+import math
+import secrets
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from launch import commands, options, studies
+from launch.commands import Command, Failed, as_text, say
+from launch.tpu import checks, gcloud, hosts, worker
+from launch.tpu.hardware import Hardware
+from launch.tpu.job import Job
+from launch.tpu.session import Session
+from launch.tpu.supervisor import Supervisor
+from wideattn.errors import UserError
+
+app = typer.Typer(help="Run studies on a Cloud TPU slice.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="What you call this launch.")]
+
+
+@app.command()
+def run(
+    name: Name,
+    names: options.Studies,
+    kind: Annotated[str, typer.Option("--type", help="Such as v5e-16, v6e-8 or v4-32.")],
+    zone: Annotated[str, typer.Option(envvar="CLOUDSDK_COMPUTE_ZONE")],
+    project: Annotated[str, typer.Option(envvar="CLOUDSDK_CORE_PROJECT")],
+    out: Annotated[str, typer.Option(metavar="gs://DIR", help="Studies write to DIR/<name>.")],
+    max_hours: Annotated[float, typer.Option(help="Delete the slice this long from now.")],
+    overrides: options.Overrides = None,
+    spot: Annotated[bool, typer.Option("--spot", help="Cheaper, and may be preempted.")] = False,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Give each host its own share of the runs.")
+    ] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once the hosts have started.")
+    ] = False,
+    runtime: Annotated[str | None, typer.Option(help="By default the type's usual one.")] = None,
+    create_flags: Annotated[
+        list[str] | None,
+        typer.Option("--create", metavar="FLAG", help="For gcloud, as in --create=--reserved."),
+    ] = None,
+    idle_minutes: Annotated[
+        float, typer.Option(help="The slice deletes itself after this long without a worker.")
+    ] = 30,
+    poll_seconds: Annotated[float, typer.Option(help="Time between checks.")] = 30,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Rent a slice, run the studies in order, and delete the slice."""
+    queue = studies.load(names, overrides)
+    checks.data_reaches_hosts(queue)
+    job = Job(
+        slice_name=f"{checks.name(name)}-{secrets.token_hex(3)}",
+        zone=zone,
+        project=project,
+        hardware=Hardware.named(kind, runtime),
+        create_flags=["--spot"] * spot + checks.create_flags(create_flags or []),
+        studies=list(queue),
+        out=checks.bucket(out),
+        independent=independent,
+        deadline=time.time() + 3600 * checks.positive("--max-hours", max_hours),
+        idle_seconds=math.ceil(60 * checks.positive("--idle-minutes", idle_minutes)),
+        poll_seconds=checks.positive("--poll-seconds", poll_seconds),
+    )
+    session = Session.named(name)
+    if dry_run:
+        _print_plan(job, session)
+        return
+    checks.gcloud_is_installed()
+    with session.locked():
+        checks.name_is_free(job, session)
+        session.begin(job, queue)
+        checks.permitted(_bucket_probe(job, session), f"write to {job.out}")
+        say(
+            f"The slice is billed from when it is ready until the work ends, {max_hours:g} h from "
+            f"now at the latest. To end it from any machine:\n  {as_text(gcloud.delete(job))}"
+        )
+        raise typer.Exit(Supervisor(session).supervise(detach))
+
+
+@app.command()
+def watch(name: Name, dry_run: options.DryRun = False) -> None:
+    """Take up a launch again: replace a preempted slice, and delete it at the end."""
+    session = _session(name)
+    supervisor = Supervisor(session)
+    if not _only_printed(dry_run, *_poll_commands(supervisor.job)):
+        with session.locked():
+            raise typer.Exit(supervisor.supervise(detach=False))
+
+
+@app.command()
+def status(name: Name, dry_run: options.DryRun = False) -> None:
+    """Say whether the slice exists, and whether the work is done."""
+    supervisor = Supervisor(_session(name))
+    job = supervisor.job
+    if _only_printed(dry_run, *_poll_commands(job)):
+        return
+    state, outcome = supervisor.state(), supervisor.outcome()
+    work = {None: "not finished", 0: "done"}.get(outcome, "finished with failures")
+    print(f"slice     {job.slice_name}: {state}, attempt {supervisor.session.attempt}")
+    print(f"work      {', '.join(job.studies)}: {work}")
+    print(f"deadline  {time.ctime(job.deadline)}")
+    print(f"results   {job.out}")
+
+
+@app.command()
+def logs(
+    name: Name,
+    host: Annotated[int, typer.Option(min=0)] = 0,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Print a host's log so far, over all attempts. Works after the slice is gone."""
+    job = _session(name).job()
+    if host >= job.hardware.hosts:
+        raise UserError(f"--host must be below {job.hardware.hosts}, the number of hosts.")
+    command = gcloud.read(job, f"logs/host-{host}-attempt-*.log")
+    if not _only_printed(dry_run, command):
+        try:
+            print(commands.output_of(command), end="")
+        except Failed as error:
+            raise Failed(f"No log; the host may not have started yet. {error}") from None
+
+
+@app.command()
+def fetch(
+    name: Name,
+    to: Annotated[Path, typer.Option(metavar="DIR", file_okay=False)] = Path("results"),
+    checkpoints: Annotated[
+        bool, typer.Option(help="They are large, and needed to predict or resume.")
+    ] = True,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Copy the results so far to DIR/<study's name>."""
+    job = _session(name).job()
+    missing = []
+    for study in job.studies:
+        command = gcloud.download(job, study, to.absolute() / study, checkpoints)
+        if not _only_printed(dry_run, command):
+            try:
+                commands.output_of(command, timeout=None)
+                say(f"Fetched {to / study}")
+            except Failed as error:
+                missing.append(f"Cannot fetch {study}; it may not have started. {error}")
+    if missing:
+        raise Failed("\n".join(missing))
+
+
+@app.command()
+def delete(name: Name, dry_run: options.DryRun = False) -> None:
+    """Let the hosts save, and delete the slice. The results stay in the bucket."""
+    supervisor = Supervisor(_session(name))
+    job = supervisor.job
+    if not _only_printed(dry_run, hosts.stop_command(job), gcloud.delete(job)):
+        supervisor.session.cancelled.touch()
+        supervisor.shut_down()
+
+
+def _session(name: str) -> Session:
+    return Session.named(checks.name(name))
+
+
+def _only_printed(dry_run: bool, *planned: Command) -> bool:
+    if dry_run:
+        print(*map(as_text, planned), sep="\n")
+    else:
+        checks.gcloud_is_installed()
+    return dry_run
+
+
+def _poll_commands(job: Job) -> list[Command]:
+    return [gcloud.list_slices(job), gcloud.read(job, "outcome")]
+
+
+def _bucket_probe(job: Job, session: Session) -> Command:
+    return gcloud.upload(job, session.folder / "job.json", "job.json")
+
+
+def _print_plan(job: Job, session: Session) -> None:
+    plan = {
+        "Check the name and the bucket": [gcloud.list_slices(job), _bucket_probe(job, session)],
+        "Ask for the slice": [gcloud.create(job, session.startup_script)],
+        "Once it is ACTIVE": [
+            *hosts.install_commands(job, session.bundle),
+            hosts.access_command(job),
+            *hosts.start_commands(job, attempt=1),
+        ],
+        "Host 0 then runs": [
+            step for study in job.studies for step in worker.steps(job, study, host=0) if step
+        ],
+        "Until the work ends": _poll_commands(job),
+        "At the end, and before asking again after a preemption": [gcloud.delete(job)],
+    }
+    for title, planned in plan.items():
+        print(f"# {title}", *map(as_text, planned), sep="\n")

@@ -1,0 +1,63 @@
+"""Installing, starting and stopping the workers over ssh. Nothing here rents or deletes."""
+
+import contextlib
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from launch.commands import Command, Failed, output_of, say, with_retries
+from launch.tpu import gcloud, worker
+from launch.tpu.job import Job
+
+FOLDER = "wideattn-launch"  # in each host's home
+INSTALL_SECONDS = 1200
+
+
+def _in_folder(job: Job, command: Command, host: int | str = "all") -> Command:
+    return gcloud.ssh(job, f"cd {FOLDER} && {shlex.join(command)}", host)
+
+
+def install_commands(job: Job, bundle: Path) -> list[Command]:
+    return [
+        gcloud.scp(job, bundle),
+        gcloud.ssh(job, f"mkdir -p {FOLDER} && tar -xzf {shlex.quote(bundle.name)} -C {FOLDER}"),
+        _in_folder(job, ["bash", "launch/tpu/install.sh"]),
+        # Hosts that cannot write to the bucket could not even say so.
+        _in_folder(job, gcloud.upload(job, Path("job.json"), "job.json"), host=0),
+    ]
+
+
+def access_command(job: Job) -> Command:
+    return _in_folder(job, gcloud.list_slices(job), host=0)
+
+
+def start_commands(job: Job, attempt: int) -> list[Command]:
+    return [
+        _in_folder(job, [*worker.PROGRAM, "start", str(attempt), str(host)], host)
+        for host in range(job.hardware.hosts)
+    ]
+
+
+def stop_command(job: Job) -> Command:
+    return _in_folder(job, [*worker.PROGRAM, "stop"])
+
+
+def deploy(job: Job, bundle: Path, attempt: int) -> None:
+    for command in install_commands(job, bundle):
+        with_retries(command, job.poll_seconds, INSTALL_SECONDS)
+    try:
+        with_retries(access_command(job), job.poll_seconds)
+    except Failed as error:
+        say(
+            "warning: the hosts cannot reach the TPU API, so the slice CANNOT DELETE ITSELF. "
+            f"Keep this machine watching it, or delete it yourself.\n{error}"
+        )
+    # Together, because the first host of a mesh waits only minutes for the last.
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda c: with_retries(c, job.poll_seconds), start_commands(job, attempt)))
+
+
+def stop(job: Job) -> None:
+    """Lets the workers save. Hosts that do not answer must not hold up a deletion."""
+    with contextlib.suppress(Failed):
+        output_of(stop_command(job), timeout=150)
