@@ -25,12 +25,13 @@ srun --kill-on-bad-exit=0 --wait=600 "$@"
 status=$?
 
 # The warning before the time limit reaches only the tasks, which save and exit with 143.
-# scancel ends this script too, so a cancelled job never gets here.
-if ((status == 143)); then
+# 75 means that a task failed or lost another. scancel ends this script too, so a cancelled job
+# never gets here.
+if ((status == 143 || status == 75)); then
   if ((${SLURM_RESTART_COUNT:-0} < requeues)); then
     scontrol requeue "$job"
   else
-    echo "Out of time after $requeues requeues. Submit the same command to go on." >&2
+    echo "Unfinished after $requeues requeues. Submit the same command to go on." >&2
   fi
 fi
 exit "$status"

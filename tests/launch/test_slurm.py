@@ -47,6 +47,7 @@ ELEMENT = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
     [
         ({}, 0, 0, [], []),
         ({}, 0, 1, [], []),
+        ({}, 0, 75, [], ["7"]),
         ({"SLURM_NTASKS": "16"}, 0, 143, ["--hosts", "auto"], ["7"]),
         ({"SLURM_RESTART_COUNT": "3"}, 0, 143, [], []),
         (ELEMENT, 4, 143, ["--shard", "2/4"], ["5_2"]),
