@@ -22,7 +22,7 @@ def start_and_hold(world, *extra, hosts=1):
     world.hold()
     process = world.start(*run(*extra, kind="v4-16" if hosts == 2 else "v5litepod-8"))
     wait_until(lambda: len(world.events("began")) == hosts)
-    wait_until(lambda: any(world.root.glob("state/tpu/trial/attempt-1/started")))
+    wait_until(lambda: any(world.root.glob("state/tpu/trial/attempt-*/started")))
     return process
 
 
@@ -118,9 +118,11 @@ def test_a_failed_install_deletes_the_slice(world):
 def test_passing_faults_are_ridden_out(world):
     for word in ("scp", "ssh", "cp", "cat", "quota", "answer-to-create", "user-delete"):
         world.fail(word, 1)
-    process = world.start(*run())
-    wait_until(lambda: world.calls("scp"))
+    process = start_and_hold(world)
     world.fail("user-list", 7)
+    looks = len(world.calls("list"))
+    wait_until(lambda: len(world.calls("list")) > looks + 7)
+    world.release()
     done = world.finish(process)
     assert done.returncode == 0, done.stderr
     assert "is unknown" in done.stderr and not world.cloud.slices()
