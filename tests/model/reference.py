@@ -47,5 +47,8 @@ def encode(weights, a, tokens, attend):
 
 def logits(weights, a, batch, attend=attend):
     weights = {name: np.asarray(value, np.float64) for name, value in weights.items()}
-    features = np.stack([encode(weights, a, tokens, attend) for tokens in np.asarray(batch)])
-    return dense(np.maximum(dense(features, weights, "hidden"), 0), weights, "logits")
+    rows = np.asarray(batch).reshape(len(batch) * a.inputs, -1)
+    features = np.stack([encode(weights, a, row, attend) for row in rows]).reshape(len(batch), -1)
+    for name in ("hidden", "narrow")[: a.inputs]:
+        features = np.maximum(dense(features, weights, name), 0)
+    return dense(features, weights, "logits")

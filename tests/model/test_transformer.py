@@ -14,7 +14,7 @@ from tests.model.models import (
 )
 from tests.studies import tiny
 from wideattn.errors import UserError
-from wideattn.model import tables
+from wideattn.model import counts, tables
 from wideattn.model.dropout import Noise
 
 LENGTHS = [23, 9, 1, 0]
@@ -64,6 +64,13 @@ def test_bfloat16_is_near_float32_and_keeps_float32_gradients(layers):
     error = np.abs(out - reference.logits(weights, a, tokens)).max()
     assert 1e-5 < error < 0.1
     assert {x.dtype for x in jax.tree.leaves(gradients)} == {np.dtype("float32")}
+
+
+def test_pairs_share_one_encoder():
+    a = architecture(inputs=2)
+    weights, pairs = random_weights(a), tokens_of(LENGTHS).reshape(2, 2, -1)
+    assert_close(logits(a, weights, pairs), reference.logits(weights, a, pairs))
+    assert counts.parameters(a) == sum(x.size for x in weights.values())
 
 
 def test_build_model_is_seeded_and_has_dropout_off():

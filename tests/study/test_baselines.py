@@ -21,3 +21,4 @@ def test_byte_frequencies_on_real_reviews(real_data):
     found = accuracies(DataConfig(path=str(real_data / "aclImdb_v1.tar.gz")))
     assert found["commonest label"] == 0.5
     assert found["token frequencies"] == pytest.approx(0.645, abs=0.01)
+    assert found["TF-IDF"] == pytest.approx(0.884, abs=0.005)

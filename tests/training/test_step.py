@@ -31,6 +31,20 @@ def test_accumulation_changes_nothing_even_with_dropout():
     assert_close(trained({"train.accumulate": 4}), trained({}))
 
 
+def test_class_weights_weigh_the_loss():
+    study = tiny({"shapes": ["1x2"], "model.dropout": 0, "model.attention_dropout": 0})
+    programs, split = programs_for(expand(study)[0]), dataset.load(study.data).train
+    batch = next(training_batches(split, 8, 0, range(1), balanced=True))
+    state = programs.initial(np.int32(0))
+    chances = reference.softmax(
+        reference.logits(state.weights, programs.architecture, batch.tokens)
+    )
+    weights = len(split) / 10 / np.bincount(split.labels)[batch.labels]
+    expected = np.mean(-weights * np.log(chances[range(8), batch.labels]))
+    _, metrics = programs.step(state, programs.layout.put(batch, 8), *programs.scalars(0, 0))
+    assert_close(metrics["loss"], expected)
+
+
 def test_evaluation_scores_every_example_once_with_the_weights_of_build_model():
     study = tiny({"shapes": ["1x2"]})
     programs, test = programs_for(expand(study)[0]), dataset.load(study.data).test

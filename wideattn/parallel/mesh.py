@@ -21,8 +21,8 @@ def devices_of(platform: str) -> list[Any]:
     except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS finds nothing
         raise UserError(
             f'JAX finds no device for mesh.platform = "{platform}" and JAX_PLATFORMS = '
-            f'"{os.environ.get("JAX_PLATFORMS", "")}". A GPU needs wideattn\'s extra "cuda", and a TPU '
-            f'its extra "tpu". JAX says: {" ".join(str(error).split())}'
+            f'"{os.getenv("JAX_PLATFORMS", "")}". A GPU needs the extra "cuda", and a TPU '
+            f'the extra "tpu". JAX says: {" ".join(str(error).split())}'
         ) from error
 
 
