@@ -1,5 +1,6 @@
 """Arguments in, one library call, output. Imports wait until a command needs them."""
 
+import os
 import re
 import signal
 import sys
@@ -143,14 +144,37 @@ def config(study: StudyName, overrides: Overrides = None) -> None:
 @app.command()
 def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Studies' folders.")],
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="For the report across them; by default results/summary."),
+    ] = None,
 ) -> None:
-    """Rebuild reports from finished runs."""
+    """Rebuild reports from finished runs. Several studies also get one across them all."""
     from wideattn import storage
     from wideattn.report import publish
     from wideattn.study.folder import StudyFolder
 
-    for folder in folders:
-        publish.report(StudyFolder(storage.path_of(folder)))
+    studies = list(dict.fromkeys(StudyFolder(storage.path_of(folder)) for folder in folders))
+    for study in studies:
+        publish.report(study)
+    if out or len(studies) > 1:
+        publish.summary(studies, StudyFolder(storage.path_of(out or "results/summary")))
+
+
+@app.command()
+def check_attention(
+    name: Annotated[str, typer.Argument(help='A built-in type, or "my_module:MyAttention".')],
+) -> None:
+    """Hold an attention type to the laws that all obey. Exit status 1 if it breaks one."""
+    # A second process must be able to start, and to give the same bits.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    from wideattn.study.laws import LAWS, Subject
+
+    subject, broken = Subject.named(name), False
+    for law, holds in LAWS.items():
+        broken |= not (held := holds(subject))
+        typer.echo(f"{'ok    ' if held else 'FAILED'}  {law}")
+    raise typer.Exit(int(broken))
 
 
 def _stop(number: int, _: Any) -> None:

@@ -14,15 +14,19 @@ SMALL = {
 
 
 def architecture(**changes):
-    return Architecture(**SMALL | changes)
+    return Architecture.model_validate(SMALL | changes)
 
 
 def random_weights(a):
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(Blueprint(a).initial, 0)
-    return {
+    blueprint = Blueprint(a)
+    shapes = jax.eval_shape(blueprint.initial, 0)
+    patterns = shapes.keys() - blueprint.trainable
+    drawn = jax.jit(lambda: {name: blueprint.initial(0)[name] for name in patterns})()
+    return drawn | {
         name: (0.3 * rng.normal(size=x.shape) + name.endswith("scale")).astype(np.float32)
         for name, x in shapes.items()
+        if name not in patterns
     }
 
 

@@ -21,11 +21,21 @@ def gelu(x):
     return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
-def attend(q, k, v, a, **_):
-    scores = q @ k.T / np.sqrt(a.head_dim)
+def attend(a, z, w):
+    """One head. `w` holds its own weights."""
+    scores = z @ w["query"] @ (z @ w["key"]).T / np.sqrt(a.head_dim)
     if a.causal:
-        scores[np.triu_indices(len(q), 1)] = -np.inf
-    return softmax(scores) @ v
+        scores[np.triu_indices(len(z), 1)] = -np.inf
+    return softmax(scores) @ z @ w["value"]
+
+
+def of_head(w, head):
+    axes = dict.fromkeys(["output", "rows", "columns", "random_blocks"], 0)
+    axes |= dict.fromkeys(["shorten", "directions"])  # shared by all heads
+    own = {k.removeprefix("attention."): v for k, v in w.items() if k.startswith("attention.")}
+    return {
+        k: v if axes.get(k, 1) is None else v.take(head, axes.get(k, 1)) for k, v in own.items()
+    }
 
 
 def encode(weights, a, tokens, attend):
@@ -38,8 +48,8 @@ def encode(weights, a, tokens, attend):
         w = {k.removeprefix("blocks."): v[layer] for k, v in weights.items() if "blocks." in k}
         z = norm(x, w, "attention_norm")
         for head in range(a.heads):
-            q, k, v = (z @ w[f"attention.{name}"][:, head] for name in ("query", "key", "value"))
-            x = x + attend(q, k, v, a, z=z, w=w, head=head) @ w["attention.output"][head]
+            own = of_head(w, head)
+            x = x + attend(a, z, own) @ own["output"]
         x = x + dense(gelu(dense(norm(x, w, "mlp_norm"), w, "mlp_in")), w, "mlp_out")
     x = norm(x, weights, "final_norm")
     return x[0] if a.pool == "cls" else x.mean(0)

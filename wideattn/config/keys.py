@@ -9,7 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from wideattn.config.schema import Section, Study
+from wideattn.config.attention import owner_of
+from wideattn.config.schema import Study
+from wideattn.config.section import Section
 from wideattn.errors import UserError
 
 Settings = dict[str, Any]
@@ -69,6 +71,8 @@ def _check_known(key: str) -> None:
         return
     known.append("mesh.shapes.6x8.pipeline")
     close = [other for other in known if name in (other.rpartition(".")[2], other.split(".")[0])]
+    close = close or [other for other in known if owner_of(other) == (owner_of(name) or "")]
+    close = close or [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
     close = close or difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {' or '.join(close)}? " if close else ""
     raise UserError(f'Unknown key "{key}". {hint}`wideattn config demo` lists every key.')

@@ -9,6 +9,7 @@ from typing import Any
 from etils import epath
 from pydantic_core import to_jsonable_python
 
+from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import Study
 from wideattn.config.sweep import expand
@@ -74,10 +75,12 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
 
 
 def _merge(base: Settings, changes: Settings) -> Settings:
-    """Setting a key also ends a sweep over it, and replaces its alternative."""
+    """Setting a key also ends a sweep over it, and drops what it makes void."""
     replaced = {f"sweep.{key}" for key in changes}
     if {"shapes", "total_heads"} & changes.keys():
         replaced |= {"shapes", "total_heads"}
     if {"train.steps", "sweep.train.steps"} & changes.keys():
         replaced.add("train.epochs")
+    if used := changes.get("sweep.model.attention", changes.get("model.attention")):
+        base = only_options_of(used if isinstance(used, list) else [used], base)
     return {key: value for key, value in base.items() if key not in replaced} | changes

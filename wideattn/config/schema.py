@@ -4,8 +4,10 @@ import codecs
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from wideattn.config import attention as types
+from wideattn.config.section import Count, Positive, Section
 from wideattn.shapes import Shape, factorisations
 
 
@@ -32,20 +34,12 @@ def _encoding(name: str) -> str:
 Name = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
 ]
-Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
-Positive = Annotated[float, Field(gt=0)]
 # TOML has no null, so a word lifts a cap that a preset has set.
 Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
 ShapeName = Annotated[str, AfterValidator(lambda text: str(Shape.parse(text)))]
 _LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
 
 
 class DataConfig(Section):
@@ -94,8 +88,8 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    attention: Literal["softmax"] = "softmax"
-    """The attention type."""
+    attention: types.AttentionName = "softmax"
+    """A built-in type, or your own as "my_module:MyAttention"."""
     width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
     """Size of the residual stream."""
     head_dim: Count = 64
@@ -118,9 +112,23 @@ class ModelConfig(Section):
     """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
     fast_readout: bool = True
     """With CLS pooling, compute only the row of the last layer that is read. Exact."""
+    local: types.Local = types.Local()
+    sparse: types.Sparse = types.Sparse()
+    longformer: types.Longformer = types.Longformer()
+    bigbird: types.BigBird = types.BigBird()
+    linformer: types.Linformer = types.Linformer()
+    performer: types.Performer = types.Performer()
+    sinkhorn: types.Sinkhorn = types.Sinkhorn()
+    synthesizer: types.Synthesizer = types.Synthesizer()
+    reformer: types.Reformer = types.Reformer()
 
     @model_validator(mode="after")
-    def _cls_sees_the_input(self) -> Self:
+    def _causality_is_possible(self) -> Self:
+        if self.causal and self.attention in types.NAMES and self.attention not in types.CAUSAL:
+            raise ValueError(
+                f"{self.attention} attention cannot be causal; with model.causal, "
+                f"model.attention can be {', '.join(types.CAUSAL)}"
+            )
         if self.causal and self.pool == "cls":
             raise ValueError(
                 "with model.causal, CLS comes first and sees no token; set model.pool = mean"
@@ -251,6 +259,19 @@ class Study(Section):
     @property
     def reference(self) -> Shape:
         return Shape.parse(self.compare.reference) if self.compare.reference else self.family[0]
+
+    @model_validator(mode="after")
+    def _options_are_of_a_type_in_use(self) -> Self:
+        used = self.sweep.get("model.attention", [self.model.attention])
+        changed = self.model.model_dump(exclude_defaults=True)
+        keys = [f"model.{name}.{key}" for name in types.NAMES for key in changed.get(name, ())]
+        for key in (*keys, *self.sweep):
+            if (owner := types.owner_of(key)) and owner not in used:
+                raise ValueError(
+                    f"{key} is an option of {owner} attention, and model.attention is "
+                    + ", ".join(map(str, used))
+                )
+        return self
 
     @model_validator(mode="after")
     def _shapes_are_a_family(self) -> Self:

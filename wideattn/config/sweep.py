@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, settings_of, validate
 from wideattn.config.schema import Study
 from wideattn.errors import UserError
@@ -51,19 +52,23 @@ def expand(study: Study) -> list[Run]:
     for key in study.sweep:
         if key == "data.task" or key.startswith(_OF_THE_STUDY):
             raise UserError(f"{key} cannot be swept; use one study for each of its values.")
-    keys = sorted(study.sweep, key=lambda key: (key == TUNED, key))
-    return [
-        single_run(study, shape, seed, dict(zip(keys, values, strict=True)))
-        for values in itertools.product(*(study.sweep[key] for key in keys))
-        for shape in study.family
-        for seed in study.seeds
-    ]
+    keys = sorted(study.sweep, key=lambda key: (key == TUNED, key != "model.attention", key))
+    grid = itertools.product(*(study.sweep[key] for key in keys))
+    points: list[Settings] = []
+    for values in grid:
+        point = dict(zip(keys, values, strict=True))
+        # One type's swept option must not repeat the runs of the others.
+        point = only_options_of([point.get("model.attention", study.model.attention)], point)
+        points += [point] * (point not in points)
+    runs = itertools.product(points, study.family, study.seeds)
+    return [single_run(study, shape, seed, point) for point, shape, seed in runs]
 
 
 def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
     tables = ("sweep.", "mesh.shapes.")
     unswept = {k: v for k, v in settings_of(study).items() if not k.startswith(tables)}
-    at_point = validate(unswept | point)
+    attention = point.get("model.attention", study.model.attention)
+    at_point = validate(only_options_of([attention], unswept | point))
     settings = settings_of(at_point)
     alone: Settings = {
         "shapes": [str(shape)],
@@ -111,8 +116,9 @@ def untuned(point: Settings) -> Settings:
 def identity(study: Study) -> Settings:
     """The settings that decide results, and so may not change within an output folder."""
     free = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
+    used = study.sweep.get("model.attention", [study.model.attention])
     return {"sweep": sorted(study.sweep)} | {
         key: value
-        for key, value in settings_of(study).items()
+        for key, value in only_options_of(used, settings_of(study)).items()
         if not key.startswith(free) and key not in study.sweep
     }

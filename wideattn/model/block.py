@@ -5,7 +5,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention import TYPES
+from wideattn.model.attention import type_of
 from wideattn.model.attention.base import Row, Stream
 from wideattn.model.context import Context
 from wideattn.model.dropout import Site
@@ -16,7 +16,7 @@ class Block(nnx.Module):
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = a
         self.attention_norm = LayerNorm(a.width)
-        self.attention = TYPES[a.attention](a, rngs)
+        self.attention = type_of(a.attention)(a, rngs)
         self.mlp_norm = LayerNorm(a.width)
         self.mlp_in = Dense(a.width, a.mlp_dim, ("width", "mlp"), rngs)
         self.mlp_out = Dense(a.mlp_dim, a.width, ("mlp", "width"), rngs)

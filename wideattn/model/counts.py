@@ -3,12 +3,12 @@
 from itertools import pairwise
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention import TYPES
+from wideattn.model.attention import type_of
 
 
 def parameters(a: Architecture) -> int:
     mlp = 2 * a.width * a.mlp_dim + a.mlp_dim + a.width
-    block = TYPES[a.attention].parameters(a) + mlp + 4 * a.width  # and two norms
+    block = type_of(a.attention).parameters(a) + mlp + 4 * a.width  # and two norms
     embedding = (a.vocabulary + 1) * a.width
     classifier = sum((rows + 1) * columns for rows, columns in pairwise(a.classifier_sizes))
     return a.layers * block + embedding + 2 * a.width + classifier
@@ -16,7 +16,7 @@ def parameters(a: Architecture) -> int:
 
 def forward_flops(a: Architecture, fast: bool) -> int:
     """Matrix products for one full-length example."""
-    attention, n = TYPES[a.attention], a.positions
+    attention, n = type_of(a.attention), a.positions
     mlp = 2 * a.width * a.mlp_dim
     block = attention.multiply_adds(a, n) + n * mlp
     last = attention.first_row_multiply_adds(a, n) + mlp if fast else block

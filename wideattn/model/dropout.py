@@ -51,9 +51,19 @@ class Noise(NamedTuple):
         return self if self.keys is None else Noise(_fold(self.keys[..., None], indices))
 
     def drop(self, x: Float[Array, "*leading_and_more"], rate: float) -> Array:
-        if self.keys is None or rate == 0:
+        if not self.drops(rate):
             return x
+        return jnp.where(self._bits(x.shape) >= jnp.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+
+    def gumbel(self, shape: tuple[int, ...]) -> Array:
+        """Zeros without keys."""
+        if self.keys is None:
+            return jnp.zeros(shape)
+        return -jnp.log(-jnp.log(((self._bits(shape) >> 9) + 0.5) / 2**23))
+
+    def _bits(self, shape: tuple[int, ...]) -> UInt32[Array, "*shape"]:
+        assert self.keys is not None
         bits = self.keys
-        for size in x.shape[bits.ndim :]:
+        for size in shape[bits.ndim :]:
             bits = _fold(bits[..., None], jnp.arange(size))
-        return jnp.where(bits >= jnp.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+        return bits

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from wideattn.model.architecture import Architecture
+from wideattn.model.attention import type_of
 from wideattn.model.attention.base import Row
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.block import Block
@@ -31,7 +32,7 @@ def multiply_adds(a: Architecture, batch: int, n: int) -> int:
 
 def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool) -> bool:
     """Whether this form is exact here, and cheaper than the one-row form."""
-    exact = a.layers == 1 and a.attention == "softmax" and not embedding_dropout
+    exact = a.layers == 1 and type_of(a.attention).first_row_is_softmax and not embedding_dropout
     one_row = batch * n * a.width * (2 * a.heads + _ELEMENTWISE_COST)
     return exact and multiply_adds(a, batch, n) < one_row
 

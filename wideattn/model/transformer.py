@@ -68,6 +68,11 @@ class Transformer(nnx.Module):
         mean = self.final_norm(x).mean(1, jnp.float32, where=context.valid[..., None])
         return mean.astype(x.dtype)
 
+    def stream(self, tokens: Int[Array, "batch length"]) -> Stream:
+        """Every position after the last block, CLS first."""
+        ids = self.embedding.with_cls(tokens)
+        return self._stream(ids, Context(ids != 0, _NO_NOISE, _AS_IS), self.architecture.layers)
+
     def block(self, index: int) -> Block:
         graph, stacked = nnx.split(self.blocks)
         return nnx.merge(graph, jax.tree.map(lambda weight: weight[index], stacked))

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from wideattn.config.blind_spots import blind_spots
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, untuned
 from wideattn.console import progress
@@ -37,6 +38,7 @@ def plan(study: Study) -> list[Block]:
             f"{hardware.describe(layout.device)} with {limit / 1e9:.3g} GB each."
         ),
         Table("plan", pd.DataFrame(rows), caption),
+        *(Paragraph(f"Warning: {spot}") for spot in blind_spots(runs)),
     ]
 
 

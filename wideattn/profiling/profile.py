@@ -160,5 +160,5 @@ def _conditions(study: Study) -> str:
     layouts = [mesh.layout_for(run) for run in runs]
     machine = [(hardware.describe(x.device), dict(x.mesh.shape)) for x in layouts]
     settings = study.model_dump(include={"profile", "mesh"})
-    code = provenance.source_hash("model"), hardware.software()
+    code = [provenance.model_hash(run.study.model.attention) for run in runs], hardware.software()
     return provenance.digest(models, machine, settings, code)

@@ -9,6 +9,7 @@ import jax
 import pandas as pd
 from jax.experimental import topologies
 
+from wideattn.config.blind_spots import blind_spots
 from wideattn.config.schema import DataConfig, Study
 from wideattn.config.sweep import Run, distinct_models, expand, model_key, untuned
 from wideattn.console import progress
@@ -51,8 +52,9 @@ def plan(study: Study, name: str, download: bool = False) -> list[Block]:
         f"{study.name}: {len(runs)} runs on {name}, {target.chips} chip(s) of "
         f"{target.chip.memory / 1e9:.3g} GB. Lower bound for them all: {hours:.3g} chip-hours."
     )
+    warnings = [f"Warning: {spot}" for spot in blind_spots(runs)]
     table = Table("plan", pd.DataFrame(rows), caption)
-    return [Paragraph(summary), table, *map(Paragraph, sorted(data))]
+    return [Paragraph(summary), table, *map(Paragraph, [*sorted(data), *warnings])]
 
 
 def _data_note(config: DataConfig, download: bool) -> str:
@@ -81,6 +83,7 @@ def described_devices(target: Target) -> list[Any] | None:
         TPU_WORKER_HOSTNAMES="localhost",
         TPU_WORKER_ID="0",
         TPU_ACCELERATOR_TYPE=kind,
+        ALLOW_MULTIPLE_LIBTPU_LOAD="1",  # its lock guards chips, and compiling takes none
     )
     jax.config.update("jax_platforms", "cpu")
     options: dict[str, Any] = {"chip_config_name": "megacore"} if chip.counted_as == 2 else {}

@@ -134,8 +134,13 @@ class Findings:
 
     @property
     def made_by_other_code(self) -> list[str]:
-        code = [provenance.source_hash("model")]
-        return [one.run.name for one in self.outcomes if one.record["code"] != code]
+        names = {one.run.study.model.attention for one in self.outcomes}
+        now = {name: provenance.model_hash(name) for name in names}
+        return [
+            one.run.name
+            for one in self.outcomes
+            if not all(c.startswith(now[one.run.study.model.attention]) for c in one.record["code"])
+        ]
 
     def cost(self, entry: Entry, readout: str, column: str = "latency_ms") -> float | None:
         """Of inference at batch 1."""

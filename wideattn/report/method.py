@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from wideattn.config.attention import only_options_of
 from wideattn.config.keys import settings_of, show
 from wideattn.config.sweep import TUNED
 from wideattn.report.document import Block, Bullets, Heading
@@ -43,7 +44,8 @@ def _held(findings: Findings) -> Iterator[str]:
 
 
 def _procedure(findings: Findings) -> Iterator[str]:
-    settings = settings_of(findings.study)
+    used = [one.run.study.model.attention for one in findings.outcomes]
+    settings = only_options_of(used, settings_of(findings.study))
     if findings.study.train.epochs:
         del settings["train.steps"]
     for section in ("model", "train"):

@@ -3,7 +3,9 @@
 import pandas as pd
 
 from wideattn import storage
+from wideattn.errors import UserError
 from wideattn.report import figures, findings, formats, records, tables
+from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
 from wideattn.report.document import Block, Figure, Heading, Paragraph, Table
 from wideattn.report.method import method
@@ -18,7 +20,9 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     storage.write_csv(folder.path / "results.csv", results)
     storage.write_csv(folder.path / "comparison.csv", records.comparison(found))
 
-    blocks, table = list(words), [tables.accuracy(found)] if found.points else []
+    overview = across([found]) if "model.attention" in found.study.sweep else []
+    heading = [Heading("By type")] if overview else []
+    blocks, table = [*overview, *heading, *words], [tables.accuracy(found)] if found.points else []
     if found.points:
         blocks += [Heading("Accuracy"), *table, figures.accuracy(found)]
     if found.profile is not None:
@@ -28,8 +32,22 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     if found.points:
         blocks += [Heading("Learning curves"), figures.learning_curves(found), *breakdowns(found)]
     write(folder, f"Wide or deep: {found.study.name}", blocks + method(found))
-    formats.show([*table, *words, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
+    formats.show([*table, *words, *overview, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
     return results
+
+
+def summary(folders: list[StudyFolder], out: StudyFolder) -> None:
+    """One report across several studies."""
+    if (out.path / "study.toml").exists():
+        raise UserError(f"{out.path} is a study's own folder. Choose another --out.")
+    studies = [findings.read(folder) for folder in folders]
+    blocks = across(studies) or [Paragraph("No study has both a deep and a wide shape finished.")]
+    write(out, "Wide or deep: " + ", ".join(found.study.name for found in studies), blocks)
+    results = pd.concat(records.results(f.outcomes).assign(study=f.study.name) for f in studies)
+    comparison = pd.concat(records.comparison(f).assign(study=f.study.name) for f in studies)
+    storage.write_csv(out.path / "results.csv", results)
+    storage.write_csv(out.path / "comparison.csv", comparison)
+    formats.show([*blocks, Paragraph(f"Report: {out.path / 'report.html'}")])
 
 
 def write(folder: StudyFolder, title: str, blocks: list[Block]) -> None:

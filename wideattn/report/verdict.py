@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from wideattn.config.blind_spots import blind_spots
 from wideattn.config.sweep import TUNED
 from wideattn.report.document import Block, Bullets, Paragraph
 from wideattn.report.findings import Comparison, Entry, Findings, Point
@@ -110,6 +111,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
     for one in findings.outcomes:
         if not one.done:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
+    yield from blind_spots(one.run for one in findings.outcomes)
     if findings.unfinished:
         yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:

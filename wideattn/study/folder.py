@@ -6,6 +6,7 @@ import pandas as pd
 from etils import epath
 
 from wideattn import storage
+from wideattn.config.attention import owner_of
 from wideattn.config.keys import Settings, show
 from wideattn.config.loading import load_study
 from wideattn.config.printing import to_toml
@@ -65,7 +66,9 @@ class StudyFolder:
 
 def _check_same(there: Settings, here: Settings, problem: str) -> None:
     for key in here | there:
-        if there.get(key) != here.get(key):
+        # A type that is added to a sweep, or taken out, brings its options along.
+        one_sided = owner_of(key) and not (key in here and key in there)
+        if there.get(key) != here.get(key) and not one_sided:
             raise UserError(
                 f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} here. "
                 + _WAY_OUT

@@ -6,7 +6,9 @@ from flax import nnx
 from wideattn.config.schema import Study, TrainConfig
 from wideattn.config.sweep import Run, single_run
 from wideattn.data import dataset
+from wideattn.errors import UserError
 from wideattn.model.architecture import Architecture
+from wideattn.model.attention import type_of
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
@@ -25,6 +27,9 @@ def architecture(run: Run, platform: str, pipelined: bool = False) -> Architectu
     settings["fast_readout"] &= not pipelined  # every stage runs the same program
     if settings["dtype"] == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
+    kind = type_of(settings["attention"])
+    if settings["causal"] and not kind.can_be_causal:
+        raise UserError(f"{settings['attention']} cannot be causal: it does not set can_be_causal.")
     signature = dataset.signature(run.study.data)
     return Architecture(
         **settings, **run.shape._asdict(), **signature._asdict(), length=run.study.data.length

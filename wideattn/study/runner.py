@@ -10,6 +10,7 @@ import pandas as pd
 from etils import epath
 
 from wideattn import provenance, storage
+from wideattn.config.blind_spots import blind_spots
 from wideattn.config.schema import DataConfig, Study
 from wideattn.config.sweep import Run, distinct_models, expand, identity, model_key
 from wideattn.console import say, warn
@@ -52,6 +53,8 @@ def compare(
         model_key(run): programs_for(run, layouts[model_key(run)], budget(run))
         for run in distinct_models(runs)
     }
+    for spot in blind_spots(runs):
+        warn(spot)
 
     def claim() -> None:
         for run in runs:
@@ -118,7 +121,7 @@ def _write_baselines(
 
 def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
     """The run's result, if it is not to be trained."""
-    code, result = provenance.source_hash("model"), folder.result()
+    code, result = provenance.model_hash(run.study.model.attention), folder.result()
     if folder.started and folder.record()["code"] != [code]:
         warn(f"{run.name} was made by other model code; --rerun {run.name} trains it afresh")
     # What did not fit may fit on this machine. What diverged would diverge again.

@@ -1,12 +1,15 @@
 """The interface of an attention type, and the projections that all types share."""
 
+from typing import Any, ClassVar
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.context import Context
+from wideattn.model.context import Context, Layout
+from wideattn.model.dropout import Noise
 from wideattn.model.layers import project, xavier
 
 Heads = Float[Array, "batch heads n head_dim"]
@@ -17,9 +20,21 @@ Row = Float[Array, "batch 1 width"]
 MASKED = -1e30
 
 
+class Pattern(nnx.Variable):
+    """Drawn from the seed and saved with the weights, but never trained."""
+
+
 def masked_softmax(scores: Float[Array, "... keys"], allowed: Bool[Array, "... keys"]) -> Array:
     """In float32, whatever the compute type."""
     return jax.nn.softmax(jnp.where(allowed, scores.astype(jnp.float32), MASKED))
+
+
+def without_padding(x: Heads, context: Context) -> Heads:
+    return jnp.where(context.valid[:, None, :, None], x, 0)
+
+
+def scaled(q: Array) -> Array:
+    return q * q.shape[-1] ** -0.5
 
 
 def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Param:
@@ -30,8 +45,17 @@ def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
     return project("bne,ehd->bhnd", z, weight)
 
 
+def projection_size(a: Architecture) -> int:
+    return a.width * a.heads * a.head_dim
+
+
 class Attention(nnx.Module):
-    """A type defines `attend`, and may define a cheaper `first_row`."""
+    """A type defines `attend`. The rest is optional."""
+
+    can_be_causal: ClassVar[bool] = False
+    """It honours `architecture.causal`."""
+    first_row_is_softmax: ClassVar[bool] = False
+    """Row 0 is softmax attention over every position."""
 
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = a
@@ -48,20 +72,42 @@ class Attention(nnx.Module):
         return self.merge_heads(self.attend(q, k, v, context))
 
     def first_row(self, z: Stream, context: Context) -> Row:
+        """Row 0 of the output. Override it if that can be had cheaply."""
         return self(z, context)[:, :1]
 
     def merge_heads(self, heads: Heads) -> Stream:
         return project("bhnd,hde->bne", heads, self.output)
 
+    # The built-in types have formulas for these. A user's type is measured by tracing it.
+
     @classmethod
     def parameters(cls, a: Architecture) -> int:
-        return 4 * a.width * a.heads * a.head_dim
+        state = jax.eval_shape(lambda: nnx.state(cls(a, nnx.Rngs(0)), nnx.Param))
+        return sum(x.size for x in jax.tree.leaves(state))
 
     @classmethod
     def multiply_adds(cls, a: Architecture, n: int) -> int:
-        """For one example of n positions, projections included."""
-        raise NotImplementedError
+        """In matrix products, for one example of n positions, projections included."""
+
+        def forward(z: Stream, valid: Array) -> Stream:
+            return cls(a, nnx.Rngs(0))(z, Context(valid, Noise(), Layout()))
+
+        z, valid = jax.ShapeDtypeStruct((1, n, a.width), a.dtype), jnp.ones((1, n), bool)
+        return _products(jax.make_jaxpr(forward)(z, valid))
 
     @classmethod
     def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
         return cls.multiply_adds(a, n)
+
+
+def _products(traced: Any) -> int:
+    total = 0
+    for step in traced.eqns:
+        if step.primitive.name == "dot_general":
+            count = step.outvars[0].aval.size
+            for axis in step.params["dimension_numbers"][0][0]:
+                count *= step.invars[0].aval.shape[axis]
+            total += count
+        inner = (value for value in step.params.values() if hasattr(value, "eqns"))
+        total += step.params.get("length", 1) * sum(map(_products, inner))
+    return total

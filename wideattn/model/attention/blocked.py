@@ -36,7 +36,7 @@ def attend(
     batch, heads, n, _ = q.shape
     each = _Head(q, k, v, jnp.broadcast_to(valid[:, None], (batch, heads, n)), noise)
     flat = jax.tree.map(lambda x: x.reshape(batch * heads, *x.shape[2:]), each)
-    return _attend(options, flat).reshape(q.shape)
+    return _attend(options, flat).reshape(v.shape)
 
 
 def _in_tiles(options: Options, function: Callable[..., Any], heads: _Head, *more: Array) -> Any:

@@ -1,0 +1,29 @@
+"""Runs that do not test their attention type: its mechanism never runs, or CLS sees little."""
+
+from collections.abc import Iterable
+
+from wideattn.config.sweep import Run
+
+
+def blind_spot(run: Run) -> str | None:
+    model, positions = run.study.model, run.study.data.length + 1
+    name, reads_cls = model.attention, model.pool == "cls"
+    reach = {
+        "local": model.local.block,
+        "sparse": model.sparse.block,
+        "longformer": model.longformer.window // 2 + 1,
+        "bigbird": 4 * model.bigbird.block,
+        "sinkhorn": model.sinkhorn.block,
+    }
+    if positions <= reach.get(name, 0):
+        return f"{name} sees all of so short an input, so it is softmax attention"
+    if name == "local" and reads_cls:
+        seen = model.local.block - 1
+        return f"with local attention CLS sees {seen} tokens at any depth; set model.pool = mean"
+    if name in ("sparse", "longformer", "bigbird") and reads_cls and run.shape.layers == 1:
+        return f"{name} is exactly softmax attention in {run.shape}, where only CLS's row counts"
+    return None
+
+
+def blind_spots(runs: Iterable[Run]) -> list[str]:
+    return [f"{spot}." for spot in dict.fromkeys(map(blind_spot, runs)) if spot]

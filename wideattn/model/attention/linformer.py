@@ -1,0 +1,50 @@
+"""Keys and values projected along the sequence (Wang et al., arXiv 2006.04768)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention.base import (
+    Heads,
+    scaled,
+    without_padding,
+)
+from wideattn.model.attention.softmax import Softmax
+from wideattn.model.context import Context
+from wideattn.model.layers import xavier
+
+
+class Linformer(Softmax):
+    can_be_causal = first_row_is_softmax = False
+
+    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(a, rngs)
+        self.shorten = xavier(rngs, (a.positions, a.linformer.rank), (None, None))
+
+    def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
+        a, n = self.architecture, q.shape[2]
+        shorten = self.shorten[:n].astype(q.dtype)
+        k, v = (jnp.einsum("nr,bhnd->bhrd", shorten, without_padding(x, context)) for x in (k, v))
+        weights = jax.nn.softmax((scaled(q) @ k.mT).astype(jnp.float32))
+        return context.noise.drop(weights, a.attention_dropout).astype(v.dtype) @ v
+
+    def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:
+        """The projection is linear: it can act on the scores, and its transpose on the weights."""
+        valid, shorten = context.valid[:, None], self.shorten[: scores.shape[-1]]
+        weights = jax.nn.softmax((scores * valid) @ shorten)[:, :, None]
+        kept = context.noise.drop(weights, self.architecture.attention_dropout)[:, :, 0]
+        return (kept @ shorten.T) * valid
+
+    @classmethod
+    def parameters(cls, a: Architecture) -> int:
+        return super().parameters(a) + a.positions * a.linformer.rank
+
+    @classmethod
+    def scores(cls, a: Architecture, n: int) -> int:
+        return 2 * n * a.linformer.rank  # projecting costs as much as attending
+
+    @classmethod
+    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
+        return super().first_row_multiply_adds(a, n) + 2 * n * a.linformer.rank * a.heads

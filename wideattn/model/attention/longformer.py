@@ -1,0 +1,53 @@
+"""A sliding window, with CLS as the one global token (Beltagy et al., arXiv 2004.05150)."""
+
+import numpy as np
+from flax import nnx
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention import windows
+from wideattn.model.attention.base import Heads, Stream, head_projection, projection_size
+from wideattn.model.attention.softmax import Softmax
+from wideattn.model.context import Context
+
+
+class Longformer(Softmax):
+    can_be_causal = False
+
+    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(a, rngs)
+        self.global_query = head_projection(a, rngs)
+        self.global_key = head_projection(a, rngs)
+        self.global_value = head_projection(a, rngs)
+
+    def of_first_row(self, name: str) -> nnx.Param:
+        return getattr(self, f"global_{name}")
+
+    def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
+        """In blocks of half a window, it covers a block and a triangle of each neighbour."""
+        a = self.architecture
+        size = min(a.longformer.window // 2, a.positions)
+        own = windows.own_block(k, v, context.valid.at[:, 0].set(False), size)
+        groups = [
+            windows.at_positions(k, v, context.valid, np.array([0])),
+            windows.shifted(own, -1).only(np.tri(size, dtype=bool).T),
+            own,
+            windows.shifted(own, 1).only(np.tri(size, dtype=bool)),
+        ]
+        return windows.attend(q, size, groups, context.noise, a.attention_dropout)
+
+    def __call__(self, z: Stream, context: Context) -> Stream:
+        """CLS sees all, through projections of its own."""
+        return super().__call__(z, context).at[:, :1].set(self.first_row(z, context))
+
+    @classmethod
+    def parameters(cls, a: Architecture) -> int:
+        return 7 * projection_size(a)
+
+    @classmethod
+    def scores(cls, a: Architecture, n: int) -> int:
+        size = min(a.longformer.window // 2, a.positions)
+        return windows.count(n, size) * size * (3 * size + 1)
+
+    @classmethod
+    def multiply_adds(cls, a: Architecture, n: int) -> int:
+        return super().multiply_adds(a, n) + cls.first_row_multiply_adds(a, n)

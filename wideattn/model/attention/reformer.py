@@ -1,0 +1,87 @@
+"""Attention among positions whose queries hash alike (Kitaev et al., arXiv 2001.04451)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention import windows
+from wideattn.model.attention.base import (
+    MASKED,
+    Attention,
+    Heads,
+    Pattern,
+    Stream,
+    projection_size,
+    scaled,
+    to_heads,
+)
+from wideattn.model.context import Context
+
+# Far below any real score and far above MASKED: a position sees itself only if it is alone.
+_SELF = -1e5
+
+
+class Reformer(Attention):
+    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(a, rngs)
+        del self.key  # keys are the queries, at length 1
+        shape = (a.reformer.rounds, a.heads, a.head_dim, a.reformer.buckets // 2)
+        self.rotations = Pattern(jax.random.normal(rngs.params(), shape), axes=(None, "heads"))
+
+    def __call__(self, z: Stream, context: Context) -> Stream:
+        q, v = to_heads(z, self.query), to_heads(z, self.value)
+        outs, log_sums = jax.vmap(
+            lambda rotation, index: self._round(q, v, rotation, context.at(index))
+        )(self.rotations[...], jnp.arange(self.architecture.reformer.rounds))
+        return self.merge_heads((outs * jax.nn.softmax(log_sums, 0)).sum(0).astype(z.dtype))
+
+    def _round(
+        self, q: Heads, v: Heads, rotation: Float[Array, "heads head_dim half"], context: Context
+    ) -> tuple[Heads, Float[Array, "batch heads n 1"]]:
+        """The output under one hash, and the logarithm of its normaliser."""
+        a, n, size = self.architecture, q.shape[2], self.architecture.reformer.chunk
+        turned = q.astype(jnp.float32) @ rotation
+        bucket = jnp.concatenate([turned, -turned], -1).argmax(-1)
+        order = jnp.argsort(
+            jnp.where(context.valid[:, None], bucket, a.reformer.buckets), stable=True
+        )
+        label = (bucket + 1) * context.valid[
+            :, None
+        ]  # 0 for padding, as for the last chunk's filler
+
+        def in_chunks(x: Array) -> Array:
+            return windows.in_blocks(jnp.take_along_axis(x, order[..., None], 2), size)
+
+        def with_previous(x: Array) -> Array:
+            previous = jnp.concatenate([jnp.zeros_like(x[:, :, :1]), x[:, :, :-1]], 2)
+            return jnp.concatenate([x, previous], 3)
+
+        q, v, label = in_chunks(q), in_chunks(v), in_chunks(label[..., None])
+        k = q * jax.lax.rsqrt((q * q).sum(-1, jnp.float32, keepdims=True) + 1e-12).astype(q.dtype)
+        scores = (scaled(q) @ with_previous(k).mT).astype(jnp.float32)
+        scores = jnp.where(label == with_previous(label).mT, scores, MASKED)
+        scores = jnp.where(np.eye(size, 2 * size, dtype=bool), _SELF, scores)
+        weights = context.noise.drop(jax.nn.softmax(scores), a.attention_dropout)
+        results = (
+            weights.astype(v.dtype) @ with_previous(v),
+            jax.nn.logsumexp(scores, -1, keepdims=True),
+        )
+        back = jnp.argsort(order)[..., None]
+        return jax.tree.map(
+            lambda x: jnp.take_along_axis(windows.in_sequence(x, n), back, 2), results
+        )
+
+    @classmethod
+    def parameters(cls, a: Architecture) -> int:
+        return 3 * projection_size(a)
+
+    @classmethod
+    def multiply_adds(cls, a: Architecture, n: int) -> int:
+        options = a.reformer
+        a_channel = (
+            n * options.buckets // 2 + 4 * windows.count(n, options.chunk) * options.chunk**2
+        )
+        return 3 * n * projection_size(a) + options.rounds * a.heads * a.head_dim * a_channel

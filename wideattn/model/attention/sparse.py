@@ -1,0 +1,43 @@
+"""The Sparse Transformer's fixed pattern, in both directions (Child et al., arXiv 1904.10509)."""
+
+import numpy as np
+from jaxtyping import Int
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention import windows
+from wideattn.model.attention.base import Heads, Stream
+from wideattn.model.attention.softmax import Softmax
+from wideattn.model.context import Context
+
+
+def _summaries(a: Architecture, n: int) -> Int[np.ndarray, " keys"]:
+    """CLS, and the last few positions of every block."""
+    position = np.arange(n)
+    return position[
+        (position == 0) | (position % a.sparse.block >= a.sparse.block - a.sparse.summary)
+    ]
+
+
+class Sparse(Softmax):
+    can_be_causal = False
+
+    def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
+        a, n, size = self.architecture, q.shape[2], self.architecture.sparse.block
+        where = _summaries(a, n)
+        elsewhere = where // size != np.arange(windows.count(n, size))[:, None, None]
+        own = windows.own_block(k, v, context.valid, size)
+        summaries = windows.at_positions(k, v, context.valid, where).only(elsewhere)
+        return windows.attend(q, size, [own, summaries], context.noise, a.attention_dropout)
+
+    def __call__(self, z: Stream, context: Context) -> Stream:
+        """CLS sees all."""
+        return super().__call__(z, context).at[:, :1].set(self.first_row(z, context))
+
+    @classmethod
+    def scores(cls, a: Architecture, n: int) -> int:
+        size = a.sparse.block
+        return windows.count(n, size) * size * (size + len(_summaries(a, n)))
+
+    @classmethod
+    def multiply_adds(cls, a: Architecture, n: int) -> int:
+        return super().multiply_adds(a, n) + cls.first_row_multiply_adds(a, n)

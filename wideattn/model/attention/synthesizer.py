@@ -1,0 +1,67 @@
+"""Scores that are learned, and depend on position alone (Tay et al., arXiv 2005.00743)."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention.base import (
+    Stream,
+    projection_size,
+    scaled,
+    to_heads,
+)
+from wideattn.model.attention.kernels import softmax_attention
+from wideattn.model.attention.softmax import Softmax
+from wideattn.model.context import Context
+
+
+class Synthesizer(Softmax):
+    """The factorised random form. Its two factors act as queries and keys that ignore the input."""
+
+    can_be_causal = first_row_is_softmax = False
+
+    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(a, rngs)
+        shape, axes = (a.heads, a.positions, a.synthesizer.rank), ("heads", None, None)
+        # So that the scores start with variance 1, as those of queries and keys do.
+        draw = nnx.initializers.normal(a.synthesizer.rank**-0.25)
+        self.rows = nnx.Param(draw(rngs.params(), shape), axes=axes)
+        self.columns = nnx.Param(draw(rngs.params(), shape), axes=axes)
+        if not a.synthesizer.dot_product:
+            del self.query, self.key
+
+    def __call__(self, z: Stream, context: Context) -> Stream:
+        a, (batch, n, _) = self.architecture, z.shape
+        q, k = (
+            jnp.stack([x[:, :n].astype(z.dtype)]).repeat(batch, 0)
+            for x in (self.rows, self.columns)
+        )
+        if a.synthesizer.dot_product:
+            q = jnp.concatenate([q, scaled(to_heads(z, self.query))], -1)
+            k = jnp.concatenate([k, to_heads(z, self.key)], -1)
+        return self.merge_heads(softmax_attention(q, k, to_heads(z, self.value), context, a))
+
+    def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
+        learned = jnp.einsum("hr,hnr->hn", self.rows[:, 0], self.columns[:, : z.shape[1]])[None]
+        if self.architecture.synthesizer.dot_product:
+            return learned + super().first_scores(z)
+        return learned.repeat(len(z), 0)
+
+    @classmethod
+    def parameters(cls, a: Architecture) -> int:
+        return _projections(a) + 2 * a.heads * a.positions * a.synthesizer.rank
+
+    @classmethod
+    def multiply_adds(cls, a: Architecture, n: int) -> int:
+        a_pair = a.synthesizer.rank + (1 + a.synthesizer.dot_product) * a.head_dim
+        return n * _projections(a) + n * n * a.heads * a_pair
+
+    @classmethod
+    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
+        a_key = a.synthesizer.rank + (1 + a.synthesizer.dot_product) * a.width
+        return _projections(a) + n * a.heads * a_key
+
+
+def _projections(a: Architecture) -> int:
+    return (4 if a.synthesizer.dot_product else 2) * projection_size(a)

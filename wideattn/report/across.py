@@ -1,0 +1,155 @@
+"""Wide against deep across attention types and tasks, as in the wide-attention paper's table."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wideattn.config.blind_spots import blind_spot
+from wideattn.config.keys import show
+from wideattn.config.sweep import identity, untuned
+from wideattn.report.document import Block, Bullets, Heading, Table
+from wideattn.report.findings import Entry, Findings, Point
+from wideattn.report.verdict import interval, points
+from wideattn.study import statistics
+from wideattn.study.statistics import COMMONEST, Estimate
+
+PAPER_TASKS = ("imdb-byte", "imdb-word", "listops", "matching")
+DEPARTURES = (
+    "validation is held out of train; padding leaks into no result; each attention type follows "
+    "its own paper and not LRA's code; mean pooling leaves padding out; pairs have a CLS vector"
+)
+
+
+class _Cell(NamedTuple):
+    """One attention type on one task."""
+
+    task: str
+    attention: str
+    point: Point
+    deep: Entry
+    wide: Entry
+
+    @property
+    def is_blind(self) -> bool:
+        return bool(blind_spot(self.deep.run) or blind_spot(self.wide.run))
+
+    @property
+    def test_set(self) -> tuple[str, str]:
+        return self.point.data["fingerprint"], self.deep.run.study.compare.metric
+
+
+def across(studies: Sequence[Findings]) -> list[Block]:
+    cells, gaps = [], []
+    for findings in studies:
+        family = findings.study.family
+        for point in findings.points:
+            deep, wide = point.entries[0], point.entries[-1]
+            task, attention = _task(findings, point, studies), deep.run.study.model.attention
+            if (deep.shape, wide.shape) == (family[0], family[-1]) and deep is not wide:
+                cells.append(_Cell(task, attention, point, deep, wide))
+            else:
+                gaps.append(f"{attention} on {task}")
+    if not cells:
+        return []
+    failed = [f"{f.study.name}/{o.run.name}" for f in studies for o in f.outcomes if not o.done]
+    missing = [task for task in PAPER_TASKS if all(f.study.data.task != task for f in studies)]
+    caption = (
+        "Test scores in % of each study's deepest and widest shape, and wide minus deep in points, "
+        f"with 95% intervals corrected for {len(cells)} comparison(s). This is a re-implementation "
+        f"of Brown et al. (arXiv 2210.00640), at these studies' own sizes. "
+        f"Departures: {DEPARTURES}. "
+        f"Failed runs: {', '.join(failed) or 'none'}. "
+        f"Unfinished runs: {sum(len(f.unfinished) for f in studies)}. "
+        f"Without both shapes: {', '.join(gaps) or 'none'}. "
+        f"Tasks of the paper that are missing: {', '.join(missing) or 'none'}. "
+        "A blind spot is a case in which the type's mechanism never runs, or CLS sees few tokens."
+    )
+    table = pd.DataFrame(_row(cell, len(cells)) for cell in cells)
+    seeing = [cell for cell in cells if not cell.is_blind]
+    means = [f"Over all {len(cells)} case(s), wide minus deep is {_in_words(_overall(cells))}."]
+    if not seeing:
+        means.append("Every case has a blind spot.")
+    elif len(seeing) < len(cells):
+        without = f"Without the {len(cells) - len(seeing)} blind spot(s)"
+        means.append(f"{without}, it is {_in_words(_overall(seeing))}.")
+    blocks: list[Block] = [Heading("Across types and tasks"), Bullets(means)]
+    return [*blocks, Table("wide-and-deep", table, caption), *_against_softmax(cells)]
+
+
+def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
+    """With whatever else is needed to tell the rows apart."""
+    study = findings.study
+    parts = [study.data.task]
+    if sum(other.study.data.task == study.data.task for other in studies) > 1:
+        parts.append(study.name)
+    parts += [f"{k} = {show(v)}" for k, v in point.settings.items() if k != "model.attention"]
+    return ", ".join(parts)
+
+
+def _row(cell: _Cell, comparisons: int) -> dict[str, str]:
+    paired, commonest = cell.wide.minus(cell.deep), cell.point.baselines[COMMONEST]
+    difference = None if paired is None else statistics.estimate(paired, comparisons)
+    notes = [f"{e.shape} not learned" for e in (cell.deep, cell.wide) if not e.beats(commonest)]
+    return {
+        "task": cell.task,
+        "attention": cell.attention,
+        "shapes": f"{cell.deep.shape}, {cell.wide.shape}",
+        "deep": f"{100 * cell.deep.test.mean:.1f}",
+        "wide": f"{100 * cell.wide.test.mean:.1f}",
+        "difference": points(difference.mean) if difference else "",
+        "interval": interval(difference) if difference else "",
+        "note": ", ".join(["blind spot"] * cell.is_blind + notes),
+    }
+
+
+def _overall(cells: list[_Cell]) -> Estimate | None:
+    """Cases on one test set share their noise, so they are averaged first. Test sets do not."""
+    parts = []
+    for test_set in {cell.test_set for cell in cells}:
+        own = [cell for cell in cells if cell.test_set == test_set]
+        seeds = set.intersection(*(cell.wide.seeds.keys() & cell.deep.seeds.keys() for cell in own))
+        if not seeds:
+            return None
+        paired = [c.wide.scores(sorted(seeds)) - c.deep.scores(sorted(seeds)) for c in own]
+        parts.append(statistics.estimate(np.sum(paired, 0) / len(cells)))
+    means, by_seed, by_example = zip(*parts, strict=True)
+    return Estimate(math.fsum(means), math.hypot(*by_seed), math.hypot(*by_example))
+
+
+def _in_words(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "unknown, since no seed finished in every case"
+    spread = f"95% interval {interval(estimate)}" if interval(estimate) else "one seed, no interval"
+    return f"{points(estimate.mean)} points ({spread})"
+
+
+def _against_softmax(cells: list[_Cell]) -> list[Block]:
+    pairs = [
+        (cell, entry, paired)
+        for cell in cells
+        for base in cells
+        if cell.attention != base.attention == "softmax" and cell.test_set == base.test_set
+        for entry in cell.point.entries
+        for other in base.point.entries
+        if _same_but_attention(entry, other) and (paired := entry.minus(other)) is not None
+    ]
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for cell, entry, paired in pairs:
+        found = statistics.estimate(paired, len(pairs))
+        row = rows.setdefault(cell[:2], {"task": cell.task, "attention": cell.attention})
+        row[str(entry.shape)] = f"{points(found.mean)} ({interval(found) or 'one seed'})"
+    caption = (
+        "Each type minus softmax at the same shape and settings, in points, with 95% intervals "
+        f"corrected for {len(pairs)} comparison(s)."
+    )
+    return [Table("against-softmax", pd.DataFrame(rows.values()), caption)] if rows else []
+
+
+def _same_but_attention(a: Entry, b: Entry) -> bool:
+    one, other = (untuned(identity(entry.run.study)) for entry in (a, b))
+    own = ("model.attention", f"model.{a.run.study.model.attention}.")
+    differing = (key for key in one if one[key] != other.get(key))
+    return a.shape == b.shape and all(key == own[0] or key.startswith(own[1]) for key in differing)
