@@ -1,5 +1,7 @@
 """How much faster is the fast readout? The paper's 1x48, inference at batch 1, interleaved."""
 
+from functools import partial
+
 import numpy as np
 
 import wideattn
@@ -13,7 +15,7 @@ def main() -> None:
     fast, full = (programs_for(run, fast_readout=choice) for choice in (True, False))
     weights = fast.initial(np.int32(0)).weights
     tokens = fast.layout.put(np.random.default_rng(0).integers(1, 257, (1, 1000), np.uint16), 1)
-    calls = [lambda p=p: p.inference(1)(weights, tokens) for p in (fast, full)]
+    calls = [partial(p.inference(1), p.freeze(weights), tokens) for p in (fast, full)]
     print(f"largest difference in logits: {np.abs(calls[0]() - calls[1]()).max():.1e}")
     quick, slow = np.median(latency.interleaved("Timing", calls, 50, 60), 1)
     print(f"fast {quick:.2f} ms, full {slow:.1f} ms: {slow / quick:.0f} times")

@@ -104,7 +104,7 @@ def profile(
     hosts: Hosts = None,
     coordinator: Coordinator = None,
 ) -> None:
-    """Measure latency and memory only. Needs no data."""
+    """Measure latency and memory only. Needs no data; your own, if given, sizes the model."""
     loaded = _load(study, overrides)
     with _among(hosts, coordinator):
         from wideattn.profiling.profile import command
@@ -190,5 +190,6 @@ def main() -> None:
         typer.echo(f"error: {error}", err=True)
         sys.exit(2)
     except Stopped as stop:
-        typer.echo("Stopped. Run the same command to go on.", err=True)
+        but = ", without --rerun," * any(word.startswith("--rerun") for word in sys.argv)
+        typer.echo(f"Stopped. Run the same command{but} to go on.", err=True)
         sys.exit(128 + stop.signal)

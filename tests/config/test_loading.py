@@ -4,6 +4,7 @@ import pytest
 
 from tests.studies import TINY, tiny
 from wideattn import load_study
+from wideattn.config.blind_spots import blind_spots
 from wideattn.config.loading import PRESETS, parse_overrides
 from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
@@ -44,6 +45,27 @@ def test_a_sweep_is_crossed_with_shapes_and_seeds():
     assert all(run.study.model.width == run.point["model.width"] for run in runs)
 
 
+def test_a_types_options_touch_only_its_own_runs():
+    sweep = {"model.attention": ["softmax", "local"], "model.local.block": [4, 8]}
+    runs = expand(tiny({"sweep": sweep, "shapes": ["1x2"], "seeds": [0]}))
+    assert [run.study.model.local.block for run in runs] == [50, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warnings"),
+    [
+        ({}, 0),
+        ({"model.attention": "local"}, 1),
+        ({"model.attention": "local", "model.pool": "mean"}, 0),
+        ({"model.attention": "bigbird"}, 1),
+        ({"model.attention": "bigbird", "shapes": ["6x8"]}, 0),
+        ({"model.attention": "longformer", "model.pool": "mean", "data.length": 256}, 1),
+    ],
+)
+def test_blind_spots(overrides, warnings):
+    assert len(blind_spots(expand(load_study("imdb-byte", overrides)))) == warnings
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -54,6 +76,15 @@ def test_a_sweep_is_crossed_with_shapes_and_seeds():
         ({"shapes": ["6by8"]}, '"6by8" is not a shape'),
         ({"shapes": ["2x2", "1x2"]}, "4x1, 2x2, 1x4"),
         ({"shapes": ["3x2", "2x3"], "hold": "heads+mlp", "model.mlp_dim": 5}, "multiple of 2"),
+        ({"model.attention": "flash"}, "softmax, local, sparse"),
+        ({"model.attention": "local", "model.linformer.rank": 8}, "an option of linformer"),
+        ({"model.local.rank": 8}, "Did you mean model.local.block"),
+        (
+            {"model": {"attention": "bigbird", "causal": True, "pool": "mean"}},
+            "bigbird attention cannot",
+        ),
+        ({"data.path": ""}, "data.path"),
+        ({"train.steps": 5, "train.epochs": 1}, "Keep one"),
         ({"seeds": [1, 1]}, "listed twice"),
         ({"compare.reference": "4x4"}, "not among the shapes"),
         ({"model.causal": True}, "model.pool = mean"),

@@ -70,12 +70,28 @@ def test_a_file_as_people_save_it_is_the_clean_one(tmp_path, name, saved, settin
         ("text,label\n" + "".join(f"a,{n}\n" for n in range(2000)), "1,000 classes at line 1002"),
         ("text,label\na,x\nb,y\n", "too few"),
         ("", "no labelled text"),
+        (CLEAN + CLEAN, "the header again at line 122"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_wrong_or_ambiguous_is_named(tmp_path, saved, message):
     with pytest.raises(UserError, match=message):
         load(written(tmp_path, saved))
+
+
+@pytest.mark.parametrize(
+    ("saved", "warning"),
+    [
+        (CLEAN + "x,Spam.\n", "look alike"),
+        (CLEAN + "x,other\n", '"other" counts as a class, with 1 row(s) from line 122'),
+        (table().to_csv(sep="\t") + '1\t"Wow\tspam\n2\tno"\tspam\n', "data.quoted = false"),
+        ("text,label\n" + "".join(f"电影{n},{n % 2}\n" for n in range(40)), "data.tokens = byte"),
+    ],
+    ids=range(4),
+)
+def test_what_is_probably_a_mistake_gets_a_warning(tmp_path, capsys, saved, warning):
+    load(written(tmp_path, saved), tokens="word")
+    assert warning in capsys.readouterr().err
 
 
 def test_bad_rows_can_be_skipped_aloud_and_a_long_field_is_kept(tmp_path, capsys):

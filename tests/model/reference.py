@@ -30,12 +30,17 @@ def attend(a, z, w):
 
 
 def of_head(w, head):
-    axes = dict.fromkeys(["output", "rows", "columns", "random_blocks"], 0)
-    axes |= dict.fromkeys(["shorten", "directions"])  # shared by all heads
-    own = {k.removeprefix("attention."): v for k, v in w.items() if k.startswith("attention.")}
-    return {
-        k: v if axes.get(k, 1) is None else v.take(head, axes.get(k, 1)) for k, v in own.items()
-    }
+    """Projections are stored as [heads, head_dim, width]."""
+    own = {}
+    for key, value in w.items():
+        name = key.removeprefix("attention.")
+        if name.endswith(("query", "key", "value")):
+            own[name] = value[head].T
+        elif name in ("output", "rows", "columns", "random_blocks"):
+            own[name] = value[head]
+        else:
+            own[name] = value[:, head] if name in ("sorter", "rotations") else value
+    return own
 
 
 def encode(weights, a, tokens, attend):

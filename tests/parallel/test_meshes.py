@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from etils import epath
 
+from tests.model.definitions import with_small_options
 from tests.studies import TINY, tiny
 from wideattn import load_study
+from wideattn.config.attention import NAMES
 from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
@@ -60,6 +62,15 @@ def test_every_axis_trains_like_one_device(shape, settings, meshes):
         np.testing.assert_allclose(spread["losses"], alone["losses"], rtol=2e-6, err_msg=str(mesh))
         parts = np.prod([size for axis, size in mesh.items() if axis != "data"])
         assert spread["moments"]["blocks.mlp_in.kernel"] == [parts]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_every_attention_type_trains_on_a_mixed_mesh_like_on_one_device(name):
+    model = {"model": with_small_options(name) | {"pool": "mean"}}
+    mixed = {"mesh": {"fsdp": 2, "tensor": 2, "pipeline": 2, "microbatches": 2}}
+    alone, spread = simulated(("2x2", model | ALONE), ("2x2", model | mixed))
+    np.testing.assert_allclose(spread["losses"], alone["losses"], rtol=1e-5)
 
 
 def paper_sizes(overrides, devices=8):

@@ -8,8 +8,10 @@ from etils import epath
 from tests.report.folders import made_up
 from tests.studies import tiny
 from wideattn import storage
+from wideattn.errors import UserError
 from wideattn.report import formats, publish
 from wideattn.report.document import Table
+from wideattn.study.folder import StudyFolder
 
 
 def reported(path, overrides, accuracies, **options):
@@ -43,6 +45,31 @@ def test_one_seed_and_a_tie_at_the_baseline_are_said(tmp_path):
     assert table.low.isna().all()
     assert "One seed gives no interval" in text
     assert "No shape beats the best baseline" in text
+
+
+def test_runs_on_different_data_are_never_pooled(tmp_path):
+    folder = made_up(tmp_path, tiny(), lambda _: (0.7, 0.7))
+    record = tmp_path / "runs/1x2-seed1/run.json"
+    record.write_text(record.read_text().replace('"f"', '"g"'))
+    with pytest.raises(UserError, match="different data"):
+        publish.report(folder)
+
+
+def test_the_table_across_types_and_studies(tmp_path):
+    gains = {"softmax": 0.0, "sparse": 0.05, "linear": 0.03}
+
+    def accuracies(run):
+        return 0.5, 0.7 + gains[run.study.model.attention] * (run.shape.layers == 1)
+
+    sweep = {"sweep.model.attention": list(gains), "model.sparse.block": 4}
+    first = made_up(tmp_path / "a", tiny(sweep), accuracies)
+    second = made_up(tmp_path / "b", tiny({"data.task": "imdb-byte"}), lambda _: (0.5, 0.8))
+    publish.summary([first, second], StudyFolder(epath.Path(tmp_path / "both")))
+    text = (tmp_path / "both/report.md").read_text()
+    assert "Over all 4 case(s), wide minus deep is +2.0 points (95%" in text
+    assert "Without the 1 blind spot(s), it is +1.0 points" in text
+    assert "| listops | linear | +0.0 (+0.0 to +0.0) | +3.0 (" in text
+    assert "re-implementation" in text and "missing: imdb-word, matching" in text
 
 
 def test_users_text_stays_text(tmp_path):

@@ -59,7 +59,7 @@ def test_added_seeds_and_shapes_are_trained_and_seeds_compile_once(out, monkeypa
     assert (out / RUN / "result.json").stat().st_mtime_ns == before
     assert results.status.tolist() == ["done"] * 6
     assert results.test_accuracy.tolist() == pd.read_csv(out / "results.csv").test_accuracy.tolist()
-    assert len(compiled) == 2 * 3  # for each shape: initialising, a step, and evaluating
+    assert len(compiled) == 2 * 3 + 1  # initialising, a step and evaluating; and 1x2's tables
 
 
 def test_another_study_is_refused_by_key_and_nothing_is_touched(out):
@@ -84,7 +84,8 @@ def test_other_data_is_refused_but_the_same_data_may_move(tmp_path):
 
 def test_a_run_in_use_is_refused(out):
     with RunFolder(epath.Path(out / RUN)).locked(), pytest.raises(UserError, match="in use"):
-        wideattn.compare(tiny(ONE_RUN), out)
+        wideattn.compare(tiny(ONE_RUN | {"seeds": [5, 0]}), out)
+    assert wideattn.load_study(out / "study.toml").seeds == [0]
 
 
 def test_other_code_is_announced_until_the_run_is_trained_afresh(out, original, capsys):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wideattn.study.statistics import Estimate, beats, estimate, verdict
+from wideattn.metrics import example_scores
+from wideattn.study.statistics import Estimate, beats, estimate, verdict, within_classes
 
 
 def simulated(rng, shapes, seeds, examples, seed_deviation, gain=0.0):
@@ -40,6 +41,15 @@ def test_the_interval_is_students_without_example_noise_and_normal_without_seed_
     student = stats.ttest_1samp(values, 0).confidence_interval()
     assert (by_seed.low, by_seed.high) == pytest.approx(student)
     assert by_example.half_width == pytest.approx(1.959964 * stats.sem(values))
+
+
+def test_the_noise_of_balanced_accuracy_is_that_of_the_recalls():
+    labels = np.repeat([0, 1], [950, 50])
+    guesses = labels ^ (np.arange(1000) % 10 == 0)  # both recalls are 90%
+    scores = within_classes(example_scores(labels, guesses, "balanced_accuracy"), labels)
+    found = estimate(np.stack([scores] * 3))
+    assert found.mean == pytest.approx(0.9)
+    assert found.half_width == pytest.approx(1.96 * (0.09 / 949 + 0.09 / 49) ** 0.5 / 2, rel=0.01)
 
 
 def test_one_seed_gives_no_interval():

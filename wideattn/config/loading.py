@@ -22,6 +22,7 @@ def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
     file = _find(os.fspath(study), epath.Path())
     changes = flatten(to_jsonable_python(overrides or {}, fallback=lambda value: value.tolist()))
+    _check_one_budget(changes)
     loaded = validate(_merge(_read(file), changes))
     expand(loaded)  # every point of the sweep must be valid too
     return loaded
@@ -68,10 +69,17 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
     path = settings.get("data.path")
     if isinstance(path, str) and "://" not in path and (file.parent / path).exists():
         settings["data.path"] = os.fspath(file.parent / path)
+    _check_one_budget(settings)
     if "extends" not in settings:
         return settings
     parent = _find(str(settings.pop("extends")), file.parent)
     return _merge(_read(parent, (*children, file)), settings)
+
+
+def _check_one_budget(settings: Settings) -> None:
+    keys = {key.removeprefix("sweep.") for key, value in settings.items() if value is not None}
+    if {"train.steps", "train.epochs"} <= keys:
+        raise UserError("Both train.steps and train.epochs are set. Keep one.")
 
 
 def _merge(base: Settings, changes: Settings) -> Settings:
@@ -81,6 +89,8 @@ def _merge(base: Settings, changes: Settings) -> Settings:
         replaced |= {"shapes", "total_heads"}
     if {"train.steps", "sweep.train.steps"} & changes.keys():
         replaced.add("train.epochs")
+    if {"train.epochs", "sweep.train.epochs"} & changes.keys():
+        replaced.add("train.steps")
     if used := changes.get("sweep.model.attention", changes.get("model.attention")):
         base = only_options_of(used if isinstance(used, list) else [used], base)
     return {key: value for key, value in base.items() if key not in replaced} | changes

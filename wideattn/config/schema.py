@@ -22,6 +22,13 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _delimiter(text: str) -> str:
+    one = "\t" if text in ("tab", "\\t") else text
+    if len(one) != 1 or one in ' "\r\n':
+        raise ValueError('it must be one character, such as ";", or the word tab')
+    return one
+
+
 def _encoding(name: str) -> str:
     try:
         "a".encode(name)
@@ -47,7 +54,7 @@ class DataConfig(Section):
         "imdb-byte", "imdb-word", "imdb-pairs", "listops", "matching", "image", "pathfinder", "text"
     ] = "imdb-byte"
     """What to learn."""
-    path: str | None = None
+    path: Name | None = None
     """A local archive or folder; without it the data is downloaded or generated."""
     length: Annotated[int, Field(ge=1, le=65_536)] = 1000
     """Tokens in an input, before CLS; longer inputs keep their start."""
@@ -71,7 +78,7 @@ class DataConfig(Section):
     """For text: rows that share its value stay in one split."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
     """For text: of the files. The default is UTF-8, with or without a byte-order mark."""
-    delimiter: Annotated[str, Field(pattern=r'^[^ "\r\n]$')] | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """For text: between fields; by default the header's , ; | or tab."""
     quoted: bool = True
     """For text: false if a quotation mark is always part of the text, as in some TSV files."""

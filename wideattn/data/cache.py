@@ -47,7 +47,10 @@ def stamp(path: str | None) -> Any:
         return None
     found = archives.locate(path)
     files = archives.walk(found) if found.is_dir() else [found]
-    return [_file_stamp(file) for file in files]
+    try:
+        return [_file_stamp(file) for file in files]
+    except OSError as error:
+        raise UserError(f"Cannot read data.path: {error}.") from error
 
 
 def _file_stamp(file: epath.Path) -> tuple[str, int, int]:

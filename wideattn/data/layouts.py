@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from etils import epath
 
 from wideattn.config.schema import DataConfig
+from wideattn.console import warn
 from wideattn.data import archives, records
 from wideattn.data.records import Record
 from wideattn.data.source import SPLIT_NAMES
@@ -35,6 +36,9 @@ def _splits(source: epath.Path) -> dict[str, epath.Path]:
             parts[split] = entry
     if parts and "train" not in parts:
         raise UserError(f"{source} has a {min(parts)} split and no train.* file or folder.")
+    for entry in _visible(source) if parts else ():
+        if entry.suffix.lower() in records.FORMATS and entry not in parts.values():
+            warn(f"{entry} is left out: only train.*, validation.* and test.* are read")
     return parts
 
 

@@ -1,6 +1,7 @@
 """Streams a source into the cache: a file of padded tokens, and a row of facts an example."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -79,6 +80,10 @@ def _store(
     tokenise = tokenisers.tokeniser(words)
     examples = _counted(texts_in(folder), f"Tokenising {config.task}", len(rows))
     rows["length"] = [write([tokenise(text) for text in inputs]) for inputs in examples]
+    held_out = itertools.compress(texts_in(folder), rows["split"] == 1) if words else ()
+    sample = [tokenise(inputs[0]) for inputs in itertools.islice(held_out, 1000)]
+    if sum((ids == tokenisers.UNKNOWN).sum() for ids in sample) > sum(map(len, sample)) / 2:
+        warn("most words of the validation set are not in the vocabulary; try data.tokens = byte")
     if wordless := int((rows["length"] == 0).sum()):
         warn(f"{wordless:,} text(s) have no token, so the model sees nothing of them")
     return rows, words

@@ -13,6 +13,7 @@ import pyarrow.parquet
 from etils import epath
 
 from wideattn.config.schema import DataConfig
+from wideattn.console import warn
 from wideattn.errors import UserError
 
 LONGEST_FIELD = 100_000_000
@@ -65,8 +66,8 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
         line = above + 1
         try:
             for row in rows:
-                if header and any(cell.strip() for cell in row[len(header) :]) and len(header) > 1:
-                    raise csv.Error(f"{len(row)} fields, and the header has {len(header)}")
+                if len(header) > 1:
+                    _check_row(row, len(header), delimiter, f"{file}, line {line}")
                 if any(cell.strip() for cell in row):
                     if header:
                         values = dict(zip(header, row + [""] * len(header), strict=False))
@@ -79,6 +80,17 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
                 "be quoted. If the file quotes nothing, set data.quoted = false; if a title "
                 "stands above the header, set data.skip_lines."
             ) from None
+
+
+def _check_row(row: list[str], columns: int, delimiter: str, place: str) -> None:
+    if len(row) > columns and any(cell.strip() for cell in row[columns:]):
+        raise csv.Error(f"{len(row)} fields, and the header has {columns}")
+    # Texts have commas on many lines, but hardly ever tabs.
+    if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+        warn(
+            f"{place}: one quoted field spans several lines with tabs. "
+            "If those are rows, and the quotation mark is text, set data.quoted = false"
+        )
 
 
 def _header(row: list[str], file: epath.Path) -> list[str]:

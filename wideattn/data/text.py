@@ -1,8 +1,9 @@
 """The user's own labelled texts."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from wideattn.config.schema import DataConfig
@@ -14,6 +15,10 @@ from wideattn.errors import UserError
 
 MOST_CLASSES = 1000
 _PLACES_SHOWN = 10
+# Labels may be any strings, so these only get a warning.
+_AS_IF_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a cut emoji
+_RARE = 3  # too few for each split to get one
 
 
 class _Row(NamedTuple):
@@ -52,9 +57,11 @@ def read(config: DataConfig) -> Source:
 
 def _training_labels(config: DataConfig) -> list[str]:
     counts: Counter[str] = Counter()
+    first: dict[str, str] = {}
     for row in _rows(config):
-        if row.split == "train" and row.label and all(row.texts):
+        if row.split == "train" and not _fault(row, [row.label]):
             counts[row.label] += 1
+            first.setdefault(row.label, row.record.place)
         if len(counts) > MOST_CLASSES:
             raise UserError(
                 f"{row.record.file} passes the limit of {MOST_CLASSES:,} classes at "
@@ -66,13 +73,27 @@ def _training_labels(config: DataConfig) -> list[str]:
             f"The training data in {config.path} has {has[0] if has else 'no labelled text'}. "
             "Two classes or more are needed."
         )
-    spellings = Counter(label.casefold() for label in counts)
-    if alike := sorted(label for label in counts if spellings[label.casefold()] > 1):
-        warn(f"these labels differ only in case, and count as different classes: {alike}")
+    spellings = Counter(map(_essence, counts))
+    if alike := sorted(label for label in counts if spellings[_essence(label)] > 1):
+        warn(f"these labels look alike, and count as different classes: {alike}")
+    for label, count in counts.items():
+        if label.casefold() in _AS_IF_MISSING or count < _RARE:
+            warn(f'"{label}" counts as a class, with {count:,} row(s) from {first[label]} on')
     return sorted(counts)
 
 
-def _fault(row: _Row, labels: dict[str, int]) -> str | None:
+def _essence(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".")
+
+
+def _fault(row: _Row, labels: Container[str]) -> str | None:
+    if all(
+        name.casefold() == str(v).strip("\ufeff ").casefold()
+        for name, v in row.record.values.items()
+    ):
+        return "the header again"
+    if any(_SURROGATE.search(text) for text in (*row.texts, row.label)):
+        return "half of a character"
     if not all(row.texts):
         return "an empty text"
     if not row.label:
@@ -105,7 +126,7 @@ def _column(first: Record, config: DataConfig, key: str) -> str:
     problem = "several columns" if found else "no column"
     listed = ", ".join(f'"{name[:60]}"' for name in first.values)
     raise UserError(
-        f'{first.file} has {problem} for data.{key}_column = "{wanted}". Columns found: {listed}. '
+        f'{first.file} has, at {first.place}, {problem} for data.{key}_column = "{wanted}". Columns found: {listed}. '
         "If those are not its header, set data.skip_lines to pass a title, or data.delimiter."
     )
 

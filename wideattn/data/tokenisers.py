@@ -1,16 +1,18 @@
 """Text to tokens. 0 is padding, so bytes and pixels are stored plus one."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import regex
 
 from wideattn.data.source import Tokens
 
 BYTE_VOCABULARY = 257
 _RESERVED = ["<pad>", "<unknown>"]
-_WORD = re.compile(r"\w+")
+UNKNOWN = 1
+# Unlike `re`, it counts combining marks as letters, and so keeps Hindi words whole.
+WORD = regex.compile(r"\w+")
 
 
 def byte_tokens(data: bytes) -> Tokens:
@@ -19,7 +21,7 @@ def byte_tokens(data: bytes) -> Tokens:
 
 def commonest_words(texts: Iterable[str], size: int) -> list[str]:
     """Ties go alphabetically, so ids depend on neither the process nor the texts' order."""
-    counts = Counter(word for text in texts for word in _WORD.findall(text))
+    counts = Counter(word for text in texts for word in WORD.findall(text))
     return [*_RESERVED, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
 
 
@@ -28,4 +30,4 @@ def tokeniser(words: list[str] | None) -> Callable[[str], Tokens]:
     if words is None:
         return lambda text: byte_tokens(text.encode())
     ids = {word: index for index, word in enumerate(words)}
-    return lambda text: np.array([ids.get(word, 1) for word in _WORD.findall(text)], np.uint16)
+    return lambda text: np.array([ids.get(word, UNKNOWN) for word in WORD.findall(text)], np.uint16)

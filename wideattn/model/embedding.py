@@ -27,6 +27,11 @@ class Embedding(nnx.Module):
         cls = self.architecture.vocabulary
         return jnp.pad(tokens.astype(jnp.int32), ((0, 0), (1, 0)), constant_values=cls)
 
+    def of_cls(self) -> Float[Array, "1 1 width"]:
+        """Position 0, which is the same in every example."""
+        a = self.architecture
+        return (self.cls[...] + sinusoids(1, a.width))[None].astype(a.dtype)
+
     def table(self) -> Float[Array, "vocabulary_and_cls width"]:
         a = self.architecture
         scale = a.width**0.5 if a.scale_embeddings else 1

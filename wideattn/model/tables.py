@@ -5,9 +5,11 @@ the scores and the weighted sum split into a part for the tokens and a part for 
 docs/model.md has the derivation.
 """
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import type_of
@@ -22,43 +24,55 @@ from wideattn.model.layers import LAYER_NORM_EPS
 # Gathering and normalising one element of the stream takes about as long as this many
 # multiply-adds in a matrix product.
 _ELEMENTWISE_COST = 32
+_MOST_ENTRIES = 2**25
 
 
-def multiply_adds(a: Architecture, batch: int, n: int) -> int:
-    """For a whole batch, which shares the tables."""
-    rows = a.vocabulary + 1
-    return a.width * (rows * n + (rows + n) * a.heads * (1 + batch))
+class Tables(NamedTuple):
+    """All that depends on the weights alone. A trained model needs them only once."""
+
+    tokens: Float[Array, "vocabulary width"]
+    inverse_sd: Float[Array, "vocabulary n"]
+    token_scores: Float[Array, "vocabulary heads"]
+    position_scores: Float[Array, "heads n"]
 
 
-def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool) -> bool:
+def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool, kept: bool = False) -> bool:
     """Whether this form is exact here, and cheaper than the one-row form."""
     exact = a.layers == 1 and type_of(a.attention).first_row_is_softmax and not embedding_dropout
-    one_row = batch * n * a.width * (2 * a.heads + _ELEMENTWISE_COST)
-    return exact and multiply_adds(a, batch, n) < one_row
+    rows = a.vocabulary + 1
+    building = 0 if kept else rows * n + (rows + n) * a.heads
+    one_row = batch * n * (2 * a.heads + _ELEMENTWISE_COST)
+    return exact and building + batch * (rows + n) * a.heads < one_row and rows * n <= _MOST_ENTRIES
+
+
+def _centred(table: Any) -> Any:
+    return table - table.mean(-1, keepdims=True)
+
+
+def build(embedding: Embedding, block: Block, n: int) -> Tables:
+    a, norm, attention = block.architecture, block.attention_norm, block.attention
+    assert isinstance(attention, Softmax)
+    tokens, positions = _centred(embedding.table()), _centred(sinusoids(n, a.width))
+    squares = (tokens**2).sum(-1, keepdims=True) + (positions**2).sum(-1) + 2 * tokens @ positions.T
+    inverse_sd = jax.lax.rsqrt(squares / a.width + LAYER_NORM_EPS)
+    # LayerNorm's bias adds the same to every score of a head, so softmax ignores it.
+    probe = attention.probe(norm(embedding.of_cls()))[0] * norm.scale[...]  # [heads, width]
+    return Tables(tokens, inverse_sd, tokens @ probe.T, probe @ positions.T)
 
 
 def first_row(
-    embedding: Embedding, block: Block, ids: Int[Array, "batch n"], context: Context
+    tables: Tables, embedding: Embedding, block: Block, ids: Int[Array, "batch n"], context: Context
 ) -> Row:
     a, norm, attention = block.architecture, block.attention_norm, block.attention
     assert isinstance(attention, Softmax)
-    n = ids.shape[1]
-    first = embedding(ids[:1, :1])  # CLS, the same for every example
-    table, waves = embedding.table(), sinusoids(n, a.width)
-    tokens = table - table.mean(-1, keepdims=True)
-    positions = waves - waves.mean(-1, keepdims=True)
-
-    cross = (tokens @ positions.T)[ids, jnp.arange(n)]
-    squares = (tokens**2).sum(-1)[ids] + (positions**2).sum(-1) + 2 * cross
-    inverse_sd = jax.lax.rsqrt(squares / a.width + LAYER_NORM_EPS)[:, None]  # [batch, 1, n]
-
-    # LayerNorm's bias adds the same to every score of a head, so softmax ignores it.
-    probe = attention.probe(norm(first))[0] * norm.scale[...]  # [heads, width]
-    scores = (tokens @ probe.T)[ids].swapaxes(1, 2) + probe @ positions.T
+    n, tokens = ids.shape[1], tables.tokens
+    inverse_sd = tables.inverse_sd[ids, jnp.arange(n)][:, None]  # [batch, 1, n]
+    scores = tables.token_scores[ids].swapaxes(1, 2) + tables.position_scores[:, :n]
     weights = attention.first_weights(scores * inverse_sd, context.at(Site.ATTENTION_WEIGHTS))
 
     scaled = weights * inverse_sd  # [batch, heads, n]
     by_token = jax.vmap(lambda w, i: jax.ops.segment_sum(w.T, i, len(tokens)).T)(scaled, ids)
-    pooled = (by_token @ tokens + scaled @ positions) * norm.scale[...]
+    pooled = (by_token @ tokens + scaled @ _centred(sinusoids(n, a.width))) * norm.scale[...]
     pooled += weights.sum(-1, keepdims=True) * norm.bias[...]  # not 1 under attention dropout
-    return block.after_attention(first, attention.read(pooled.astype(a.dtype)), context)
+    attended = attention.read(pooled.astype(a.dtype))
+    return block.after_attention(embedding.of_cls(), attended, context)

@@ -16,6 +16,7 @@ from wideattn.model.context import Context, Layout
 from wideattn.model.dropout import Noise, Site
 from wideattn.model.embedding import Embedding
 from wideattn.model.layers import Dense, LayerNorm
+from wideattn.model.tables import Tables
 
 _NO_NOISE, _AS_IS = Noise(), Layout()
 
@@ -39,6 +40,7 @@ class Transformer(nnx.Module):
         tokens: Int[Array, "batch *pair length"],
         noise: Noise = _NO_NOISE,
         layout: Layout = _AS_IS,
+        kept: Tables | None = None,
     ) -> Float[Array, "batch classes"]:
         """Token 0 is padding, on the right. Without `noise`, dropout is off."""
         tokens, a = jnp.asarray(tokens), self.architecture
@@ -51,22 +53,31 @@ class Transformer(nnx.Module):
         if pair:
             noise = jax.tree.map(jnp.ravel, noise.along(jnp.arange(2)))
         rows = tokens.reshape(len(tokens) * a.inputs, tokens.shape[-1])
-        x = jax.nn.relu(self.hidden(self.encode(rows, noise, layout).reshape(len(tokens), -1)))
+        x = jax.nn.relu(
+            self.hidden(self.encode(rows, noise, layout, kept).reshape(len(tokens), -1))
+        )
         return self.logits(jax.nn.relu(self.narrow(x)) if pair else x).astype(jnp.float32)
 
     def encode(
-        self, tokens: Int[Array, "batch length"], noise: Noise, layout: Layout
+        self, tokens: Int[Array, "batch length"], noise: Noise, layout: Layout, kept: Tables | None
     ) -> Float[Array, "batch width"]:
         a = self.architecture
         ids = self.embedding.with_cls(tokens)
         context = Context(ids != 0, noise, layout)
         if a.reads_one_row:
-            return self.final_norm(self._first_row(ids, context))[:, 0]
+            return self.final_norm(self._first_row(ids, context, kept))[:, 0]
         x = self._stream(ids, context, a.layers)
         if a.pool == "cls":
             return self.final_norm(x[:, 0])
         mean = self.final_norm(x).mean(1, jnp.float32, where=context.valid[..., None])
         return mean.astype(x.dtype)
+
+    def tables_to_keep(self) -> Tables | None:
+        """For `kept`, while the weights stay as they are, if that makes inference faster."""
+        a = self.architecture
+        if a.reads_one_row and tables.pays(a, 1, a.positions, False, kept=True):
+            return tables.build(self.embedding, self.block(0), a.positions)
+        return None
 
     def stream(self, tokens: Int[Array, "batch length"]) -> Stream:
         """Every position after the last block, CLS first."""
@@ -93,10 +104,11 @@ class Transformer(nnx.Module):
         first = jnp.arange(layers), jax.tree.map(lambda weight: weight[:layers], stacked)
         return context.layout.through_layers(apply, first, (x, context))[0]
 
-    def _first_row(self, ids: Int[Array, "batch n"], context: Context) -> Row:
+    def _first_row(self, ids: Int[Array, "batch n"], context: Context, kept: Tables | None) -> Row:
         """The fast readout: the classifier reads only row 0 of the last block."""
         a, last = self.architecture, self.architecture.layers - 1
-        batch, n = ids.shape
-        if tables.pays(a, batch, n, context.noise.drops(a.dropout)):
-            return tables.first_row(self.embedding, self.block(last), ids, context.at(last))
-        return self.block(last).first_row(self._stream(ids, context, last), context.at(last))
+        block, (batch, n) = self.block(last), ids.shape
+        if kept or tables.pays(a, batch, n, context.noise.drops(a.dropout)):
+            built = kept or tables.build(self.embedding, block, n)
+            return tables.first_row(built, self.embedding, block, ids, context.at(last))
+        return block.first_row(self._stream(ids, context, last), context.at(last))

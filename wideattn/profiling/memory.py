@@ -36,8 +36,8 @@ class Memory(NamedTuple):
 def needed(programs: Programs, program: Compiled, training: bool) -> Memory:
     state, analysis = programs.abstract_state, program.memory_analysis()
     assert analysis is not None
-    optimiser = _bytes(state.optimiser) if training else 0
-    return Memory(_bytes(state.weights), optimiser, analysis.temp_size_in_bytes)
+    held = (state.weights, state.optimiser) if training else (programs.abstract_frozen, ())
+    return Memory(_bytes(held[0]), _bytes(held[1]), analysis.temp_size_in_bytes)
 
 
 def _bytes(tree: Any) -> int:

@@ -141,8 +141,8 @@ def _prepare(run: Run, programs: Programs, mode: str, batch: int, row: Row) -> C
     )
     state: State = programs.initial(np.int32(0))
     if not training:
-        weights = state.weights
-        return lambda: program(weights, inputs.tokens)
+        frozen = programs.freeze(state.weights)
+        return lambda: program(frozen, inputs.tokens)
     scalars = programs.scalars(0, 1e-6)
 
     def step() -> State:

@@ -50,7 +50,9 @@ class Outcome:
 
 
 def _score(table: pd.DataFrame, column: str, metric: str) -> PerExample:
-    return example_scores(table.label.to_numpy(), table[column].to_numpy(), metric)
+    labels = table.label.to_numpy()
+    scores = example_scores(labels, table[column].to_numpy(), metric)
+    return statistics.within_classes(scores, labels) if metric == "balanced_accuracy" else scores
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,12 @@ def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: 
     reference = next((entry for entry in entries if entry.shape == study.reference), None)
 
     data = done[0].record["data"]
+    for other in done:
+        if other.record["data"]["fingerprint"] != data["fingerprint"]:
+            raise UserError(
+                f"{done[0].run.name} and {other.run.name} in {folder.path} were trained on "
+                "different data. Train the outdated runs afresh with --rerun."
+            )
     metric = study.compare.metric
     table = storage.read_csv(folder.baselines_file(data["fingerprint"], metric))
     baselines = {name: _score(table, name, metric) for name in table.columns.drop("label")}

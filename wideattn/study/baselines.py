@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import TASKS
+from wideattn.data.tokenisers import WORD
 from wideattn.study.statistics import COMMONEST
 
 Predictions = Int[np.ndarray, " test_examples"]
@@ -68,7 +69,7 @@ def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
 
 def _tf_idf(data: Dataset, balanced: bool) -> Predictions:
     """Of the words of the whole text, however little of it the model sees."""
-    words = TfidfVectorizer(token_pattern=r"\w+|^\W*$")  # a text without words is one word
+    words = TfidfVectorizer(analyzer=lambda text: WORD.findall(text.lower()) or [""])
     words.fit(text for texts in data.texts(data.train) for text in texts)
     sides = range(data.signature.inputs)
     train, test = (

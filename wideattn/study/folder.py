@@ -38,13 +38,16 @@ class StudyFolder:
         return load_study(self.path / "study.toml")
 
     def check(self, study: Study) -> None:
+        source = study.data.path
+        if source and self.path.resolve().is_relative_to(storage.path_of(source).resolve()):
+            raise UserError(
+                f"{self.path} is inside data.path, and would be read as data. Choose another --out."
+            )
         if self.started_runs():
             _check_same(identity(self.study()), identity(study), f"{self.path} holds another study")
 
     def check_run(self, run: Run, fingerprint: str) -> None:
         folder = self.run(run)
-        if not folder.started:
-            return
         recorded = folder.record()["data"]["fingerprint"]
         _check_same(identity(folder.study()), identity(run.study), f"{folder.path} is another run")
         if recorded != fingerprint:

@@ -56,22 +56,15 @@ def compare(
     for spot in blind_spots(runs):
         warn(spot)
 
-    def claim() -> None:
-        for run in runs:
-            if run.name not in afresh:
-                folder.check_run(run, data[run.study.data].fingerprint)
-        folder.claim(study)
-        _write_baselines(folder, data, study.compare.metric)
-
     _check_hosts_agree(study, data)
-    hosts.on_main(claim)
+    hosts.on_main(lambda: _claim(folder, study, runs, afresh, data))
     if not all(hosts.gather((folder.path / "study.toml").exists())):
         raise UserError(f"Not every host sees {folder.path}. Give a shared folder or a gs:// path.")
 
     for number, run in enumerate(runs, 1):
         place = folder.run(run)
         with ExitStack() as held:
-            hosts.on_main(partial(_take, held, place, run.name in afresh))
+            hosts.on_main(partial(held.enter_context, place.locked()))
             outcome = _complete(run, programs[model_key(run)], data[run.study.data], place)
         say(f"[{number}/{len(runs)}] {run.name}: {outcome}")
 
@@ -80,6 +73,7 @@ def compare(
         return hosts.on_main(lambda: records.results(findings.finished(folder, runs)))
     if study.profile.enabled:
         profile.ensure(study, folder, programs)
+    hosts.on_main(lambda: folder.claim(study))  # another process may have listed other runs since
     return hosts.on_main(lambda: publish.report(folder))
 
 
@@ -89,10 +83,25 @@ def _check_hosts_agree(study: Study, data: dict[DataConfig, dataset.Dataset]) ->
         raise UserError("The hosts were given different studies, or different data.")
 
 
-def _take(held: ExitStack, folder: RunFolder, afresh: bool) -> None:
-    held.enter_context(folder.locked())
-    if afresh:
-        folder.clear()
+def _claim(
+    folder: StudyFolder,
+    study: Study,
+    runs: list[Run],
+    afresh: set[str],
+    data: dict[DataConfig, dataset.Dataset],
+) -> None:
+    started = [run for run in runs if folder.run(run).started]
+    for run in started:
+        with folder.run(run).locked():  # so that a process that is refused changes nothing
+            if run.name not in afresh:
+                folder.check_run(run, data[run.study.data].fingerprint)
+    # All at once, so that after a stop the plain command finishes the job.
+    for run in started:
+        if run.name in afresh:
+            with folder.run(run).locked():
+                folder.run(run).clear()
+    folder.claim(study)
+    _write_baselines(folder, data, study.compare.metric)
 
 
 def _matching(runs: list[Run], patterns: Sequence[str]) -> set[str]:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import stats
 
 ALPHA = 0.05
@@ -52,6 +52,21 @@ def estimate(scores: Scores, comparisons: int = 1) -> Estimate:
         stats.t.ppf(level, seeds - 1) * math.sqrt(by_seed.var(ddof=1) / seeds),
         stats.norm.ppf(level) * math.sqrt(max(by_example.var(ddof=1) / examples - both, 0)),
     )
+
+
+def within_classes(
+    scores: Float[np.ndarray, " examples"], labels: Int[np.ndarray, " examples"]
+) -> Float[np.ndarray, " examples"]:
+    """The same mean, with only the spread inside each class.
+
+    A balanced metric fixes each class's share, so differences between classes are no noise.
+    """
+    sizes = np.bincount(labels)[labels]
+    means = np.bincount(labels, scores)[labels] / sizes
+    # A class of one shows no spread of its own, so it keeps all of its distance from the rest.
+    unbiased = (scores - means) * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    deviations = np.where(sizes > 1, unbiased, scores - scores.mean())
+    return scores.mean() + deviations - deviations.mean()
 
 
 def beats(scores: Scores, baseline: Float[np.ndarray, " examples"]) -> bool:

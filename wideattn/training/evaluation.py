@@ -21,11 +21,11 @@ def logits_of(
     size = programs.train.batch // programs.train.accumulate
     program, own = programs.inference(size), programs.layout.own_rows(size)
     logits = np.empty((len(split), programs.architecture.classes), np.float32)
-    previous = None
+    frozen, previous = programs.freeze(weights), None
     for start in range(0, len(split), size):
         # The last batch is filled up with copies, which land on the row that they copy.
         examples = np.minimum(np.arange(start, start + size), len(split) - 1)
-        running = program(weights, programs.layout.put(split.tokens(examples[own]), size))
+        running = program(frozen, programs.layout.put(split.tokens(examples[own]), size))
         if previous:  # fetched a batch late, so that the device never waits
             logits[previous[0]] = previous[1]
         previous = examples, running

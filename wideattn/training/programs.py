@@ -18,6 +18,7 @@ from wideattn.config.schema import TrainConfig
 from wideattn.data.batches import Batch
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import Noise
+from wideattn.model.tables import Tables
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.pipeline import in_parts
@@ -28,6 +29,13 @@ class State(NamedTuple):
     step: Int[Array, ""]
     weights: Weights
     optimiser: optax.OptState
+
+
+class Frozen(NamedTuple):
+    """Weights that will not change, and what can be computed from them once."""
+
+    weights: Weights
+    tables: Tables | None
 
 
 class Programs:
@@ -72,8 +80,11 @@ class Programs:
         metrics = {"loss": loss, "learning_rate": peak * schedule(self.train, state.step)}
         return State(state.step + 1, weights, optimiser), metrics
 
-    def _logits(self, weights: Weights, tokens: Int[Array, "batch length"]) -> Array:
-        return self.blueprint.model(weights)(tokens, layout=self.layout)
+    def _tables(self, weights: Weights) -> Tables | None:
+        return self.blueprint.model(weights).tables_to_keep()
+
+    def _logits(self, model: Frozen, tokens: Int[Array, "batch *pair length"]) -> Array:
+        return self.blueprint.model(model.weights)(tokens, layout=self.layout, kept=model.tables)
 
     @cached_property
     def abstract_state(self) -> State:
@@ -130,10 +141,24 @@ class Programs:
         program = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
         return self._compile(program, self.abstract_state, batch, *scalars)
 
+    @cached_property
+    def abstract_frozen(self) -> Frozen:
+        weights = self.abstract_state.weights
+        tables = jax.eval_shape(self._tables, weights)
+        return Frozen(weights, jax.tree.map(lambda x: self._abstract(x.shape, x.dtype), tables))
+
+    @cached_property
+    def _build_tables(self) -> Compiled:
+        program = jax.jit(self._tables, out_shardings=self.layout.sharding())
+        return self._compile(program, self.abstract_state.weights)
+
+    def freeze(self, weights: Weights) -> Frozen:
+        return Frozen(weights, self.abstract_frozen.tables and self._build_tables(weights))
+
     def inference(self, batch: int) -> Compiled:
-        """(weights, tokens) -> logits."""
+        """(frozen weights, tokens) -> logits."""
         if batch not in self._inference:
             program = jax.jit(self._logits, out_shardings=self.layout.sharding())
-            inputs = self.abstract_state.weights, self._abstract_tokens(batch)
+            inputs = self.abstract_frozen, self._abstract_tokens(batch)
             self._inference[batch] = self._compile(program, *inputs)
         return self._inference[batch]

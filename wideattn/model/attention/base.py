@@ -38,11 +38,13 @@ def scaled(q: Array) -> Array:
 
 
 def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Param:
-    return xavier(rngs, (a.width, a.heads, a.head_dim), ("width", "heads", None))
+    """Heads come first: otherwise the fast readout spends most of its time transposing these."""
+    drawn = xavier(rngs, (a.width, a.heads, a.head_dim), ())[...]
+    return nnx.Param(drawn.transpose(1, 2, 0), axes=("heads", None, "width"))
 
 
 def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
-    return project("bne,ehd->bhnd", z, weight)
+    return project("bne,hde->bhnd", z, weight)
 
 
 def projection_size(a: Architecture) -> int:
@@ -76,7 +78,9 @@ class Attention(nnx.Module):
         return self(z, context)[:, :1]
 
     def merge_heads(self, heads: Heads) -> Stream:
-        return project("bhnd,hde->bne", heads, self.output)
+        # Flattened by hand, since einsum orders the two axes so that the weight must be copied.
+        flat = heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
+        return flat @ self.output[...].reshape(flat.shape[-1], -1).astype(flat.dtype)
 
     # The built-in types have formulas for these. A user's type is measured by tracing it.
 

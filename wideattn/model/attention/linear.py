@@ -48,7 +48,7 @@ class Linear(Attention):
         weights = (q @ without_padding(k, context).mT)[:, :, 0]
         weights /= weights.sum(-1, keepdims=True) + EPSILON
         pooled = jnp.einsum("bhn,bne->bhe", weights.astype(z.dtype), z)
-        return self.merge_heads(project("bhe,ehd->bhd", pooled, self.value)[:, :, None])
+        return self.merge_heads(project("bhe,hde->bhd", pooled, self.value)[:, :, None])
 
     @classmethod
     def feature_count(cls, a: Architecture) -> int:

@@ -41,7 +41,7 @@ class Softmax(Attention):
     def probe(self, first: Row) -> Float[Array, "batch heads width"]:
         """The vector whose product with a position's input is that position's score."""
         query, key = self.of_first_row("query"), self.of_first_row("key")
-        return project("bhd,ehd->bhe", scaled(to_heads(first, query)[:, :, 0]), key)
+        return project("bhd,hde->bhe", scaled(to_heads(first, query)[:, :, 0]), key)
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
         return jnp.einsum("bhe,bne->bhn", self.probe(z[:, :1]), z)
@@ -52,7 +52,7 @@ class Softmax(Attention):
 
     def read(self, pooled: Float[Array, "batch heads width"]) -> Row:
         value = self.of_first_row("value")
-        return self.merge_heads(project("bhe,ehd->bhd", pooled, value)[:, :, None])
+        return self.merge_heads(project("bhe,hde->bhd", pooled, value)[:, :, None])
 
     @classmethod
     def parameters(cls, a: Architecture) -> int:
