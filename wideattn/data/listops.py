@@ -35,7 +35,7 @@ def read(config: DataConfig) -> Source:
         raise UserError(f"Generated ListOps needs a data.length from {SHORTEST} to {LONGEST:,}.")
     low = config.length // 4
     origin = f"ListOps, generated with more than {low:,} and fewer than {config.length:,} tokens"
-    return Source(_generate(config, low), LABELS, origin, count=sum(_sizes(config).values()))
+    return Source(_generate(config, low), LABELS, origin, size=sum(_sizes(config).values()))
 
 
 def _sizes(config: DataConfig) -> dict[str, int]:

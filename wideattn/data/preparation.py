@@ -93,7 +93,7 @@ def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> np.
     groups: list[int] = []
 
     def facts() -> Iterator[tuple[int, ...]]:
-        for example in _counted(source.examples, f"Preparing {config.task}", source.count):
+        for example in _counted(source.examples, f"Preparing {config.task}", source.size):
             key = _hash(example.inputs)
             groups.append(key if example.group is None else _hash(["group", example.group, ""]))
             split = SPLITS.index(example.split)

@@ -37,7 +37,7 @@ class Source(NamedTuple):
     """For reports: what the data is. No path."""
     ordered: bool = True
     """False if an archive and its folder give the examples in different orders."""
-    count: int | None = None
+    size: int | None = None
     """If it is known beforehand, for a progress bar."""
 
 

@@ -52,7 +52,7 @@ def read(config: DataConfig) -> Source:
         for row in _rows(config)
         if not _fault(row, ids)
     )
-    return Source(examples, labels, f"the user's own texts{left_out}", count=count)
+    return Source(examples, labels, f"the user's own texts{left_out}", size=count)
 
 
 def _training_labels(config: DataConfig) -> list[str]:
@@ -126,7 +126,8 @@ def _column(first: Record, config: DataConfig, key: str) -> str:
     problem = "several columns" if found else "no column"
     listed = ", ".join(f'"{name[:60]}"' for name in first.values)
     raise UserError(
-        f'{first.file} has, at {first.place}, {problem} for data.{key}_column = "{wanted}". Columns found: {listed}. '
+        f'{first.file} has, at {first.place}, {problem} for data.{key}_column = "{wanted}". '
+        f"Columns found: {listed}. "
         "If those are not its header, set data.skip_lines to pass a title, or data.delimiter."
     )
 

@@ -82,7 +82,7 @@ def across(studies: Sequence[Findings]) -> list[Block]:
 def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
     """With whatever else is needed to tell the rows apart."""
     study = findings.study
-    parts = [study.data.task]
+    parts: list[str] = [study.data.task]
     if sum(other.study.data.task == study.data.task for other in studies) > 1:
         parts.append(study.name)
     parts += [f"{k} = {show(v)}" for k, v in point.settings.items() if k != "model.attention"]

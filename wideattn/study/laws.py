@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
@@ -55,7 +56,7 @@ class Subject:
         """Of the trainable weights, for alternating labels. With the logits."""
 
         def loss(trainable: Weights) -> tuple[Array, Array]:
-            logits = Blueprint(a).model(self.weights | trainable)(tokens)
+            logits = Blueprint(a).model(self.weights | trainable)(jnp.asarray(tokens))
             labels = np.arange(len(tokens)) % 2
             return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), logits
 
