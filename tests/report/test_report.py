@@ -66,8 +66,8 @@ def test_the_table_across_types_and_studies(tmp_path):
     second = made_up(tmp_path / "b", tiny({"data.task": "imdb-byte"}), lambda _: (0.5, 0.8))
     publish.summary([first, second], StudyFolder(epath.Path(tmp_path / "both")))
     text = (tmp_path / "both/report.md").read_text()
-    assert "Over all 4 case(s), wide minus deep is +2.0 points (95%" in text
-    assert "Without the 1 blind spot(s), it is +1.0 points" in text
+    assert "Over 4 cases, wide minus deep is +2.0 points (95%" in text
+    assert "Without 1 blind spot, it is +1.0 points" in text
     assert "| listops | linear | +0.0 (+0.0 to +0.0) | +3.0 (" in text
     assert "re-implementation" in text and "missing: imdb-word, matching" in text
 

@@ -84,7 +84,7 @@ class Transformer(nnx.Module):
         ids = self.embedding.with_cls(tokens)
         return self._stream(ids, Context(ids != 0, _NO_NOISE, _AS_IS), self.architecture.layers)
 
-    def block(self, index: int) -> Block:
+    def block(self, index: int | Int[Array, ""]) -> Block:
         graph, stacked = nnx.split(self.blocks)
         return nnx.merge(graph, jax.tree.map(lambda weight: weight[index], stacked))
 
@@ -97,12 +97,17 @@ class Transformer(nnx.Module):
             return x
         graph, stacked = nnx.split(self.blocks)
 
+        # A slice of the stack is a copy. Indexing in the loop spares that, but its gradient is
+        # as large as the whole stack at every layer, so it suits only inference.
+        indexed = layers < self.architecture.layers and context.noise.keys is None
+        first = None if indexed else jax.tree.map(lambda weight: weight[:layers], stacked)
+
         def apply(layer: Any, carry: tuple[Stream, Context]) -> tuple[Stream, Context]:
             (index, weights), (x, context) = layer, carry
-            return nnx.merge(graph, weights)(x, context.at(index)), context
+            block = self.block(index) if indexed else nnx.merge(graph, weights)
+            return block(x, context.at(index)), context
 
-        first = jnp.arange(layers), jax.tree.map(lambda weight: weight[:layers], stacked)
-        return context.layout.through_layers(apply, first, (x, context))[0]
+        return context.layout.through_layers(apply, (jnp.arange(layers), first), (x, context))[0]
 
     def _first_row(self, ids: Int[Array, "batch n"], context: Context, kept: Tables | None) -> Row:
         """The fast readout: the classifier reads only row 0 of the last block."""

@@ -10,7 +10,7 @@ import pandas as pd
 from wideattn.config.blind_spots import blind_spot
 from wideattn.config.keys import show
 from wideattn.config.sweep import identity, untuned
-from wideattn.report.document import Block, Bullets, Heading, Table
+from wideattn.report.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.findings import Entry, Findings, Point
 from wideattn.report.verdict import interval, points
 from wideattn.study import statistics
@@ -58,7 +58,7 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     missing = [task for task in PAPER_TASKS if all(f.study.data.task != task for f in studies)]
     caption = (
         "Test scores in % of each study's deepest and widest shape, and wide minus deep in points, "
-        f"with 95% intervals corrected for {len(cells)} comparison(s). This is a re-implementation "
+        f"with 95% intervals corrected for {counted(len(cells), 'comparison')}. This is a re-implementation "
         f"of Brown et al. (arXiv 2210.00640), at these studies' own sizes. "
         f"Departures: {DEPARTURES}. "
         f"Failed runs: {', '.join(failed) or 'none'}. "
@@ -69,11 +69,13 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     )
     table = pd.DataFrame(_row(cell, len(cells)) for cell in cells)
     seeing = [cell for cell in cells if not cell.is_blind]
-    means = [f"Over all {len(cells)} case(s), wide minus deep is {_in_words(_overall(cells))}."]
+    means = [
+        f"Over {counted(len(cells), 'case')}, wide minus deep is {_in_words(_overall(cells))}."
+    ]
     if not seeing:
         means.append("Every case has a blind spot.")
     elif len(seeing) < len(cells):
-        without = f"Without the {len(cells) - len(seeing)} blind spot(s)"
+        without = f"Without {counted(len(cells) - len(seeing), 'blind spot')}"
         means.append(f"{without}, it is {_in_words(_overall(seeing))}.")
     blocks: list[Block] = [Heading("Across types and tasks"), Bullets(means)]
     return [*blocks, Table("wide-and-deep", table, caption), *_against_softmax(cells)]
@@ -143,7 +145,7 @@ def _against_softmax(cells: list[_Cell]) -> list[Block]:
         row[str(entry.shape)] = f"{points(found.mean)} ({interval(found) or 'one seed'})"
     caption = (
         "Each type minus softmax at the same shape and settings, in points, with 95% intervals "
-        f"corrected for {len(pairs)} comparison(s)."
+        f"corrected for {counted(len(pairs), 'comparison')}."
     )
     return [Table("against-softmax", pd.DataFrame(rows.values()), caption)] if rows else []
 

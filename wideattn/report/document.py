@@ -38,4 +38,8 @@ class Figure(NamedTuple):
     caption: str
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:,g} {noun}{'s' * (number != 1)}"
+
+
 Block = Heading | Paragraph | Bullets | Table | Figure

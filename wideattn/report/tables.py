@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from wideattn.config.sweep import TUNED
-from wideattn.report.document import Table
+from wideattn.report.document import Table, counted
 from wideattn.report.findings import Entry, Findings, Point
 from wideattn.report.verdict import interval, points
 from wideattn.study.statistics import Estimate
@@ -35,8 +35,8 @@ def accuracy(findings: Findings) -> Table:
     caption = (
         f"Test {findings.metric} on {origins}, with baselines. Differences are from "
         f"{study.reference}, in points, paired by seed. 95% intervals cover seed and test-set "
-        f"noise; those of differences are corrected for {count} comparison(s). "
-        f"Differences within {100 * study.compare.margin:g} point(s) count as equivalent."
+        f"noise; those of differences are corrected for {counted(count, 'comparison')}. "
+        f"Differences within {counted(100 * study.compare.margin, 'point')} count as equivalent."
     )
     return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
 

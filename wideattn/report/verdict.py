@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from wideattn.config.blind_spots import blind_spots
 from wideattn.config.sweep import TUNED
-from wideattn.report.document import Block, Bullets, Paragraph
+from wideattn.report.document import Block, Bullets, Paragraph, counted
 from wideattn.report.findings import Comparison, Entry, Findings, Point
 from wideattn.study.statistics import COMMONEST, Estimate
 
@@ -56,7 +56,7 @@ def _headline(point: Point, findings: Findings) -> str:
         return f"Only {reference} has results, so there is nothing to compare."
     clauses = {
         f"More accurate than {reference}": named("better"),
-        f"At most {margin:g} point(s) behind {reference}": named("equivalent", "no-worse"),
+        f"At most {counted(margin, 'point')} behind {reference}": named("equivalent", "no-worse"),
         f"Less accurate than {reference}": named("worse"),
         f"This study cannot tell from {reference}": named("inconclusive"),
         "Did not learn": named("not-learned"),
