@@ -4,12 +4,13 @@ import os
 import re
 import signal
 import sys
+import traceback
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from wideattn.errors import Stopped, UserError
+from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
 
 if TYPE_CHECKING:
     from wideattn.config.schema import Study
@@ -188,7 +189,10 @@ def main() -> None:
         app(prog_name="wideattn")
     except UserError as error:
         typer.echo(f"error: {error}", err=True)
-        sys.exit(2)
+        sys.exit(TRY_AGAIN if isinstance(error, WriteFailed) and error.may_pass else 2)
+    except Exception:  # Python's own status, 1, would tell a launcher that the study had finished
+        traceback.print_exc()
+        sys.exit(TRY_AGAIN)
     except Stopped as stop:
         but = ", without --rerun," * any(word.startswith("--rerun") for word in sys.argv)
         typer.echo(f"Stopped. Run the same command{but} to go on.", err=True)

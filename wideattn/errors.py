@@ -5,6 +5,14 @@ class UserError(ValueError):
     """A mistake in what the user gave. The message names it and says what would work."""
 
 
+class WriteFailed(UserError):
+    """It can strike one host alone, and in a bucket it may pass."""
+
+    def __init__(self, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
+
 class RunFailed(Exception):
     """One run cannot finish. The study records the reason and goes on."""
 
@@ -22,3 +30,7 @@ class Stopped(BaseException):
 
     def __init__(self, signal: int) -> None:
         self.signal = signal
+
+
+# The exit status after a crash: the study did not finish, and the same command may well succeed.
+TRY_AGAIN = 75

@@ -10,7 +10,7 @@ from typing import IO, Any
 import pandas as pd
 from etils import epath
 
-from wideattn.errors import UserError
+from wideattn.errors import UserError, WriteFailed
 
 
 def is_local(path: epath.PathLike) -> bool:
@@ -24,7 +24,17 @@ def path_of(text: epath.PathLike) -> epath.Path:
         raise UserError(f"{name} is neither a local path nor a gs:// one. Download it first.")
     if not is_local(name) and not importlib.util.find_spec("gcsfs"):
         raise UserError(f'{name} needs the extra "gcs": pip install "wideattn[gcs]"')
+    if not is_local(name):
+        import fsspec
+
+        # Or what other workers write would stay unseen.
+        fsspec.config.conf.setdefault("gs", {})["use_listings_cache"] = False
     return epath.Path(name).expanduser()
+
+
+def absolute(path: epath.Path) -> epath.Path:
+    """epath's own `resolve` turns gs://b/x into the local path $PWD/gs:/b/x."""
+    return path.resolve() if is_local(path) else path
 
 
 def write(path: epath.Path, content: str | bytes) -> None:
@@ -38,7 +48,8 @@ def write(path: epath.Path, content: str | bytes) -> None:
         else:  # an object in a bucket appears whole anyway
             path.write_bytes(data)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+        message = f"Cannot write {path}: {error.strerror or error}."
+        raise WriteFailed(message, may_pass=not is_local(path)) from error
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -56,6 +56,17 @@ def data_reaches_hosts(queue: Queue) -> None:
                 )
 
 
+def code_reaches_hosts(queue: Queue) -> None:
+    for attention in {
+        run.study.model.attention for study in queue.values() for run in expand(study)
+    }:
+        if ":" in attention and not attention.startswith("wideattn."):
+            raise UserError(
+                f'The hosts get only the package, and so not "{attention}". Move its module into '
+                f'the folder wideattn/, and name it "wideattn.{attention}".'
+            )
+
+
 def gcloud_is_installed() -> None:
     commands.require("gcloud", "Install the Google Cloud CLI and run `gcloud auth login`.")
 

@@ -53,6 +53,7 @@ def run(
     """Rent a slice, run the studies in order, and delete the slice."""
     queue = studies.load(names, overrides)
     checks.data_reaches_hosts(queue)
+    checks.code_reaches_hosts(queue)
     job = Job(
         slice_name=f"{checks.name(name)}-{secrets.token_hex(3)}",
         zone=zone,

@@ -58,6 +58,7 @@ def test_a_types_options_touch_only_its_own_runs():
         ({"model.attention": "local"}, 1),
         ({"model.attention": "local", "model.pool": "mean"}, 0),
         ({"model.attention": "bigbird"}, 1),
+        ({"model.attention": "bigbird", "model.pool": "mean", "data.length": 447}, 1),
         ({"model.attention": "bigbird", "shapes": ["6x8"]}, 0),
         ({"model.attention": "longformer", "model.pool": "mean", "data.length": 256}, 1),
     ],

@@ -84,6 +84,10 @@ def test_users_text_stays_text(tmp_path):
     assert r"\$\textbackslash{}x\{ \& 5\%\_" in latex
 
 
+def test_a_buckets_path_is_never_made_local():
+    assert str(storage.absolute(epath.Path("gs://bucket/x"))) == "gs://bucket/x"
+
+
 def test_negative_numbers_stay_numbers_in_csv(tmp_path):
     storage.write_csv(epath.Path(tmp_path / "t.csv"), pd.DataFrame({"x": [-1.5], "y": ["-a"]}))
     assert (tmp_path / "t.csv").read_text() == "x,y\n-1.5,'-a\n"

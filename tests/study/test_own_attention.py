@@ -20,6 +20,7 @@ def test_the_manual_shows_the_example_that_is_tested():
     ("name", "message"),
     [
         ("absent:Mine", "No module named"),
+        ("wideattn.model.attention.local:Local", "extends a built-in"),
         ("json:loads", "must be a subclass"),
         ("wideattn.model.attention:Attention", "must define attend"),
     ],

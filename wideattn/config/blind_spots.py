@@ -10,13 +10,13 @@ def blind_spot(run: Run) -> str | None:
     name, reads_cls = model.attention, model.pool == "cls"
     reach = {
         "local": model.local.block,
-        "sparse": model.sparse.block,
+        "sparse": model.sparse.block if model.sparse.summary < model.sparse.block else positions,
         "longformer": model.longformer.window // 2 + 1,
-        "bigbird": 4 * model.bigbird.block,
+        "bigbird": (4 + model.bigbird.random) * model.bigbird.block,
         "sinkhorn": model.sinkhorn.block,
     }
     if positions <= reach.get(name, 0):
-        return f"{name} sees all of so short an input, so it is softmax attention"
+        return f"{name} sees all of the input at these settings, so it is softmax attention"
     if name == "local" and reads_cls:
         seen = model.local.block - 1
         return f"with local attention CLS sees {seen} tokens at any depth; set model.pool = mean"

@@ -55,7 +55,7 @@ def _find(name: str, folder: epath.Path) -> epath.Path:
     file = folder / epath.Path(name).expanduser()
     if not file.is_file():
         raise UserError(f'"{name}" is neither a file nor a preset ({", ".join(presets)}).')
-    return file.resolve()
+    return file if "://" in os.fspath(file) else file.resolve()
 
 
 def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:

@@ -26,9 +26,14 @@ def locate(path: str) -> epath.Path:
     return found
 
 
+def entries(folder: epath.Path) -> list[epath.Path]:
+    """In a bucket, a folder's own marker object is listed as a child that does not exist."""
+    return [entry for entry in folder.iterdir() if entry.name != folder.name or entry.exists()]
+
+
 def walk(folder: epath.Path) -> Iterator[epath.Path]:
     """Every file below a folder, in a fixed order, without hidden ones."""
-    for entry in sorted(folder.iterdir(), key=str):
+    for entry in sorted(entries(folder), key=str):
         if not entry.name.startswith("."):
             yield from walk(entry) if entry.is_dir() else [entry]
 
@@ -37,7 +42,7 @@ def members(path: epath.Path, pattern: str) -> Iterator[tuple[re.Match[str], IO[
     """The files whose path ends in `pattern`. Each must be read before the next is asked for."""
     wanted = re.compile(f"(?:^|/){pattern}$")
     if path.is_dir():
-        for file in walk(path.resolve()):  # its own name may be part of the pattern
+        for file in walk(storage.absolute(path)):  # its own name may be part of the pattern
             if match := wanted.search(file.as_posix()):
                 with file.open("rb") as stream:
                     yield match, stream

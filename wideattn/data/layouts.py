@@ -24,7 +24,7 @@ def split_records(path: str, config: DataConfig) -> Iterator[tuple[str, Record]]
 
 
 def _visible(folder: epath.Path) -> list[epath.Path]:
-    return sorted(e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX")))
+    return sorted(e for e in archives.entries(folder) if not e.name.startswith((".", "__MACOSX")))
 
 
 def _splits(source: epath.Path) -> dict[str, epath.Path]:

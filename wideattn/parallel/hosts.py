@@ -12,12 +12,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from wideattn.console import console
-from wideattn.errors import UserError
+from wideattn.errors import TRY_AGAIN, UserError, WriteFailed
 
 T = TypeVar("T")
 
-# Neither 1 nor 2: the study did not finish, and the same command may well succeed.
-LOST_A_HOST = 75
 _SILENCE_SECONDS = 60
 
 
@@ -43,14 +41,14 @@ def joined(place: tuple[int, int] | None, coordinator: str | None) -> Iterator[N
     try:
         console.quiet = not is_main()
         yield
-    except UserError:
-        raise
-    except Exception:
+    except Exception as error:
+        if isinstance(error, UserError) and not isinstance(error, WriteFailed):
+            raise  # on all hosts alike
         # An orderly exit would wait for the other hosts, which may be gone or waiting for us.
         console.quiet = False
         console.print_exception(max_frames=4, extra_lines=0)
         console.print("error: this host failed, or lost another. Run the same command to resume.")
-        os._exit(LOST_A_HOST)
+        os._exit(TRY_AGAIN)
 
 
 def is_main() -> bool:

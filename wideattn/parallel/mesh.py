@@ -29,12 +29,17 @@ def devices_of(platform: str) -> list[Any]:
 def layout_for(run: Run, devices: Sequence[Any] | None = None) -> MeshLayout:
     devices = devices or devices_of(run.study.mesh.platform)
     sizes = sizes_for(run, len(devices))
-    if math.prod(sizes) < len(devices) and jax.process_count() > 1:
+    if jax.process_count() > 1:
+        check_takes_all(sizes, len(devices))
+    return MeshLayout(_mesh(sizes, devices), microbatches(run, sizes))
+
+
+def check_takes_all(sizes: Sizes, devices: int) -> None:
+    if math.prod(sizes) < devices:
         raise UserError(
-            f"A mesh over several hosts takes all {len(devices)} devices, and not {sizes}. "
+            f"A mesh over several hosts takes all {devices} devices, and not {sizes}. "
             "Set mesh.data = -1, or give each host its own runs with --shard."
         )
-    return MeshLayout(_mesh(sizes, devices), microbatches(run, sizes))
 
 
 def one_device(run: Run) -> MeshLayout:

@@ -25,10 +25,15 @@ from wideattn.profiling.chips import Target
 from wideattn.report.document import Block, Paragraph, Table
 from wideattn.study.models import architecture, budget, programs_for
 
+_MOST_ON_ONE_HOST = 8
+
 
 def plan(study: Study, name: str, download: bool = False) -> list[Block]:
     target, runs = Target.parse(name), expand(study)
     models = [(run, sizes_for(run, target.chips)) for run in distinct_models(runs)]
+    for _, sizes in models:
+        if target.topology and target.chips > _MOST_ON_ONE_HOST:
+            mesh.check_takes_all(sizes, target.chips)
     data = {_data_note(config, download) for config in {run.study.data for run in runs}}
     devices = described_devices(target)
     repeats, rows, hours = Counter(map(model_key, runs)), [], 0.0

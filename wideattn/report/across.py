@@ -10,6 +10,7 @@ import pandas as pd
 from wideattn.config.blind_spots import blind_spot
 from wideattn.config.keys import show
 from wideattn.config.sweep import identity, untuned
+from wideattn.provenance import digest
 from wideattn.report.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.findings import Entry, Findings, Point
 from wideattn.report.verdict import interval, points
@@ -38,7 +39,9 @@ class _Cell(NamedTuple):
 
     @property
     def test_set(self) -> tuple[str, str]:
-        return self.point.data["fingerprint"], self.deep.run.study.compare.metric
+        """By its labels in order, which stay the same when only the tokens or train differ."""
+        labels = next(iter(self.deep.seeds.values())).predictions.label
+        return digest(labels.tolist()), self.deep.run.study.compare.metric
 
 
 def across(studies: Sequence[Findings]) -> list[Block]:
@@ -58,7 +61,8 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     missing = [task for task in PAPER_TASKS if all(f.study.data.task != task for f in studies)]
     caption = (
         "Test scores in % of each study's deepest and widest shape, and wide minus deep in points, "
-        f"with 95% intervals corrected for {counted(len(cells), 'comparison')}. This is a re-implementation "
+        f"with 95% intervals corrected for {counted(len(cells), 'comparison')}. "
+        "This is a re-implementation "
         f"of Brown et al. (arXiv 2210.00640), at these studies' own sizes. "
         f"Departures: {DEPARTURES}. "
         f"Failed runs: {', '.join(failed) or 'none'}. "
@@ -77,6 +81,8 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     elif len(seeing) < len(cells):
         without = f"Without {counted(len(cells) - len(seeing), 'blind spot')}"
         means.append(f"{without}, it is {_in_words(_overall(seeing))}.")
+    if len({frozenset(entry.seeds) for cell in cells for entry in (cell.deep, cell.wide)}) > 1:
+        means.append("On each test set, these means use only the seeds that every case finished.")
     blocks: list[Block] = [Heading("Across types and tasks"), Bullets(means)]
     return [*blocks, Table("wide-and-deep", table, caption), *_against_softmax(cells)]
 
@@ -86,7 +92,7 @@ def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
     study = findings.study
     parts: list[str] = [study.data.task]
     if sum(other.study.data.task == study.data.task for other in studies) > 1:
-        parts.append(study.name)
+        parts.append(findings.folder)
     parts += [f"{k} = {show(v)}" for k, v in point.settings.items() if k != "model.attention"]
     return ", ".join(parts)
 
@@ -133,7 +139,9 @@ def _against_softmax(cells: list[_Cell]) -> list[Block]:
         (cell, entry, paired)
         for cell in cells
         for base in cells
-        if cell.attention != base.attention == "softmax" and cell.test_set == base.test_set
+        if cell.attention != base.attention == "softmax"
+        and cell.point.data["fingerprint"] == base.point.data["fingerprint"]
+        and cell.deep.run.study.compare.metric == base.deep.run.study.compare.metric
         for entry in cell.point.entries
         for other in base.point.entries
         if _same_but_attention(entry, other) and (paired := entry.minus(other)) is not None

@@ -121,6 +121,8 @@ class Point:
 @dataclass(frozen=True)
 class Findings:
     study: Study
+    folder: str
+    """Its name alone."""
     outcomes: list[Outcome]
     unfinished: list[str]
     left_out: list[str]
@@ -175,7 +177,15 @@ def read(folder: StudyFolder) -> Findings:
     groups = [list(group) for _, group in itertools.groupby(done, lambda o: untuned(o.run.point))]
     comparisons = max((len(study.family) - 1) * len(groups), 1)
     points = [_point(study, group, folder, comparisons) for group in groups]
-    return Findings(study, outcomes, unfinished, left_out, points, _profile(folder, runs))
+    return Findings(
+        study,
+        storage.absolute(folder.path).name,
+        outcomes,
+        unfinished,
+        left_out,
+        points,
+        _profile(folder, runs),
+    )
 
 
 def _profile(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame | None:

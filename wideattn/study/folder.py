@@ -30,7 +30,10 @@ class StudyFolder:
         return RunFolder(self.path / "runs" / run.name)
 
     def started_runs(self) -> list[RunFolder]:
-        return [RunFolder(file.parent) for file in sorted(self.path.glob("runs/*/run.json"))]
+        try:
+            return [RunFolder(file.parent) for file in sorted(self.path.glob("runs/*/run.json"))]
+        except OSError as error:
+            raise UserError(f"Cannot list {self.path}; does the bucket exist? ({error})") from error
 
     def study(self) -> Study:
         if not (self.path / "study.toml").exists():
@@ -39,7 +42,8 @@ class StudyFolder:
 
     def check(self, study: Study) -> None:
         source = study.data.path
-        if source and self.path.resolve().is_relative_to(storage.path_of(source).resolve()):
+        here = storage.absolute(self.path)
+        if source and here.is_relative_to(storage.absolute(storage.path_of(source))):
             raise UserError(
                 f"{self.path} is inside data.path, and would be read as data. Choose another --out."
             )

@@ -6,6 +6,7 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
+from wideattn import storage
 from wideattn.errors import RunFailed, Stopped, UserError
 from wideattn.model.weights import Weights
 from wideattn.training.programs import State
@@ -20,7 +21,7 @@ class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         self._folder = folder
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = ocp.CheckpointManager(storage.absolute(folder), options=options)
 
     def save(self, step: int, snapshot: Snapshot) -> None:
         if step != self._manager.latest_step():

@@ -48,6 +48,11 @@ def type_of(name: str) -> type[Attention]:
         ) from error
     if not (isinstance(found, type) and issubclass(found, Attention)):
         raise UserError(f"{name} must be a subclass of wideattn.model.attention.Attention.")
+    if issubclass(found, tuple(TYPES.values())):
+        raise UserError(
+            f"{name} extends a built-in type, whose fast readout and formulas would stand in for "
+            "its own. Extend wideattn.model.attention.Attention."
+        )
     if found.attend is Attention.attend and found.__call__ is Attention.__call__:
         raise UserError(f"{name} must define attend(self, q, k, v, context).")
     return found

@@ -71,7 +71,7 @@ class Attention(nnx.Module):
 
     def __call__(self, z: Stream, context: Context) -> Stream:
         q, k, v = (to_heads(z, weight) for weight in (self.query, self.key, self.value))
-        return self.merge_heads(self.attend(q, k, v, context))
+        return self.merge_heads(self.attend(q, k, v, context).astype(z.dtype))
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """Row 0 of the output. Override it if that can be had cheaply."""
