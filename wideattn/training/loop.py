@@ -80,7 +80,7 @@ class _Loop:
         self.unfetched: list[dict[str, jax.Array]] = []
 
     def to_the_end(self) -> None:
-        config, seed = self.programs.train, self.run.seed
+        config, seed = self.run.study.train, self.run.seed
         scalars = self.programs.scalars(seed, config.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
@@ -115,7 +115,7 @@ class _Loop:
             self.history.rows.append({"step": step} | metrics)
 
     def validate_if_due(self) -> None:
-        config, split = self.programs.train, self.data.validation
+        config, split = self.run.study.train, self.data.validation
         if self.step == 0 or (self.step % config.eval_every and self.step < config.steps):
             return
         self.fetch()
