@@ -1,5 +1,6 @@
 """Training batches, each a function of (seed, step)."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import grain
@@ -28,10 +29,15 @@ def training_batches(
     """Every epoch is a new shuffle. A host reads only its own `rows` of each batch."""
     weights = example_weights(split.labels, balanced).astype(np.float32)
 
-    def read(examples: Int[np.ndarray, " batch"]) -> Batch:
-        own = examples[rows]
+    @lru_cache(2)
+    def shuffled(epoch: int) -> Int[np.ndarray, " examples"]:
+        # Grain's own shuffle costs about a millisecond a batch, more than a step on an accelerator.
+        return np.random.default_rng([seed, epoch]).permutation(len(split))
+
+    def read(step: int) -> Batch:
+        epochs, places = np.divmod(step * size + np.arange(size)[rows], len(split))
+        own = np.concatenate([shuffled(e)[places[epochs == e]] for e in np.unique(epochs)])
         return Batch(split.tokens(own), split.labels[own], weights[own])
 
-    order = grain.MapDataset.range(len(split)).shuffle(seed).repeat().batch(size)
-    batches = order.slice(slice(steps.start, steps.stop)).map(read)
+    batches = grain.MapDataset.source(steps).map(read)
     return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=16)))
