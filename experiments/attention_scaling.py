@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from wideattn.allocator import keep_freed_memory
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
 from wideattn.model.context import Context, Layout
@@ -50,4 +51,5 @@ def main(out: str) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main(sys.argv[1])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from wideattn.allocator import keep_freed_memory
 from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
 
 if TYPE_CHECKING:
@@ -102,6 +103,9 @@ def profile(
     study: StudyName,
     out: Out = None,
     overrides: Overrides = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Write a trace of each program, for XProf.")
+    ] = False,
     hosts: Hosts = None,
     coordinator: Coordinator = None,
 ) -> None:
@@ -110,7 +114,7 @@ def profile(
     with _among(hosts, coordinator):
         from wideattn.profiling.profile import command
 
-        command(loaded, out)
+        command(loaded, out, trace)
 
 
 @app.command()
@@ -183,6 +187,7 @@ def _stop(number: int, _: Any) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -23,9 +23,8 @@ def train(shape, overrides, save_to=None):
     programs, losses = programs_for(run), []
     state = programs.initial(np.int32(0))
     for batch in training_batches(dataset.load(run.study.data).train, 16, 0, range(10)):
-        inputs = programs.layout.put(batch, 16), *programs.scalars(0, 3e-3)
-        state, metrics = programs.step(state, *inputs)
-        losses.append(float(metrics["loss"]))
+        state, metrics = programs.advance(state, [batch], *programs.scalars(0, 3e-3))
+        losses.append(float(metrics["loss"].ravel()[0]))
     if save_to:
         with Checkpoints(epath.Path(save_to)) as checkpoints:
             checkpoints.save(10, Snapshot(state, state.weights))
@@ -39,7 +38,7 @@ def train(shape, overrides, save_to=None):
         "losses": losses,
         "weights": shares(state.weights),
         "moments": shares(state.optimiser[0].nu),
-        "collectives": traffic(programs.step.as_text()).collectives,
+        "collectives": traffic(programs.step().as_text()).collectives,
         "sum": float(sum(np.abs(np.asarray(x, float)).sum() for x in state.weights.values())),
     }
 

@@ -20,7 +20,7 @@ def trained(overrides):
     programs, losses = programs_for(run), []
     state = programs.initial(np.int32(0))
     for batch in training_batches(dataset.load(run.study.data).train, 8, 0, range(4)):
-        state, metrics = programs.step(
+        state, metrics = programs.step()(
             state, programs.layout.put(batch, 8), *programs.scalars(0, 1e-3)
         )
         losses.append(metrics["loss"])
@@ -41,7 +41,7 @@ def test_class_weights_weigh_the_loss():
     )
     weights = len(split) / 10 / np.bincount(split.labels)[batch.labels]
     expected = np.mean(-weights * np.log(chances[range(8), batch.labels]))
-    _, metrics = programs.step(state, programs.layout.put(batch, 8), *programs.scalars(0, 0))
+    _, metrics = programs.step()(state, programs.layout.put(batch, 8), *programs.scalars(0, 0))
     assert_close(metrics["loss"], expected)
 
 

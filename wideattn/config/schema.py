@@ -42,6 +42,7 @@ Name = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Length = Annotated[int, Field(ge=1, le=65_536)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 # TOML has no null, so a word lifts a cap that a preset has set.
 Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
@@ -56,7 +57,7 @@ class DataConfig(Section):
     """What to learn."""
     path: Name | None = None
     """A local archive or folder; without it the data is downloaded or generated."""
-    length: Annotated[int, Field(ge=1, le=65_536)] = 1000
+    length: Length = 1000
     """Tokens in an input, before CLS; longer inputs keep their start."""
     train_examples: Cap = None
     """Train on a seeded sample of this size, or on "all"."""
@@ -119,6 +120,10 @@ class ModelConfig(Section):
     """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
     fast_readout: bool = True
     """With CLS pooling, compute only the row of the last layer that is read. Exact."""
+    kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
+    """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
+    remat: bool = False
+    """Recompute each layer in the backward pass: less memory, and a third more work."""
     local: types.Local = types.Local()
     sparse: types.Sparse = types.Sparse()
     longformer: types.Longformer = types.Longformer()
@@ -168,6 +173,8 @@ class TrainConfig(Section):
     """Steps between validations; the best one chooses the weights that are tested."""
     checkpoint_every: Count = 1000
     """Steps between checkpoints."""
+    steps_per_call: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Steps that the device takes without the host; by default up to 32 on an accelerator."""
 
     def in_steps(self, examples: int) -> Self:
         """With a budget in epochs turned into steps, for a training set of this size."""
@@ -199,8 +206,11 @@ AxisSize = Annotated[int, AfterValidator(_axis_size)]
 Axis = Literal["data", "fsdp", "tensor", "pipeline"]
 
 
+Platform = Literal["auto", "cpu", "gpu", "tpu"]
+
+
 class MeshConfig(Section):
-    platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
+    platform: Platform = "auto"
     """Name one to fail at once if it is absent."""
     data: AxisSize = -1
     """Devices that split the batch; -1 takes all that remain."""
@@ -225,6 +235,14 @@ class ProfileConfig(Section):
     """Timed calls of each program, at most."""
     seconds: Positive = 10.0
     """Stop repeating a measurement after this long, once it has 3 calls of each program."""
+    device: Platform = "auto"
+    """Where inference is measured, such as "cpu" to serve on one; by default where runs train."""
+    lengths: Annotated[list[Length], BeforeValidator(_listed), AfterValidator(_distinct)] = []
+    """Measure at these input lengths too, beside data.length."""
+    peak_memory: bool = True
+    """Measure each program's peak of memory in a fresh process, which takes seconds."""
+    budget_ms: Positive | None = None
+    """The verdict names the best shape whose 95th percentile at batch 1 is within this."""
 
 
 class CompareConfig(Section):

@@ -16,7 +16,10 @@ TUNED = "train.learning_rate"
 # These choose runs, or say how they are reported.
 _OF_THE_STUDY = ("name", "shapes", "total_heads", "seeds", "sweep.", "profile.", "compare.")
 # These say how a run is computed, and leave its result alone.
-_OF_THE_MACHINE = ("mesh.", "data.path", "train.checkpoint_every", "train.accumulate")
+_OF_THE_MACHINE = (
+    *("mesh.", "data.path", "model.kernel", "model.remat"),
+    *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
+)
 
 
 @dataclass(frozen=True)

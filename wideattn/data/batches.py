@@ -40,4 +40,4 @@ def training_batches(
         return Batch(split.tokens(own), split.labels[own], weights[own])
 
     batches = grain.MapDataset.source(steps).map(read)
-    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=16)))
+    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=64)))

@@ -18,6 +18,7 @@ class Architecture(ModelConfig):
     """The longest input, before CLS."""
     classifier_dim: int
     dtype: Literal["float32", "bfloat16"]
+    platform: str = "cpu"
 
     @property
     def positions(self) -> int:
@@ -31,3 +32,8 @@ class Architecture(ModelConfig):
     @property
     def reads_one_row(self) -> bool:
         return self.fast_readout and self.pool == "cls"
+
+    @property
+    def full_layers(self) -> int:
+        """Applications of a block that compute every row."""
+        return self.layers - self.reads_one_row

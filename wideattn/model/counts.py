@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from wideattn.model import tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import type_of
 
@@ -26,8 +27,19 @@ def forward_flops(a: Architecture, fast: bool) -> int:
 
 def step_flops(a: Architecture, batch: int) -> int:
     """The backward pass takes twice the forward's. Recomputation is not counted."""
-    return 3 * batch_flops(a, batch)
+    if a.reads_one_row and tables.pays(a, batch * a.inputs, a.positions, a.dropout > 0):
+        return 3 * _by_tables(a, batch, kept=False)
+    return 3 * batch * forward_flops(a, a.reads_one_row)
 
 
-def batch_flops(a: Architecture, batch: int) -> int:
+def inference_flops(a: Architecture, batch: int) -> int:
+    if tables.worth_keeping(a):
+        return _by_tables(a, batch, kept=True)
     return batch * forward_flops(a, a.reads_one_row)
+
+
+def _by_tables(a: Architecture, batch: int, kept: bool) -> int:
+    rows, n, probes = a.vocabulary + 1, a.positions, 2 * a.width * a.heads * a.head_dim
+    building = 0 if kept else probes + a.width * (rows * n + (rows + n) * a.heads)
+    saved = probes + a.width * a.heads * (n - rows)  # scores are looked up; tokens are summed
+    return batch * (forward_flops(a, True) - 2 * a.inputs * saved) + 2 * building

@@ -45,6 +45,11 @@ def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool, kept: boo
     return exact and building + batch * (rows + n) * a.heads < one_row and rows * n <= _MOST_ENTRIES
 
 
+def worth_keeping(a: Architecture) -> bool:
+    """Whether a trained model is faster with its tables at hand."""
+    return a.reads_one_row and pays(a, 1, a.positions, False, kept=True)
+
+
 def _centred(table: Any) -> Any:
     return table - table.mean(-1, keepdims=True)
 
@@ -65,14 +70,15 @@ def first_row(
 ) -> Row:
     a, norm, attention = block.architecture, block.attention_norm, block.attention
     assert isinstance(attention, Softmax)
-    n, tokens = ids.shape[1], tables.tokens
+    n, rows = ids.shape[1], a.vocabulary + 1
     inverse_sd = tables.inverse_sd[ids, jnp.arange(n)][:, None]  # [batch, 1, n]
     scores = tables.token_scores[ids].swapaxes(1, 2) + tables.position_scores[:, :n]
     weights = attention.first_weights(scores * inverse_sd, context.at(Site.ATTENTION_WEIGHTS))
 
     scaled = weights * inverse_sd  # [batch, heads, n]
-    by_token = jax.vmap(lambda w, i: jax.ops.segment_sum(w.T, i, len(tokens)).T)(scaled, ids)
-    pooled = (by_token @ tokens + scaled @ _centred(sinusoids(n, a.width))) * norm.scale[...]
+    by_token = jax.vmap(lambda w, i: jax.ops.segment_sum(w.T, i, rows).T)(scaled, ids)
+    pooled = by_token @ tables.tokens + scaled @ _centred(sinusoids(n, a.width))
+    pooled *= norm.scale[...]
     pooled += weights.sum(-1, keepdims=True) * norm.bias[...]  # not 1 under attention dropout
     attended = attention.read(pooled.astype(a.dtype))
     return block.after_attention(embedding.of_cls(), attended, context)

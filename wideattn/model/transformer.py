@@ -75,7 +75,7 @@ class Transformer(nnx.Module):
     def tables_to_keep(self) -> Tables | None:
         """For `kept`, while the weights stay as they are, if that makes inference faster."""
         a = self.architecture
-        if a.reads_one_row and tables.pays(a, 1, a.positions, False, kept=True):
+        if tables.worth_keeping(a):
             return tables.build(self.embedding, self.block(0), a.positions)
         return None
 
@@ -107,6 +107,8 @@ class Transformer(nnx.Module):
             block = self.block(index) if indexed else nnx.merge(graph, weights)
             return block(x, context.at(index)), context
 
+        if self.architecture.remat:
+            apply = jax.checkpoint(apply, prevent_cse=False)
         return context.layout.through_layers(apply, (jnp.arange(layers), first), (x, context))[0]
 
     def _first_row(self, ids: Int[Array, "batch n"], context: Context, kept: Tables | None) -> Row:

@@ -20,7 +20,7 @@ def devices_of(platform: str) -> list[Any]:
         return jax.devices(None if platform == "auto" else platform)
     except (RuntimeError, AssertionError) as error:  # the second, if JAX_PLATFORMS finds nothing
         raise UserError(
-            f'JAX finds no device for mesh.platform = "{platform}" and JAX_PLATFORMS = '
+            f'JAX finds no device for the platform "{platform}" with JAX_PLATFORMS = '
             f'"{os.getenv("JAX_PLATFORMS", "")}". A GPU needs the extra "cuda", and a TPU '
             f'the extra "tpu". JAX says: {" ".join(str(error).split())}'
         ) from error
@@ -42,8 +42,7 @@ def check_takes_all(sizes: Sizes, devices: int) -> None:
         )
 
 
-def one_device(run: Run) -> MeshLayout:
-    devices = devices_of(run.study.mesh.platform)
+def one_device(devices: Sequence[Any]) -> MeshLayout:
     return MeshLayout(
         _mesh(Sizes(), [d for d in devices if d.process_index == jax.process_index()])
     )

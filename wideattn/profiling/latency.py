@@ -40,10 +40,11 @@ def interleaved(
 
 
 def summary(times: Float[np.ndarray, " rounds"]) -> dict[str, float]:
-    low, median, high = np.percentile(times, [25, 50, 75]).round(4)
+    low, median, high, tail = np.percentile(times, [25, 50, 75, 95]).round(4)
     return {
         "latency_ms": median,
         "latency_p25_ms": low,
         "latency_p75_ms": high,
+        "latency_p95_ms": tail,
         "calls": len(times),
     }

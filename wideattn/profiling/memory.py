@@ -60,9 +60,10 @@ def check(size: int, limit: float) -> None:
         )
 
 
-def of_a_run(programs: Programs) -> int:
+def of_a_run(programs: Programs, one_step: bool = False) -> int:
     """A run holds its best weights beside what a step needs."""
-    step = needed(programs, programs.step, training=True)
+    program = programs.step() if programs.steps_per_call == 1 or one_step else programs.steps()
+    step = needed(programs, program, training=True)
     return step.total + step.weights
 
 

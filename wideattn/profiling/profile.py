@@ -1,117 +1,162 @@
 """profile.csv: latency and memory of every shape, on random full-length inputs."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
+import jax
 import pandas as pd
+from etils import epath
 
 from wideattn import provenance, storage
 from wideattn.config.schema import ProfileConfig, Study
-from wideattn.config.sweep import Run, distinct_models, expand, identity, model_key, untuned
-from wideattn.console import say
-from wideattn.data.batches import Batch
+from wideattn.config.sweep import distinct_models, expand, identity, model_key, untuned
+from wideattn.console import progress, say
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
+from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh
-from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.pipeline import idle_share
-from wideattn.profiling import communication, hardware, latency, memory
+from wideattn.profiling import calls, communication, hardware, latency, memory, peak
+from wideattn.profiling.calls import Case
+from wideattn.profiling.chips import chip_of
 from wideattn.report import formats, tables
 from wideattn.report.document import Paragraph
 from wideattn.study.folder import StudyFolder
 from wideattn.study.models import programs_for
-from wideattn.training.programs import Programs, State
+from wideattn.training.programs import Programs
 
 Row = dict[str, Any]
-_MEASURED = ("latency_ms", "latency_p25_ms", "latency_p75_ms", "calls")
+Peaks = dict[tuple[Any, ...], float | None]
+_MEASURED = (
+    *("latency_ms", "latency_p25_ms", "latency_p75_ms", "latency_p95_ms", "calls"),
+    *("tokens_per_s", "flops_utilisation", "bandwidth_utilisation", "compile_s"),
+)
+_TRACED_CALLS = 3
 
 
 def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) -> None:
     """Measures again only if the shapes, the code or the machine have changed."""
-    earlier = hosts.on_main(folder.profile)
-    if earlier is None or set(earlier.get("conditions", [])) != {
-        hosts.on_main(lambda: _conditions(study))
-    }:
-        _write(folder, measure(study, compiled))
+    earlier, conditions = hosts.on_main(lambda: (folder.profile(), _conditions(study)))
+    if earlier is None or set(earlier.get("conditions", [])) != {conditions}:
+        # This process holds the accelerator by now.
+        cases = itertools.chain(*_groups(study))
+        peaks = _peaks(c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu")
+        _write(folder, measure(study, compiled, peaks))
 
 
-def command(study: Study, out: str | None) -> None:
+def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
-    hosts.on_main(lambda: folder.check(study))
-    _write(folder, table := measure(study, {}))
+    folder.check(study)
+    peaks = _peaks(itertools.chain(*_groups(study)))  # before this process takes a device
+    traces = storage.absolute(folder.path) / "trace" if trace else None
+    _write(folder, table := measure(study, {}, peaks, traces))
     if hosts.is_main():
-        formats.show([*tables.cost(table), Paragraph(f"Profile: {folder.path / 'profile.csv'}")])
+        written = [f"Profile: {folder.path / 'profile.csv'}", *[f"Traces: {traces}"] * trace]
+        formats.show([*tables.cost(table), *map(Paragraph, written)])
 
 
 def _write(folder: StudyFolder, table: pd.DataFrame) -> None:
     hosts.on_main(lambda: storage.write_csv(folder.path / "profile.csv", table))
 
 
-def measure(study: Study, compiled: Mapping[str, Programs]) -> pd.DataFrame:
+def _groups(study: Study) -> list[list[Case]]:
+    """A sweep point at a time: its shapes are what is compared, and must all be in memory."""
+    points = itertools.groupby(distinct_models(expand(study)), lambda run: untuned(run.point))
+    return [group for _, runs in points for group in calls.cases(list(runs), study)]
+
+
+def _key(case: Case) -> tuple[Any, ...]:
+    return model_key(case.run), *case[1:]
+
+
+def _peaks(cases: Iterable[Case]) -> Peaks:
+    if jax.distributed.is_initialized():  # a lone process cannot join the mesh
+        return {}
+    wanted, peaks = [case for case in cases if case.run.study.profile.peak_memory], {}
+    with progress("Measuring peaks of memory", len(wanted)) as update:
+        for case in wanted:
+            peaks[_key(case)] = peak.megabytes(case)
+            update(len(peaks))
+    return peaks
+
+
+def measure(
+    study: Study, compiled: Mapping[str, Programs], peaks: Peaks, traces: epath.Path | None = None
+) -> pd.DataFrame:
     """`compiled` holds programs that training has used, by `model_key`."""
     rows: list[Row] = []
-    # A sweep point at a time: its shapes are what is compared, and must all be in memory.
-    for _, group in itertools.groupby(distinct_models(expand(study)), lambda r: untuned(r.point)):
-        runs = list(group)
-        alone = [(run, p) for run in runs for p in _readouts(run, mesh.one_device(run), compiled)]
-        spread = [(run, p) for run in runs for p in _readouts(run, mesh.layout_for(run), compiled)]
-        batch = runs[0].study.train.batch
-        rows += _measure_together(alone, "inference", 1, study.profile)
-        if batch > 1:
-            rows += _measure_together(spread, "inference", batch, study.profile)
-        rows += _measure_together(spread, "training", batch, study.profile)
+    for group in _groups(study):
+        models = [(case, _programs(case, compiled.get(model_key(case.run)))) for case in group]
+        own = [_describe(case, programs, peaks.get(_key(case))) for case, programs in models]
+        _measure_together(models, own, study.profile, traces)
+        rows += own
     return pd.DataFrame(rows).assign(software=hardware.software(), conditions=_conditions(study))
 
 
-def _readouts(run: Run, layout: MeshLayout, compiled: Mapping[str, Programs]) -> Iterator[Programs]:
-    used = compiled.get(model_key(run))
-    has_fast = run.study.model.pool == "cls" and not layout.splits_layers
-    for fast in (True, False) if has_fast else (False,):
-        if used and used.layout == layout and used.architecture.reads_one_row == fast:
-            yield used
-        else:
-            yield programs_for(run, layout, fast_readout=fast)
+def _programs(case: Case, used: Programs | None) -> Programs:
+    new = case.programs()
+    same = used and (used.layout, used.architecture) == (new.layout, new.architecture)
+    return used if used and same else new
 
 
 def _measure_together(
-    models: list[tuple[Run, Programs]], mode: str, batch: int, config: ProfileConfig
-) -> list[Row]:
-    title = f"Profiling {mode} at batch {batch}"
-    say(title)
-    rows, calls = [], []
-    for run, programs in models:
-        rows.append(row := _describe(run, programs, mode, batch))
+    models: list[tuple[Case, Programs]],
+    rows: list[Row],
+    config: ProfileConfig,
+    traces: epath.Path | None,
+) -> None:
+    first = models[0][0]
+    say(title := f"Profiling {first.mode} at batch {first.batch} and length {first.length}")
+    ready = []
+    for (case, programs), row in zip(models, rows, strict=True):
         try:
             with memory.exhaustion_as_failure():
-                calls.append(_prepare(run, programs, mode, batch, row))
+                ready.append((row, programs, _prepare(case, programs, row)))
         except DoesNotFit as error:
             row |= {"status": "does-not-fit", "reason": str(error)}
-    times = latency.interleaved(title, calls, config.repeats, config.seconds)
-    for row, own in zip((row for row in rows if row["status"] == "measured"), times, strict=True):
+    times = latency.interleaved(title, [call for *_, call in ready], config.repeats, config.seconds)
+    for (row, programs, call), own in zip(ready, times, strict=True):
         row |= latency.summary(own)
-    return rows
+        row |= rates(row, programs.layout.device.device_kind, programs.architecture.inputs)
+        if traces:
+            name = "{shape}-{mode}-{readout}-batch{batch}-length{length}-{model:.6}".format(**row)
+            with jax.profiler.trace(os.fspath(traces / name)):
+                for _ in range(_TRACED_CALLS):
+                    jax.block_until_ready(call())
 
 
-def _describe(run: Run, programs: Programs, mode: str, batch: int) -> Row:
-    a = programs.architecture
-    layout = programs.layout
+def rates(row: Row, device_kind: str, inputs: int) -> Row:
+    """Shares of the chip's peaks, where those are known. Traffic is the least that can be."""
+    seconds, chip = row["latency_ms"] / 1e3, chip_of(device_kind)
+    found = {"tokens_per_s": round(row["batch"] * inputs * row["length"] / seconds)}
+    if chip:
+        passes = 2 if row["mode"] == "training" else 1  # the state is read, and written
+        moved = 1e6 * passes * (row["weights_mb"] + row["optimiser_mb"])
+        found["bandwidth_utilisation"] = round(moved / seconds / chip.bandwidth, 4)
+    if chip and row["dtype"] == "bfloat16":
+        found["flops_utilisation"] = round(row["flops"] / seconds / chip.flops / row["devices"], 4)
+    return found
+
+
+def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
+    a, layout = programs.architecture, programs.layout
     return {
-        "shape": str(run.shape),
+        "shape": str(case.run.shape),
         "attention": a.attention,
-        **untuned(run.point),
-        "model": model_key(run),
-        "mode": mode,
+        **untuned(case.run.point),
+        "model": model_key(case.run),
+        "mode": case.mode,
         "readout": "fast" if a.reads_one_row else "full",
-        "batch": batch,
+        "batch": case.batch,
         "length": a.length,
         "status": "measured",
         **dict.fromkeys(_MEASURED),
-        "compile_s": None,
         **dict.fromkeys(memory.Memory(0, 0, 0).in_megabytes()),
+        "peak_mb": peak_mb,
         "parameters": counts.parameters(a),
-        "flops": (counts.step_flops if mode == "training" else counts.batch_flops)(a, batch),
+        "flops": (counts.step_flops if case.training else counts.inference_flops)(a, case.batch),
         "collectives": None,
         "communication_mb": None,
         "pipeline_idle": round(idle_share(layout.mesh.shape["pipeline"], layout.microbatches), 4),
@@ -119,46 +164,30 @@ def _describe(run: Run, programs: Programs, mode: str, batch: int) -> Row:
         "devices": layout.mesh.size,
         "mesh": str(layout.sizes),
         "dtype": a.dtype,
+        "kernel": kernels.used(a, case.training),
         "reason": None,
     }
 
 
-def _prepare(run: Run, programs: Programs, mode: str, batch: int, row: Row) -> Callable[[], Any]:
+def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
     """Compiles, notes time and memory in `row`, and returns the call to be timed."""
-    training = mode == "training"
-    program = programs.step if training else programs.inference(batch)
-    needed = memory.needed(programs, program, training)
+    program = case.program(programs)
+    needed = memory.needed(programs, program, case.training)
     row |= {"compile_s": round(programs.compile_seconds[program], 2)} | needed.in_megabytes()
     traffic = communication.traffic(program.as_text() or "")
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
-    memory.check(needed.total, memory.available(programs.layout, run.study.mesh))
-
-    a, rng = programs.architecture, np.random.default_rng(0)
-    tokens = rng.integers(1, a.vocabulary, programs.tokens_shape(batch), np.uint16)
-    labels, own = rng.integers(0, a.classes, batch, np.int32), programs.layout.own_rows(batch)
-    inputs = programs.layout.put(
-        Batch(tokens[own], labels[own], np.ones(len(own), np.float32)), batch
-    )
-    state: State = programs.initial(np.int32(0))
-    if not training:
-        frozen = programs.freeze(state.weights)
-        return lambda: program(frozen, inputs.tokens)
-    scalars = programs.scalars(0, 1e-6)
-
-    def step() -> State:
-        nonlocal state
-        state, _ = program(state, inputs, *scalars)
-        return state
-
-    return step
+    memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+    return calls.prepared(case, programs)
 
 
 def _conditions(study: Study) -> str:
     """A hash of all that a profile depends on."""
     runs = distinct_models(expand(study))
-    models = [(run.shape, identity(run.study), run.study.train.accumulate) for run in runs]
-    layouts = [mesh.layout_for(run) for run in runs]
-    machine = [(hardware.describe(x.device), dict(x.mesh.shape)) for x in layouts]
-    settings = study.model_dump(include={"profile", "mesh"})
+    models = [(identity(run.study), run.study.train.accumulate) for run in runs]
+    machine = [
+        (p.architecture.model_dump(), hardware.describe(p.layout.device), str(p.layout.sizes))
+        for p in map(programs_for, runs)
+    ]
+    settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})
     code = [provenance.model_hash(run.study.model.attention) for run in runs], hardware.software()
     return provenance.digest(models, machine, settings, code)

@@ -109,8 +109,8 @@ def _row(
         programs = programs_for(run, mesh.layout_for(run, devices))
         try:
             with memory.exhaustion_as_failure():
-                needed = memory.of_a_run(programs)
-            traffic = communication.traffic(programs.step.as_text() or "")
+                needed = memory.of_a_run(programs, one_step=True)
+            traffic = communication.traffic(programs.step().as_text() or "")
         except DoesNotFit:  # the compiler refuses, and gives no program to measure
             needed = traffic = None
     limit = 1e9 * (run.study.mesh.memory_gb or 0) or target.chip.memory

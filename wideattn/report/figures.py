@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from wideattn.config.sweep import model_key
 from wideattn.report.document import Figure
 from wideattn.report.findings import Entry, Findings, Point
 
@@ -98,6 +99,26 @@ def cost(findings: Findings) -> Figure:
         "does; filled marks use the fast readout, which gives the same logits."
     )
     return rendered(figure, "cost", caption)
+
+
+@mpl.rc_context(STYLE)
+def by_length(findings: Findings, profile: pd.DataFrame) -> Figure:
+    figure, grid = canvas(len(findings.points), 2)
+    labels = {"latency_ms": "latency, ms", "memory_mb": "weights and activations, MB"}
+    single = profile.query("mode == 'inference' and batch == 1").sort_values("length")
+    for row, point in zip(grid, findings.points, strict=True):
+        for axes, (column, label) in zip(row, labels.items(), strict=True):
+            for entry, colour in coloured(point, findings):
+                for readout, rows in single[single.model == model_key(entry.run)].groupby(
+                    "readout"
+                ):
+                    style = {"color": colour, "label": f"{entry.shape}, {readout}"}
+                    axes.loglog(
+                        rows.length, rows[column], ".-" if readout == "fast" else ".--", **style
+                    )
+            axes.set(xlabel="length", ylabel=label, title=point.label)
+            _plain_ticks(axes)
+    return rendered(figure, "by-length", "Inference at batch 1, against the input's length.")
 
 
 def _plain_ticks(axes: Axes) -> None:

@@ -152,6 +152,7 @@ class Findings:
             return None
         rows = self.profile.query("mode == 'inference' and batch == 1 and status == 'measured'")
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
+        rows = rows[rows.length == entry.run.study.data.length]
         return float(rows[column].iloc[0]) if len(rows) else None
 
 

@@ -28,6 +28,8 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     if found.profile is not None:
         blocks.append(Heading("Latency and memory"))
         blocks += [figures.cost(found)] if found.points else []
+        if found.points and found.study.profile.lengths:
+            blocks.append(figures.by_length(found, found.profile))
         blocks += tables.cost(found.profile)
     if found.points:
         blocks += [Heading("Learning curves"), figures.learning_curves(found), *breakdowns(found)]

@@ -9,7 +9,8 @@ from wideattn.report.findings import Findings, Outcome
 
 _OF_A_RESULT = (
     *("status", "parameters", "validation_accuracy", "test_accuracy", "test_examples"),
-    *("validation_balanced_accuracy", "test_balanced_accuracy", "test_loss", "best_step", "reason"),
+    *("validation_balanced_accuracy", "test_balanced_accuracy", "test_loss", "best_step"),
+    *("kernel", "reason"),
 )
 
 

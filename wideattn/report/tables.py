@@ -60,16 +60,24 @@ def cost(profile: pd.DataFrame) -> list[Table]:
     """A table for each kind of measurement."""
     swept = [column for column in profile if "." in column or column == "hold"]
     tables = []
+    swept += ["length"] * (profile.groupby("model").length.nunique().max() > 1)
     for (mode, batch), rows in profile.groupby(["mode", "batch"], sort=False):
-        cells = rows[[*swept, "shape", "readout"]].copy()
+        cells = rows[[*swept, "shape", "readout", "kernel"]].copy()
         spread = rows.latency_p25_ms.map(figure) + " to " + rows.latency_p75_ms.map(figure)
         measured = rows.status == "measured"
         cells["ms"] = rows.latency_ms.map(figure).where(measured, "does not fit")
         cells["quartiles"] = spread.where(measured, "")
+        cells["95th"] = rows.latency_p95_ms.map(figure)
+        cells["tokens/s"] = rows.tokens_per_s.map(figure)
+        for name, column in (("FLOP/s", "flops"), ("bandwidth", "bandwidth")):
+            if (shares := rows[f"{column}_utilisation"]).notna().any():
+                cells[f"% of {name}"] = (100 * shares.astype(float)).map(figure)
         cells["compile, s"] = rows.compile_s.map(figure)
         for part in ("weights", "optimiser", "activations"):
             if part != "optimiser" or mode == "training":
                 cells[f"{part}, MB"] = rows[f"{part}_mb"].map(figure)
+        if rows.peak_mb.notna().any():
+            cells["peak, MB"] = rows.peak_mb.map(figure)
         if (rows.devices > 1).any():
             cells["mesh"] = rows.mesh
             cells["collectives"] = rows.collectives.map(figure)
@@ -79,7 +87,8 @@ def cost(profile: pd.DataFrame) -> list[Table]:
         caption = (
             f"{'A training step' if mode == 'training' else 'Inference'} at batch {batch}, on "
             f"{rows.devices.max()} × {first.device}, in {first['dtype']}: the median of "
-            "interleaved calls on full-length inputs. Memory is the compiler's, for one device."
+            "interleaved calls on full-length inputs. Memory is for one device, and the compiler's "
+            "figure; a peak is measured in a fresh process."
         )
         tables.append(Table(f"{mode}-batch-{batch}", cells, caption))
     return tables

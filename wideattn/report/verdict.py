@@ -34,7 +34,8 @@ def verdict(findings: Findings) -> list[Block]:
         where = f"With {point.label}: " if point.settings else ""
         blocks.append(Paragraph(where + _headline(point, findings), strong=True))
         details = [_sentence(one, findings) for one in point.comparisons]
-        blocks.append(Bullets([*details, *_against_baselines(point), *_speed(point, findings)]))
+        details += [*_against_baselines(point), *_speed(point, findings)]
+        blocks.append(Bullets([*details, *_within_budget(point, findings)]))
     if not findings.points:
         blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
     if warnings := list(_warnings(findings)):
@@ -105,6 +106,26 @@ def _speed(point: Point, findings: Findings) -> Iterator[str]:
                 f"{times[quickest]:.3g} ms and {point.reference.shape} {own:.3g} ms, "
                 f"{own / times[quickest]:.1f} times as long."
             )
+
+
+def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
+    if not (budget := findings.study.profile.budget_ms):
+        return
+    column = "latency_p95_ms"
+    costs = (
+        findings.cost(e, "fast", column) or findings.cost(e, "full", column) for e in point.entries
+    )
+    timed = [(entry, ms) for entry, ms in zip(point.entries, costs, strict=True) if ms]
+    limit = f"the budget of {budget:g} ms (95th percentile, batch 1)"
+    if inside := [(entry, ms) for entry, ms in timed if ms <= budget]:
+        best, ms = max(inside, key=lambda item: item[0].validation)
+        names = ", ".join(str(entry.shape) for entry, _ in inside)
+        yield f"Within {limit}: {names}. The best on validation is {best.shape}, at {ms:.3g} ms."
+    elif timed:
+        quickest, ms = min(timed, key=lambda item: item[1])
+        yield f"No shape is within {limit}. The quickest is {quickest.shape}, at {ms:.3g} ms."
+    else:
+        yield f"No shape has been timed, so none can be held to {limit}."
 
 
 def _warnings(findings: Findings) -> Iterator[str]:

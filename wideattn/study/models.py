@@ -1,5 +1,8 @@
 """From a run's settings to its model and its compiled programs."""
 
+import re
+from typing import Any
+
 import jax
 from flax import nnx
 
@@ -8,7 +11,7 @@ from wideattn.config.sweep import Run, single_run
 from wideattn.data import dataset
 from wideattn.errors import UserError
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention import type_of
+from wideattn.model.attention import kernels, type_of
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
@@ -19,11 +22,15 @@ from wideattn.training.programs import Programs
 def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     """The untrained model that a run of this shape and seed starts from. Dropout is off."""
     run = single_run(study, Shape.parse(shape), seed, {})
-    return Transformer(architecture(run, jax.default_backend()), nnx.Rngs(jax.random.key(seed)))
+    device = jax.local_devices()[0]
+    a = architecture(run, device.platform, capability=_capability(device))
+    return Transformer(a, nnx.Rngs(jax.random.key(seed)))
 
 
-def architecture(run: Run, platform: str, pipelined: bool = False) -> Architecture:
-    settings = run.study.model.model_dump()
+def architecture(
+    run: Run, platform: str, pipelined: bool = False, capability: float | None = None
+) -> Architecture:
+    settings = run.study.model.model_dump() | {"length": run.study.data.length}
     settings["fast_readout"] &= not pipelined  # every stage runs the same program
     if settings["dtype"] == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
@@ -31,9 +38,16 @@ def architecture(run: Run, platform: str, pipelined: bool = False) -> Architectu
     if settings["causal"] and not kind.can_be_causal:
         raise UserError(f"{settings['attention']} cannot be causal: it does not set can_be_causal.")
     signature = dataset.signature(run.study.data)
-    return Architecture(
-        **settings, **run.shape._asdict(), **signature._asdict(), length=run.study.data.length
-    )
+    a = Architecture(**settings, **run.shape._asdict(), **signature._asdict(), platform=platform)
+    return a.model_copy(update={"kernel": kernels.chosen(a, capability)})
+
+
+def _capability(device: Any) -> float | None:
+    """Another maker's GPU has a name here, such as gfx942."""
+    if device.platform != "gpu":
+        return None
+    number = re.fullmatch(r"\d+\.\d+", str(getattr(device, "compute_capability", "")))
+    return float(number[0]) if number else 0.0
 
 
 def budget(run: Run) -> TrainConfig:
@@ -47,5 +61,5 @@ def programs_for(
 ) -> Programs:
     """Compiles nothing yet. `changes` are to the model's settings."""
     layout = layout or mesh.layout_for(run)
-    a = architecture(run, layout.device.platform, layout.splits_layers).model_copy(update=changes)
-    return Programs(a, train or run.study.train, layout)
+    a = architecture(run, layout.device.platform, layout.splits_layers, _capability(layout.device))
+    return Programs(a.model_copy(update=changes), train or run.study.train, layout)

@@ -17,6 +17,7 @@ from wideattn.console import say, warn
 from wideattn.data import dataset
 from wideattn.errors import DoesNotFit, RunFailed, UserError
 from wideattn.model import counts
+from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh
 from wideattn.profiling import memory, profile
 from wideattn.report import findings, publish, records
@@ -45,6 +46,7 @@ def compare(
 
     # Whatever can be refused is refused before anything is trained or overwritten.
     layouts = {model_key(run): mesh.layout_for(run) for run in distinct_models(runs)}
+    mesh.devices_of(study.profile.device if study.profile.enabled else study.mesh.platform)
     hosts.on_main(lambda: folder.check(study))
     runs = runs[shard[0] :: shard[1]] if shard else runs
     configs = dict.fromkeys(run.study.data for run in runs)
@@ -161,6 +163,8 @@ def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFo
         "parameters": counts.parameters(a),
         "forward_flops": counts.forward_flops(a, fast=False),
         "dtype": a.dtype,
+        "kernel": kernels.used(a, training=True),
+        "evaluation_kernel": kernels.used(a, training=False),
         "device": programs.layout.device.device_kind,
         "devices": programs.layout.mesh.size,
         "mesh": str(programs.layout.sizes),

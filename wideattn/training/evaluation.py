@@ -1,6 +1,7 @@
 """Scoring a split, so that every example counts exactly once."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,30 +10,53 @@ from scipy.special import log_softmax
 from wideattn.data.dataset import Split
 from wideattn.metrics import METRICS, example_scores
 from wideattn.model.weights import Weights
-from wideattn.training.programs import Programs
+from wideattn.training.programs import Frozen, Programs
 
 Logits = Float[np.ndarray, "examples classes"]
+Examples = Int[np.ndarray, " batch"]
+_MOST_LENGTHS = 4
 
 
 def logits_of(
     programs: Programs, weights: Weights, split: Split, after_batch: Callable[[int], None]
 ) -> Logits:
+    logits = np.empty((len(split), programs.architecture.classes), np.float32)
+    batches = in_batches(programs, programs.freeze(weights), split.tokens, split.rows["length"])
+    for number, (examples, found) in enumerate(batches):
+        logits[examples] = found
+        after_batch(number * len(examples))
+    return logits
+
+
+def in_batches(
+    programs: Programs,
+    model: Frozen,
+    tokens_of: Callable[[Examples], np.ndarray],
+    lengths: Int[np.ndarray, " examples"],
+) -> Iterator[tuple[Examples, np.ndarray]]:
+    """Examples and their logits, shortest first, so that little padding is computed."""
     # What training holds at a time, so that this fits wherever training does.
     size = programs.train.batch // programs.train.accumulate
-    program, own = programs.inference(size), programs.layout.own_rows(size)
-    logits = np.empty((len(split), programs.architecture.classes), np.float32)
-    frozen, previous = programs.freeze(weights), None
-    for start in range(0, len(split), size):
+    order, own = np.argsort(lengths, kind="stable"), programs.layout.own_rows(size)
+    previous = None
+    for start in range(0, len(order), size):
         # The last batch is filled up with copies, which land on the row that they copy.
-        examples = np.minimum(np.arange(start, start + size), len(split) - 1)
-        running = program(frozen, programs.layout.put(split.tokens(examples[own]), size))
+        examples = order[np.minimum(np.arange(start, start + size), len(order) - 1)]
+        length = padded_length(int(lengths[examples[-1]]), programs.architecture.length)
+        tokens = programs.layout.put(tokens_of(examples[own])[..., :length], size)
+        running = examples, programs.inference(size, length)(model, tokens)
         if previous:  # fetched a batch late, so that the device never waits
-            logits[previous[0]] = previous[1]
-        previous = examples, running
-        after_batch(start)
-    assert previous
-    logits[previous[0]] = previous[1]
-    return logits
+            yield previous[0], np.asarray(previous[1])
+        previous = running
+    if previous:
+        yield previous[0], np.asarray(previous[1])
+
+
+def padded_length(longest: int, limit: int) -> int:
+    """Each length is compiled, so there are few. With CLS they fill an accelerator's blocks."""
+    stride = 128 * math.ceil(limit / 128 / _MOST_LENGTHS)
+    length = math.ceil((longest + 1) / stride) * stride - 1
+    return length if length < limit - stride // 8 else limit
 
 
 def scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:

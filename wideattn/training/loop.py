@@ -1,5 +1,6 @@
 """Training one run from wherever it stands, and testing the weights chosen on validation."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from wideattn.config.sweep import Run
 from wideattn.console import progress, say
-from wideattn.data.batches import training_batches
+from wideattn.data.batches import Batch, training_batches
 from wideattn.data.dataset import Dataset
 from wideattn.errors import Diverged, Stopped
 from wideattn.model.weights import Weights
@@ -20,7 +21,7 @@ from wideattn.runs import RunFolder
 from wideattn.training import evaluation, stopping
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History
-from wideattn.training.programs import Programs
+from wideattn.training.programs import Metrics, Programs
 
 _WRITE_EVERY_SECONDS = 30
 
@@ -75,27 +76,27 @@ class _Loop:
     ) -> None:
         self.run, self.programs, self.data = run, programs, data
         self.history, self.checkpoints, self.check = history, checkpoints, check
+        self.config = programs.train  # in steps; its learning rate may be another run's
         self.state, self.best = snapshot
         self.step = int(self.state.step)
-        self.unfetched: list[dict[str, jax.Array]] = []
+        self.unfetched: list[tuple[int, Metrics]] = []
 
     def to_the_end(self) -> None:
-        config, seed = self.run.study.train, self.run.seed
-        scalars = self.programs.scalars(seed, config.learning_rate)
+        config, seed = self.config, self.run.seed
+        scalars = self.programs.scalars(seed, self.run.study.train.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         balanced = config.class_weight == "balanced"
         batches = training_batches(self.data.train, config.batch, seed, steps, own, balanced)
-        written = time.monotonic()
+        written, pauses = time.monotonic(), (config.eval_every, config.checkpoint_every)
         with progress(self.run.name, config.steps, self.step) as update:
-            for batch in batches:
+            while self.step < config.steps:
                 if config.patience and self.history.since_best >= config.patience:
                     break
-                batch = self.programs.layout.put(batch, config.batch)
-                self.state, metrics = self.programs.step(self.state, batch, *scalars)
-                self.step += 1
-                self.fetch()  # the step before this one, so that the device never waits
-                self.unfetched.append(metrics)
+                due = (every - self.step % every for every in pauses)
+                some = itertools.islice(batches, min(self.programs.steps_per_call, *due))
+                for _, alike in itertools.groupby(some, lambda batch: batch.tokens.shape):
+                    self.advance(list(alike), scalars)
                 self.validate_if_due()
                 if self.step % config.checkpoint_every == 0:
                     self.save()
@@ -107,15 +108,23 @@ class _Loop:
                 self.check()
         self.save()
 
+    def advance(self, batches: list[Batch], scalars: tuple[jax.Array, ...]) -> None:
+        self.state, metrics = self.programs.advance(self.state, batches, *scalars)
+        self.step += len(batches)
+        self.fetch()  # the call before this one, so that the device never waits
+        self.unfetched.append((len(batches), metrics))
+
     def fetch(self) -> None:
         while self.unfetched:
-            metrics = {name: float(value) for name, value in self.unfetched.pop(0).items()}
-            step = len(self.history.rows) + 1
-            _check_finite("training", metrics["loss"], step)
-            self.history.rows.append({"step": step} | metrics)
+            count, metrics = self.unfetched.pop(0)
+            columns = (np.asarray(values).ravel()[:count].tolist() for values in metrics.values())
+            for values in zip(*columns, strict=True):
+                row = {"step": len(self.history.rows) + 1} | dict(zip(metrics, values, strict=True))
+                _check_finite("training", row["loss"], row["step"])
+                self.history.rows.append(row)
 
     def validate_if_due(self) -> None:
-        config, split = self.run.study.train, self.data.validation
+        config, split = self.config, self.data.validation
         if self.step == 0 or (self.step % config.eval_every and self.step < config.steps):
             return
         self.fetch()

@@ -3,7 +3,9 @@
 The seed and the peak rate are arguments, so runs that differ only in those compile once.
 """
 
+import os
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +17,9 @@ from jax.stages import Compiled, Wrapped
 from jaxtyping import Array, Float, Int
 
 from wideattn.config.schema import TrainConfig
+from wideattn.data import cache
 from wideattn.data.batches import Batch
+from wideattn.model import counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import Noise
 from wideattn.model.tables import Tables
@@ -23,6 +27,10 @@ from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.pipeline import in_parts
 from wideattn.training.optimiser import adamw, schedule
+
+Metrics = dict[str, Array]
+# About a tenth of a second on an accelerator, so that a stop is still answered at once.
+_FLOPS_A_CALL, _MOST_STEPS_A_CALL = 1e13, 32
 
 
 class State(NamedTuple):
@@ -41,9 +49,11 @@ class Frozen(NamedTuple):
 class Programs:
     def __init__(self, a: Architecture, train: TrainConfig, layout: MeshLayout) -> None:
         self.architecture, self.train, self.layout = a, train, layout
+        if not jax.config.jax_compilation_cache_dir:
+            jax.config.update("jax_compilation_cache_dir", os.fspath(cache.root() / "compiled"))
         self.blueprint = Blueprint(a)
         self.compile_seconds: dict[Compiled, float] = {}
-        self._inference: dict[int, Compiled] = {}
+        self._by_size: dict[tuple[Any, ...], Compiled] = {}
 
     def _initial(self, seed: Int[Array, ""]) -> State:
         weights = self.blueprint.initial(seed)
@@ -55,7 +65,7 @@ class Programs:
 
     def _step(
         self, state: State, batch: Batch, seed: Int[Array, ""], peak: Float[Array, ""]
-    ) -> tuple[State, dict[str, Array]]:
+    ) -> tuple[State, Metrics]:
         size, parts = self.train.batch, self.train.accumulate
         trainable = self._trainable(state.weights)
 
@@ -80,6 +90,17 @@ class Programs:
         metrics = {"loss": loss, "learning_rate": peak * schedule(self.train, state.step)}
         return State(state.step + 1, weights, optimiser), metrics
 
+    def _steps(
+        self, state: State, batches: Batch, count: Int[Array, ""], *scalars: Array
+    ) -> tuple[State, Metrics]:
+        def take(index: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            batch = jax.tree.map(lambda x: x[:, index], batches)
+            state, metrics = self._step(carry[0], batch, *scalars)
+            return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
+
+        empty = dict.fromkeys(("learning_rate", "loss"), jnp.zeros(self.steps_per_call))
+        return jax.lax.fori_loop(0, count, take, (state, empty))
+
     def _tables(self, weights: Weights) -> Tables | None:
         return self.blueprint.model(weights).tables_to_keep()
 
@@ -99,12 +120,11 @@ class Programs:
     def _abstract(self, shape: tuple[int, ...], dtype: Any, *axes: str | None) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=self.layout.sharding(*axes))
 
-    def _abstract_tokens(self, batch: int) -> Any:
-        return self._abstract(self.tokens_shape(batch), np.uint16, "batch")
-
-    def tokens_shape(self, batch: int) -> tuple[int, ...]:
+    def abstract_batch(self, size: int, length: int | None = None) -> Batch:
         a = self.architecture
-        return (batch, 2, a.length) if a.inputs == 2 else (batch, a.length)
+        tokens = (size, *[2] * (a.inputs == 2), length or a.length)
+        parts = (tokens, np.uint16), ((size,), np.int32), ((size,), np.float32)
+        return Batch(*(self._abstract(shape, dtype, "batch") for shape, dtype in parts))
 
     def scalars(self, seed: int, peak: float) -> tuple[Array, Array]:
         """The last arguments of `step`."""
@@ -130,16 +150,44 @@ class Programs:
         program = jax.jit(self._initial, out_shardings=self._shardings, compiler_options=quick)
         return self._compile(program, self._abstract((), np.int32))
 
-    @cached_property
-    def step(self) -> Compiled:
-        """(state, batch, seed, peak rate) -> (state, metrics). The state given is used up."""
-        size = self.train.batch
-        labels, weights = (self._abstract((size,), t, "batch") for t in (np.int32, np.float32))
-        batch = Batch(self._abstract_tokens(size), labels, weights)
+    def _training(self, function: Callable[..., Any], *inputs: Any) -> Compiled:
         scalars = self._abstract((), np.int32), self._abstract((), np.float32)
         outputs = (self._shardings, self.layout.sharding())
-        program = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
-        return self._compile(program, self.abstract_state, batch, *scalars)
+        program = jax.jit(function, out_shardings=outputs, donate_argnums=0)
+        return self._compile(program, self.abstract_state, *inputs, *scalars)
+
+    def step(self, length: int | None = None) -> Compiled:
+        """(state, batch, seed, peak rate) -> (state, metrics). The state given is used up."""
+        if (key := ("step", length or self.architecture.length)) not in self._by_size:
+            batch = self.abstract_batch(self.train.batch, length)
+            self._by_size[key] = self._training(self._step, batch)
+        return self._by_size[key]
+
+    @cached_property
+    def steps_per_call(self) -> int:
+        if self.train.steps_per_call or self.layout.device.platform == "cpu":
+            return self.train.steps_per_call or 1
+        flops = counts.step_flops(self.architecture, self.train.batch) / self.layout.mesh.size
+        return int(np.clip(_FLOPS_A_CALL // flops, 1, _MOST_STEPS_A_CALL))
+
+    def steps(self, length: int | None = None) -> Compiled:
+        """Like `step`, with batches stacked on axis 1, and after them how many to take."""
+        if (key := ("steps", length or self.architecture.length)) not in self._by_size:
+            batches = jax.tree.map(
+                lambda x: x.update(shape=(x.shape[0], self.steps_per_call, *x.shape[1:])),
+                self.abstract_batch(self.train.batch, length),
+            )
+            self._by_size[key] = self._training(self._steps, batches, self._abstract((), np.int32))
+        return self._by_size[key]
+
+    def advance(self, state: State, batches: list[Batch], *scalars: Array) -> tuple[State, Metrics]:
+        """One call of the device, for this host's rows of up to `steps_per_call` batches."""
+        size, length = self.train.batch, batches[0].tokens.shape[-1]
+        if self.steps_per_call == 1:
+            return self.step(length)(state, self.layout.put(batches[0], size), *scalars)
+        filled = batches + batches[:1] * (self.steps_per_call - len(batches))
+        stacked = self.layout.put(jax.tree.map(lambda *x: np.stack(x, 1), *filled), size)
+        return self.steps(length)(state, stacked, np.int32(len(batches)), *scalars)
 
     @cached_property
     def abstract_frozen(self) -> Frozen:
@@ -155,10 +203,10 @@ class Programs:
     def freeze(self, weights: Weights) -> Frozen:
         return Frozen(weights, self.abstract_frozen.tables and self._build_tables(weights))
 
-    def inference(self, batch: int) -> Compiled:
+    def inference(self, batch: int, length: int | None = None) -> Compiled:
         """(frozen weights, tokens) -> logits."""
-        if batch not in self._inference:
+        if (key := ("inference", batch, length or self.architecture.length)) not in self._by_size:
             program = jax.jit(self._logits, out_shardings=self.layout.sharding())
-            inputs = self.abstract_frozen, self._abstract_tokens(batch)
-            self._inference[batch] = self._compile(program, *inputs)
-        return self._inference[batch]
+            inputs = self.abstract_frozen, self.abstract_batch(batch, length).tokens
+            self._by_size[key] = self._compile(program, *inputs)
+        return self._by_size[key]

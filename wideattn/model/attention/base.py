@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from wideattn.model.architecture import Architecture
 from wideattn.model.context import Context, Layout
 from wideattn.model.dropout import Noise
-from wideattn.model.layers import project, xavier
+from wideattn.model.layers import xavier
 
 Heads = Float[Array, "batch heads n head_dim"]
 Stream = Float[Array, "batch n width"]
@@ -44,7 +44,9 @@ def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Param:
 
 
 def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
-    return project("bne,hde->bhnd", z, weight)
+    heads, head_dim, width = weight.shape  # flattened by hand, or a CPU transposes all of z
+    flat = z @ weight[...].reshape(heads * head_dim, width).astype(z.dtype).T
+    return flat.reshape(*z.shape[:2], heads, head_dim).swapaxes(1, 2)
 
 
 def projection_size(a: Architecture) -> int:

@@ -1,0 +1,49 @@
+"""The makers' fused softmax attention. Neither has dropout, and `q` is already scaled."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from wideattn.model.attention.base import Heads
+
+_LANES = 128  # a TPU kernel's blocks are multiples of this
+
+
+def cudnn(
+    q: Heads, k: Heads, v: Heads, valid: Bool[Array, "batch n"], *, causal: bool, native: bool
+) -> Heads:
+    """Padding is on the right, so a length says as much as a mask, and its blocks are skipped."""
+    return jax.nn.dot_product_attention(
+        q.swapaxes(1, 2),
+        k.swapaxes(1, 2),
+        v.swapaxes(1, 2),
+        scale=1.0,
+        is_causal=causal,
+        key_value_seq_lengths=valid.sum(-1, jnp.int32),
+        implementation="cudnn" if native else "xla",
+    ).swapaxes(1, 2)
+
+
+def splash(
+    q: Heads, k: Heads, v: Heads, valid: Bool[Array, "batch n"], *, causal: bool, native: bool
+) -> Heads:
+    """Padding is a segment of its own, so that no row is left with nothing to attend to."""
+    from jax.experimental.pallas.ops.tpu import splash_attention as tpu  # slow to import
+
+    _, heads, n, _ = q.shape
+    extra = -n % _LANES
+    size = n + extra
+    block = max(block for block in (128, 256, 512) if size % block == 0)
+    names = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq")
+    blocks: dict[str, Any] = {f"block_{name}": block for name in names}
+    mask = tpu.CausalMask((size, size)) if causal else tpu.FullMask((size, size))
+    kernel = tpu.make_splash_mha_single_device(
+        tpu.MultiHeadMask([mask] * heads),
+        block_sizes=tpu.BlockSizes(**blocks),
+        interpret=not native,
+    )
+    segments = jnp.pad(valid, ((0, 0), (0, extra))).astype(jnp.int32)
+    padded = (jnp.pad(x, ((0, 0), (0, 0), (0, extra), (0, 0))) for x in (q, k, v))
+    return jax.vmap(kernel)(*padded, tpu.SegmentIds(segments, segments))[:, :, :n]

@@ -1,0 +1,100 @@
+"""One program of a profile, ready to be called on random full-length inputs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.stages import Compiled
+
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, single_run
+from wideattn.data.batches import Batch
+from wideattn.parallel import mesh
+from wideattn.study.models import programs_for
+from wideattn.training.programs import Programs
+
+
+class Case(NamedTuple):
+    """A row of a profile. It is known without touching a device."""
+
+    run: Run
+    mode: str
+    batch: int
+    length: int
+    fast: bool
+
+    @property
+    def training(self) -> bool:
+        return self.mode == "training"
+
+    @property
+    def platform(self) -> str:
+        study = self.run.study
+        as_trained = self.training or study.profile.device == "auto"
+        return study.mesh.platform if as_trained else study.profile.device
+
+    def programs(self) -> Programs:
+        run, devices = self.run, mesh.devices_of(self.platform)
+        elsewhere = devices != mesh.devices_of(run.study.mesh.platform)
+        alone = elsewhere or (self.batch == 1 and not self.training)
+        if elsewhere:  # a kernel that was named is for the other platform
+            run = single_run(run.study, run.shape, run.seed, {"model.kernel": "auto"})
+        layout = mesh.one_device(devices) if alone else mesh.layout_for(run)
+        return programs_for(run, layout, fast_readout=self.fast, length=self.length)
+
+    def program(self, programs: Programs) -> Compiled:
+        return programs.step() if self.training else programs.inference(self.batch)
+
+
+def cases(runs: list[Run], study: Study) -> list[list[Case]]:
+    """Of the shapes at one sweep point, in groups that are timed against each other."""
+    batch, length = runs[0].study.train.batch, runs[0].study.data.length
+    kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])
+    return [
+        [
+            Case(run, mode, size, n, fast)
+            for run in runs
+            for fast in (True, False)
+            if not fast or _has_fast(run, alone=(mode, size) == ("inference", 1))
+        ]
+        for n in dict.fromkeys([length, *sorted(study.profile.lengths)])
+        for mode, size in kinds
+    ]
+
+
+def _has_fast(run: Run, alone: bool) -> bool:
+    return run.study.model.pool == "cls" and (alone or run.study.mesh.pipeline == 1)
+
+
+def random_batch(programs: Programs, size: int) -> Batch:
+    a, rng, like = programs.architecture, np.random.default_rng(0), programs.abstract_batch(size)
+    whole = Batch(
+        rng.integers(1, a.vocabulary, like.tokens.shape, np.uint16),
+        rng.integers(0, a.classes, like.labels.shape, np.int32),
+        np.ones(size, np.float32),
+    )
+    own = programs.layout.own_rows(size)
+    return programs.layout.put(Batch(*(x[own] for x in whole)), size)
+
+
+def prepared(case: Case, programs: Programs, initialise: bool = True) -> Callable[[], Any]:
+    """Without `initialise` the weights are zeros, and nothing else is ever held."""
+    program, batch = case.program(programs), random_batch(programs, case.batch)
+    if initialise:
+        held: Any = programs.initial(np.int32(0))
+        held = held if case.training else programs.freeze(held.weights)
+    else:
+        like = programs.abstract_state if case.training else programs.abstract_frozen
+        held = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+    if not case.training:
+        return lambda: program(held, batch.tokens)
+    scalars = programs.scalars(0, 1e-6)
+
+    def step() -> Any:
+        nonlocal held
+        held, _ = program(held, batch, *scalars)
+        return held
+
+    return step
