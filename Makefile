@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint gpu-check
 
 install: .venv/installed
 
@@ -25,3 +25,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu-check: install
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[cuda]" torch
+	$(BIN)/python experiments/kernel_check.py gpu
+	mkdir -p results
+	$(BIN)/python experiments/benchmark.py results/benchmark-gpu.csv
+	$(BIN)/wideattn compare demo --out results/gpu-check --rerun "*" --set mesh.platform=gpu --set seeds=0

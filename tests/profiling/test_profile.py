@@ -7,12 +7,16 @@ from wideattn.profiling import latency, profile
 
 
 def test_a_study_profiles_both_readouts_once(tmp_path):
-    study = tiny(ONE_RUN | {"profile.enabled": True})
+    study = tiny(ONE_RUN | {"profile.enabled": True, "profile.budget_ms": 1e6})
     results = wideattn.compare(study, tmp_path)
     table = pd.read_csv(tmp_path / "profile.csv").set_index(["mode", "batch", "readout"])
     kinds = [("inference", 1), ("inference", 8), ("training", 8)]
     assert list(table.index) == [(*kind, readout) for kind in kinds for readout in ("fast", "full")]
     assert (table.latency_p25_ms <= table.latency_ms).all()
+    assert (table.latency_ms <= table.latency_p95_ms).all()
+    assert table.flops_utilisation.isna().all()  # a CPU's peak is unknown
+    assert list(table.kernel) == ["none", "blocked"] * 3
+    assert "The best on validation is 1x2" in (tmp_path / "report.md").read_text()
     weights = 4e-6 * results.parameters[0]
     step = table.loc["training", 8, "full"]
     assert (step.weights_mb, step.optimiser_mb) == pytest.approx((weights, 2 * weights), abs=1e-3)
@@ -36,3 +40,24 @@ def test_every_round_calls_every_program_once():
     times = latency.interleaved("", [lambda i=i: order.append(i) for i in range(3)], 4, 60)
     assert times.shape == (3, 4)
     assert [sorted(order[i : i + 3]) for i in range(0, 15, 3)] == [[0, 1, 2]] * 5
+
+
+def test_utilisation_is_of_the_chips_published_peaks():
+    row = {"latency_ms": 2.0, "batch": 32, "length": 1000, "mode": "training", "devices": 2}
+    row |= {"weights_mb": 335, "optimiser_mb": 670, "flops": 989e9, "dtype": "bfloat16"}
+    assert profile.rates(row, "NVIDIA H100 80GB HBM3", 1) == {
+        "tokens_per_s": 16_000_000,
+        "flops_utilisation": 0.25,
+        "bandwidth_utilisation": 0.3,
+    }
+
+
+@pytest.mark.slow
+def test_lengths_traces_and_peaks(tmp_path):
+    settings = {"profile.lengths": [8], "profile.peak_memory": True, "profile.device": "cpu"}
+    settings |= {"model.pool": "mean", "model.mlp_dim": 2**20, "train.batch": 1}
+    profile.command(tiny(ONE_RUN | settings), str(tmp_path), trace=True)
+    table = pd.read_csv(tmp_path / "profile.csv")
+    assert list(table.length) == [16, 16, 8, 8]
+    assert (table.peak_mb / table.memory_mb).between(0.5, 3).all()
+    assert len(list(tmp_path.glob("trace/*/**/*.xplane.pb"))) == 4

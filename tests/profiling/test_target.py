@@ -61,9 +61,15 @@ def test_missing_data_stops_a_plan():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason='needs the extra "tpu"')
-def test_the_tpu_compiler_takes_a_step_on_every_axis():
+@pytest.mark.parametrize("dropout", [0.1, 0], ids=["blocked", "splash"])
+def test_the_tpu_compiler_takes_a_step_on_every_axis(dropout):
     mesh = sets("shapes=[2x2]", "mesh.fsdp=2", "mesh.tensor=2", "mesh.pipeline=2")
-    done = cli("plan", TINY, "--target", "v5e-16", *mesh)
+    done = cli(
+        "plan", TINY, "--target", "v5e-16", *mesh, *sets(f"model.attention_dropout={dropout}")
+    )
     assert done.returncode == 0, done.stderr
     assert "the TPU compiler's" in done.stdout
-    assert re.search(r"2x2 .* yes .*all-reduce.*collective-permute", done.stdout)
+    assert re.search(
+        rf"2x2 .*{'blocked' if dropout else 'splash'} .* yes .*all-reduce.*collective-permute",
+        done.stdout,
+    )

@@ -1,17 +1,18 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import wideattn
 from tests.model import reference
 from tests.model.models import assert_close
-from tests.studies import tiny
+from tests.studies import ONE_RUN, tiny
 from wideattn.config.schema import TrainConfig
 from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.data.batches import training_batches
 from wideattn.model.weights import weights_of
 from wideattn.study.models import programs_for
-from wideattn.training.evaluation import logits_of
+from wideattn.training.evaluation import logits_of, padded_length
 from wideattn.training.optimiser import schedule
 
 
@@ -59,3 +60,21 @@ def test_the_rate_rises_to_its_peak_and_then_follows_the_schedule(name, later):
     train = TrainConfig(steps=69, warmup=10, schedule=name)
     shares = schedule(train, np.array([1, 5, 10, 40]) - 1)
     np.testing.assert_allclose(shares, [0.1, 0.5, 1, later], rtol=1e-6)
+
+
+def test_several_steps_a_call_log_and_learn_the_same(tmp_path):
+    curves = []
+    for count in (1, 3):  # 3 divides neither eval_every nor checkpoint_every
+        wideattn.compare(tiny(ONE_RUN | {"train.steps_per_call": count}), tmp_path / str(count))
+        curves.append(pd.read_json(tmp_path / f"{count}/runs/1x2-seed0/metrics.jsonl", lines=True))
+    pd.testing.assert_frame_equal(*curves, rtol=1e-4)
+
+
+def test_evaluation_pads_short_examples_less_and_gives_the_same_logits():
+    study = tiny({"shapes": ["2x1"], "data.length": 300, "data.train_examples": 20})
+    programs, test = programs_for(expand(study)[0]), dataset.load(study.data).test
+    weights = programs.initial(np.int32(0)).weights
+    found = logits_of(programs, weights, test, lambda _: None)
+    assert_close(found, reference.logits(weights, programs.architecture, test.tokens()))
+    lengths = [padded_length(n, 1000) for n in (0, 255, 256, 767, 768, 5000)]
+    assert lengths == [255, 255, 511, 767, 1000, 1000]

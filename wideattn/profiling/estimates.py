@@ -26,7 +26,10 @@ def _tokens(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
 def memory(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     """Weights, best weights, two moments and gradients, and what the backward pass keeps."""
     a_layer = 8 * a.width + (4 * a.heads * a.head_dim + 5 * a.mlp_dim) / sizes.tensor
-    kept = (a.layers - a.reads_one_row) / sizes.pipeline * a_layer + 4 * a.width
+    layers = a.full_layers / sizes.pipeline
+    kept = 4 * a.width + (
+        layers * a.width + min(layers, 1) * a_layer if a.remat else layers * a_layer
+    )
     return 5 * weight_bytes(a, sizes) + _ITEM_SIZE[a.dtype] * _tokens(a, train, sizes) * kept
 
 

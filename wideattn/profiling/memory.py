@@ -71,7 +71,9 @@ def check_training(programs: Programs, config: MeshConfig) -> None:
     try:
         check(of_a_run(programs), available(programs.layout, config))
     except DoesNotFit as error:
-        raise DoesNotFit(f"{error}; raise train.accumulate, or use more devices") from None
+        raise DoesNotFit(
+            f"{error}; raise train.accumulate, set model.remat, or use more devices"
+        ) from None
 
 
 @contextmanager

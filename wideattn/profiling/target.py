@@ -17,6 +17,7 @@ from wideattn.data import dataset, preparation
 from wideattn.data.tasks import TASKS
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
+from wideattn.model.attention import kernels
 from wideattn.parallel import mesh
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
@@ -120,6 +121,7 @@ def _row(
         "shape": str(run.shape),
         **untuned(run.point),
         "mesh": str(sizes),
+        "kernel": kernels.used(a, training=True),
         "parameters": f"{counts.parameters(a):,}",
         "GB a chip": needed and f"{needed / 1e9:.3g}",
         "fits": "yes" if needed and needed <= limit else "no",

@@ -1,0 +1,71 @@
+import jax
+import pytest
+
+from tests.model.models import (
+    architecture,
+    assert_close,
+    logits_and_gradients,
+    random_weights,
+    tokens_of,
+)
+from wideattn.errors import UserError
+from wideattn.model.attention import kernels
+from wideattn.model.dropout import Noise
+from wideattn.model.weights import Blueprint
+
+GPU = {"platform": "gpu", "dtype": "bfloat16", "head_dim": 64}
+
+
+@pytest.mark.parametrize("kernel", ["splash", "cudnn"])
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_fused_kernels_stand_in_equals_the_blocked_form(kernel, causal):
+    """Splash is interpreted. cuDNN's call is made with XLA's implementation behind it."""
+    settings = {"layers": 1, "heads": 2, "length": 150, "pool": "mean", "causal": causal}
+    a = architecture(**settings)
+    inputs = random_weights(a), tokens_of([150, 130, 7, 0])
+    found = logits_and_gradients(architecture(**settings, kernel=kernel), *inputs)
+    assert_close(found, logits_and_gradients(a, *inputs))
+
+
+@pytest.mark.parametrize(
+    ("changes", "capability", "training", "inference"),
+    [
+        ({}, None, "blocked", "blocked"),
+        (GPU, 9.0, "blocked", "cudnn"),
+        (GPU | {"attention_dropout": 0.0}, 9.0, "cudnn", "cudnn"),
+        (GPU, 7.5, "blocked", "blocked"),
+        (GPU | {"dtype": "float32"}, 9.0, "blocked", "blocked"),
+        (GPU | {"head_dim": 12}, 9.0, "blocked", "blocked"),
+        (GPU | {"kernel": "blocked"}, 9.0, "blocked", "blocked"),
+        (GPU | {"layers": 1}, 9.0, "none", "none"),
+        (GPU | {"attention": "linear"}, 9.0, "none", "none"),
+        ({"platform": "tpu", "attention_dropout": 0.0}, None, "splash", "splash"),
+    ],
+    ids=str,
+)
+def test_the_choice_of_kernel(changes, capability, training, inference):
+    a = architecture(**changes)
+    a = a.model_copy(update={"kernel": kernels.chosen(a, capability)})
+    assert (kernels.used(a, True), kernels.used(a, False)) == (training, inference)
+
+
+def test_the_kernel_that_is_recorded_is_the_one_in_the_program():
+    a = architecture(platform="tpu", kernel="splash")
+    for training, noise in ((True, Noise.for_step(0, 0, 1)), (False, Noise())):
+        forward = jax.make_jaxpr(lambda w, noise: Blueprint(a).model(w)(tokens_of([9]), noise))
+        holds_splash = "pallas_call" in str(forward(random_weights(a), noise))
+        assert holds_splash == (kernels.used(a, training) == "splash") == (not training)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"), [({}, "does not run on a CPU"), (GPU, "has no dropout")]
+)
+def test_a_named_kernel_that_cannot_run_is_refused(changes, reason):
+    with pytest.raises(UserError, match=reason):
+        kernels.chosen(architecture(**changes, kernel="cudnn"))
+
+
+def test_rematerialisation_changes_nothing_even_with_dropout():
+    inputs = random_weights(architecture(layers=3)), tokens_of([9, 4]), Noise.for_step(0, 0, 2)
+    found = logits_and_gradients(architecture(layers=3, remat=True), *inputs)
+    assert_close(found, logits_and_gradients(architecture(layers=3), *inputs))
