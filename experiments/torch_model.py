@@ -45,7 +45,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.one_row = one_row
         self.embedding, self.drop = nn.Embedding(a.vocabulary + 1, a.width), nn.Dropout(a.dropout)
-        self.positions = nn.Buffer(torch.tensor(sinusoids(a.positions, a.width)), persistent=False)
+        self.positions = nn.Buffer(torch.tensor(sinusoids(a.longest, a.width)), persistent=False)
         self.blocks = nn.ModuleList(Block(a) for _ in range(a.layers))
         self.final_norm = nn.LayerNorm(a.width, 1e-6)
         self.hidden = nn.Linear(a.width, a.classifier_dim)

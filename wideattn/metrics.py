@@ -1,9 +1,43 @@
-"""Accuracy and balanced accuracy, both as means over examples."""
+"""The metrics, each a mean over examples, and how they read."""
+
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-METRICS = ("accuracy", "balanced_accuracy")
+
+class Metric(NamedTuple):
+    words: str
+    sign: int = 1
+    """-1 if lower is better."""
+    scale: int = 100
+    digits: int = 1
+    unit: str = "%"
+    step: str = "point"
+    """The unit of a difference."""
+    better: str = "more accurate"
+    worse: str = "less accurate"
+
+    def number(self, value: float) -> str:
+        return f"{self.scale * value:.{self.digits}f}"
+
+    def with_unit(self, value: float) -> str:
+        return self.number(value) + ("%" if self.unit == "%" else f" {self.unit}")
+
+    def signed(self, value: float) -> str:
+        return f"{self.scale * value:+.{self.digits}f}".replace("-", "−")
+
+    @property
+    def axis(self) -> str:
+        return self.words + ", %" * (self.unit == "%")
+
+
+METRICS = {
+    "accuracy": Metric("accuracy"),
+    "balanced_accuracy": Metric("balanced accuracy"),
+    "bits_per_byte": Metric("bits per byte", -1, 1, 3, "bits", "bit", "better", "worse"),
+}
+OF_CLASSES = ("accuracy", "balanced_accuracy")
 
 
 def example_weights(

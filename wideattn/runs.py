@@ -112,21 +112,24 @@ class RunFolder:
         with storage.reading(self.metrics_file) as file:
             return [json.loads(line) for line in file]
 
-    def write_predictions(
-        self,
-        examples: Int[np.ndarray, " examples"],
-        facts: Shaped[np.ndarray, " examples"],
-        logits: Float[np.ndarray, "examples classes"],
-    ) -> None:
-        columns = {
-            "example": examples,
-            "label": facts["label"],
-            "prediction": logits.argmax(-1),
-            "probability": softmax(logits, -1).max(-1).round(4),
-            "length": facts["length"],
-            "depth": facts["depth"],
-        }
-        storage.write_csv(self.path / "predictions.csv", pd.DataFrame(columns))
+    def write_predictions(self, table: pd.DataFrame) -> None:
+        storage.write_csv(self.path / "predictions.csv", table)
 
     def predictions(self) -> pd.DataFrame:
         return storage.read_csv(self.path / "predictions.csv")
+
+
+def predictions_table(
+    examples: Int[np.ndarray, " examples"],
+    facts: Shaped[np.ndarray, " examples"],
+    logits: Float[np.ndarray, "examples classes"],
+) -> pd.DataFrame:
+    columns = {
+        "example": examples,
+        "label": facts["label"],
+        "prediction": logits.argmax(-1),
+        "probability": softmax(logits, -1).max(-1).round(4),
+        "length": facts["length"],
+        "depth": facts["depth"],
+    }
+    return pd.DataFrame(columns)

@@ -3,7 +3,7 @@ import statistics
 import numpy as np
 import pytest
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import dataset
 from wideattn.data.listops import SYMBOLS
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.data.files import archived, cifar_folder, imdb_folder, lra_release
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import dataset, listops, tfds_builders
 from wideattn.errors import UserError
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 from tests.data.files import table
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import dataset, tfds_builders
 from wideattn.errors import UserError
 

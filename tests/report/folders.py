@@ -7,6 +7,7 @@ from etils import epath
 from wideattn import provenance, storage
 from wideattn.config.sweep import expand
 from wideattn.data.preparation import ROW
+from wideattn.runs import predictions_table
 from wideattn.study.folder import StudyFolder
 
 EXAMPLES = 2000
@@ -29,9 +30,13 @@ def made_up(path, study, accuracies, baseline=0.6):
     for run in expand(study):
         place, (validation, test) = folder.run(run), accuracies(run)
         place.begin(run.study, card, provenance.source_hash("model"))
-        place.write_predictions(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
+        place.write_predictions(
+            predictions_table(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
+        )
         scores = {"validation_accuracy": validation, "test_accuracy": test}
         scores["validation_balanced_accuracy"] = validation
         facts = {"parameters": 9, "forward_flops": 9, "dtype": "float32", "device": "cpu"}
+        likeness = {"correlation": [0.1, 0.2], "rank": [3.0, 2.0]}
+        facts["likeness"] = {"initial": likeness, "trained": likeness}
         place.finish({"status": "done", "devices": 1} | scores | facts)
     return folder

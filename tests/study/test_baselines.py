@@ -1,6 +1,6 @@
 import pytest
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import dataset
 from wideattn.study import baselines
 

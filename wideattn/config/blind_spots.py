@@ -6,8 +6,9 @@ from wideattn.config.sweep import Run
 
 
 def blind_spot(run: Run) -> str | None:
-    model, positions = run.study.model, run.study.data.length + 1
+    model, positions = run.study.model, run.study.data.length + (run.study.model.pool != "none")
     name, reads_cls = model.attention, model.pool == "cls"
+    once = run.shape.layers == 1 and model.loop.repeats == 1
     reach = {
         "local": model.local.block,
         "sparse": model.sparse.block if model.sparse.summary < model.sparse.block else positions,
@@ -20,7 +21,7 @@ def blind_spot(run: Run) -> str | None:
     if name == "local" and reads_cls:
         seen = model.local.block - 1
         return f"with local attention CLS sees {seen} tokens at any depth; set model.pool = mean"
-    if name in ("sparse", "longformer", "bigbird") and reads_cls and run.shape.layers == 1:
+    if name in ("sparse", "longformer", "bigbird") and reads_cls and once:
         return f"{name} is exactly softmax attention in {run.shape}, where only CLS's row counts"
     return None
 

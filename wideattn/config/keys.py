@@ -59,6 +59,7 @@ def validate(settings: Settings) -> Study:
     except ValidationError as errors:
         error = errors.errors()[0]
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
+        key = next((name for name in settings if key.startswith(f"{name}.")), key)  # of a union
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         at_fault = f"{key} = {show(settings[key])}: " if key in settings else ""
         raise UserError(f"{at_fault}{reason}.") from None

@@ -85,8 +85,10 @@ def _check_one_budget(settings: Settings) -> None:
 def _merge(base: Settings, changes: Settings) -> Settings:
     """Setting a key also ends a sweep over it, and drops what it makes void."""
     replaced = {f"sweep.{key}" for key in changes}
-    if {"shapes", "total_heads"} & changes.keys():
-        replaced |= {"shapes", "total_heads"}
+    if {"shapes", "total_heads", "depths"} & changes.keys():
+        replaced |= {"shapes", "total_heads", "depths"}
+    if changes.get("hold", "params") != "params":
+        replaced.add("parameters")
     if {"train.steps", "sweep.train.steps"} & changes.keys():
         replaced.add("train.epochs")
     if {"train.epochs", "sweep.train.epochs"} & changes.keys():

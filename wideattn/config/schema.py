@@ -1,14 +1,15 @@
-"""Every setting, with its type, default and meaning. The defaults are the paper's."""
+"""A study's settings, each with its type, default and meaning. The defaults are the paper's."""
 
-import codecs
 import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wideattn.config import attention as types
-from wideattn.config.section import Count, Positive, Section
-from wideattn.shapes import Shape, factorisations
+from wideattn.config.data import PER_POSITION, DataConfig
+from wideattn.config.model import UNNORMALISED, ModelConfig, ShapedConfig
+from wideattn.config.section import Count, Length, Positive, Rate, Section, Seed
+from wideattn.shapes import Shape, factorisations, shape_for
 
 
 def _listed(value: Any) -> Any:
@@ -22,130 +23,8 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-def _delimiter(text: str) -> str:
-    one = "\t" if text in ("tab", "\\t") else text
-    if len(one) != 1 or one in ' "\r\n':
-        raise ValueError('it must be one character, such as ";", or the word tab')
-    return one
-
-
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except LookupError:
-        raise ValueError('it is not a text encoding, such as "cp1252"') from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-
-
-# `--set data.label_column=2024` is a TOML integer.
-Name = Annotated[
-    str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
-]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
-Length = Annotated[int, Field(ge=1, le=65_536)]
-Rate = Annotated[float, Field(ge=0, lt=1)]
-# TOML has no null, so a word lifts a cap that a preset has set.
-Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
 ShapeName = Annotated[str, AfterValidator(lambda text: str(Shape.parse(text)))]
 _LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
-
-
-class DataConfig(Section):
-    task: Literal[
-        "imdb-byte", "imdb-word", "imdb-pairs", "listops", "matching", "image", "pathfinder", "text"
-    ] = "imdb-byte"
-    """What to learn."""
-    path: Name | None = None
-    """A local archive or folder; without it the data is downloaded or generated."""
-    length: Length = 1000
-    """Tokens in an input, before CLS; longer inputs keep their start."""
-    train_examples: Cap = None
-    """Train on a seeded sample of this size, or on "all"."""
-    eval_examples: Cap = None
-    """Likewise for the validation set and for the test set."""
-    seed: Seed = 0
-    """Fixes generated data, the validation split and samples, for all runs alike."""
-    tokens: Literal["byte", "word"] = "byte"
-    """For text and imdb-pairs: what a token is."""
-    vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
-    """For words: keep the commonest of the training split, up to this many ids."""
-    text_column: Name = "text"
-    """For text: the column with the text, in any letter case."""
-    label_column: Name = "label"
-    """For text: the column with the label."""
-    pair_column: Name | None = None
-    """For text: a second text, to classify pairs."""
-    group_column: Name | None = None
-    """For text: rows that share its value stay in one split."""
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
-    """For text: of the files. The default is UTF-8, with or without a byte-order mark."""
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    """For text: between fields; by default the header's , ; | or tab."""
-    quoted: bool = True
-    """For text: false if a quotation mark is always part of the text, as in some TSV files."""
-    skip_lines: Annotated[int, Field(ge=0)] = 0
-    """For text: lines above the header, such as a title."""
-    bad_rows: Literal["refuse", "skip"] = "refuse"
-    """For text: on an empty text, a missing label, or a label that train lacks."""
-    side: Count = 32
-    """For pathfinder: the release's image size; 128 is Path-X."""
-    level: Name = "curv_contour_length_14"
-    """For pathfinder: or curv_contour_length_9, or curv_baseline."""
-    shrink: Count = 1
-    """For image and pathfinder: average squares of this side into one pixel."""
-
-
-class ModelConfig(Section):
-    attention: types.AttentionName = "softmax"
-    """A built-in type, or your own as "my_module:MyAttention"."""
-    width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
-    """Size of the residual stream."""
-    head_dim: Count = 64
-    """Size of one head, whatever the number of heads."""
-    mlp_dim: Count = 2048
-    """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
-    classifier_dim: Count | None = None
-    """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
-    pool: Literal["cls", "mean"] = "cls"
-    """Classify from the CLS position, or from the mean of all that are not padding."""
-    causal: bool = False
-    """A position attends only to itself and earlier ones."""
-    scale_embeddings: bool = False
-    """Multiply token embeddings by sqrt(width), so that they outweigh the positions."""
-    dropout: Rate = 0.1
-    """Dropout on the embeddings, in the MLP and on both residual branches."""
-    attention_dropout: Rate = 0.1
-    """Dropout on attention weights."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
-    fast_readout: bool = True
-    """With CLS pooling, compute only the row of the last layer that is read. Exact."""
-    kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
-    """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
-    remat: bool = False
-    """Recompute each layer in the backward pass: less memory, and a third more work."""
-    local: types.Local = types.Local()
-    sparse: types.Sparse = types.Sparse()
-    longformer: types.Longformer = types.Longformer()
-    bigbird: types.BigBird = types.BigBird()
-    linformer: types.Linformer = types.Linformer()
-    performer: types.Performer = types.Performer()
-    sinkhorn: types.Sinkhorn = types.Sinkhorn()
-    synthesizer: types.Synthesizer = types.Synthesizer()
-    reformer: types.Reformer = types.Reformer()
-
-    @model_validator(mode="after")
-    def _causality_is_possible(self) -> Self:
-        if self.causal and self.attention in types.NAMES and self.attention not in types.CAUSAL:
-            raise ValueError(
-                f"{self.attention} attention cannot be causal; with model.causal, "
-                f"model.attention can be {', '.join(types.CAUSAL)}"
-            )
-        if self.causal and self.pool == "cls":
-            raise ValueError(
-                "with model.causal, CLS comes first and sees no token; set model.pool = mean"
-            )
-        return self
 
 
 class TrainConfig(Section):
@@ -155,6 +34,8 @@ class TrainConfig(Section):
     """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
     patience: Count | None = None
     """Stop after this many validations without a new best."""
+    curriculum: bool = False
+    """For a5: train on lengths 2, 4, 8 and so on up to data.length, for equal times."""
     class_weight: Literal["none", "balanced"] = "none"
     """With "balanced", every class weighs the same in the loss."""
     batch: Count = 32
@@ -248,10 +129,10 @@ class ProfileConfig(Section):
 class CompareConfig(Section):
     reference: ShapeName | None = None
     """The shape that the others are compared with; by default the deepest."""
-    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    metric: Literal["accuracy", "balanced_accuracy", "bits_per_byte"] = "accuracy"
     """Chooses checkpoints and rates, and decides the verdict. The second is the mean recall."""
     margin: Rate = 0.01
-    """Differences within this fraction do not matter."""
+    """Differences within this fraction, or this many bits, do not matter."""
 
 
 class Study(Section):
@@ -261,8 +142,12 @@ class Study(Section):
     """The shapes to compare, as layers x heads."""
     total_heads: Annotated[int, Field(ge=1, le=4096)] | None = None
     """In place of shapes: every factorisation of this number."""
-    hold: Literal["heads", "heads+mlp"] = "heads"
-    """What is equal across shapes: layers x heads, or layers x MLP size as well."""
+    depths: Annotated[list[Count], *_LIST] | None = None
+    """In place of shapes, under hold = "params": layer counts, whose heads are chosen."""
+    hold: Literal["heads", "heads+mlp", "params", "none"] = "heads"
+    """Equal across shapes: layers x heads; layers x MLP size too; parameters; or nothing."""
+    parameters: Count | None = None
+    """Under hold = "params": weights in the blocks' matrices; by default the deepest shape's."""
     seeds: Annotated[list[Seed], *_LIST] = [0, 1, 2]
     """Each shape is trained once a seed. An interval needs two; three or more is better."""
     data: DataConfig = DataConfig()
@@ -279,6 +164,9 @@ class Study(Section):
         """The shapes, deepest first."""
         if self.total_heads:
             return factorisations(self.total_heads)
+        if self.depths and self.parameters:
+            sizes = self.parameters, self.model.head_dim, self.model.mlp_dim / self.model.width
+            return [shape_for(layers, *sizes) for layers in sorted(self.depths, reverse=True)]
         return sorted(map(Shape.parse, self.shapes or ()), reverse=True)
 
     @property
@@ -296,22 +184,36 @@ class Study(Section):
                     f"{key} is an option of {owner} attention, and model.attention is "
                     + ", ".join(map(str, used))
                 )
+        blocks = self.sweep.get("model.block", [self.model.block])
+        shaping = self.model.shaped != ShapedConfig() or any("shaped." in k for k in self.sweep)
+        if shaping and not any(block in UNNORMALISED for block in blocks):
+            raise ValueError('the settings of model.shaped need model.block = "shaped"')
         return self
 
     @model_validator(mode="after")
     def _shapes_are_a_family(self) -> Self:
-        if (self.shapes is None) == (self.total_heads is None):
-            raise ValueError('set one of shapes, such as ["6x8", "1x48"], and total_heads')
+        if sum(given is not None for given in (self.shapes, self.total_heads, self.depths)) != 1:
+            raise ValueError('set one of shapes, such as ["6x8", "1x48"], total_heads and depths')
+        if self.depths and not self.parameters:
+            raise ValueError('depths needs hold = "params", and a budget: parameters = 1_000_000')
+        if self.parameters and self.hold != "params":
+            raise ValueError(f'parameters is a budget for hold = "params", not "{self.hold}"')
+        of_equal_heads = self.hold.startswith("heads")
         deepest = self.family[0]
         for shape in self.family:
-            if shape.total_heads != deepest.total_heads:
+            if of_equal_heads and shape.total_heads != deepest.total_heads:
                 fitting = ", ".join(map(str, factorisations(deepest.total_heads)))
                 raise ValueError(
                     f'shapes break hold = "{self.hold}": {deepest} has {deepest.total_heads} heads '
                     f"in all and {shape} has {shape.total_heads}. These would work: {fitting}"
                 )
+            loop = self.model.loop
+            if loop.repeats != 1 and loop.before + loop.after >= shape.layers:
+                raise ValueError(
+                    f"model.loop.before and model.loop.after leave {shape} no layer to repeat"
+                )
         for name in self.mesh.shapes:
-            if Shape.parse(name).total_heads != deepest.total_heads:
+            if of_equal_heads and Shape.parse(name).total_heads != deepest.total_heads:
                 raise ValueError(
                     f"mesh.shapes.{name} is not a shape of {deepest.total_heads} heads"
                 )
@@ -320,4 +222,23 @@ class Study(Section):
                 f"compare.reference = {self.reference} is not among the shapes: "
                 + ", ".join(map(str, self.family))
             )
+        return self
+
+    @model_validator(mode="after")
+    def _the_head_suits_the_task(self) -> Self:
+        task, model, metric = self.data.task, self.model, self.compare.metric
+        per_position = task in PER_POSITION
+        if per_position != (model.pool == "none"):
+            fitting = '"none", a target at every position' if per_position else '"cls" or "mean"'
+            raise ValueError(f"{task} needs model.pool = {fitting}; the preset {task} has it")
+        if task == "lm" and not model.causal:
+            raise ValueError("lm needs model.causal = true, or the model would read its targets")
+        if (task == "lm") != (metric == "bits_per_byte"):
+            raise ValueError('compare.metric = "bits_per_byte" is for lm, and lm needs it')
+        if per_position and (metric == "balanced_accuracy" or self.train.class_weight != "none"):
+            raise ValueError(f"{task} has no classes to balance")
+        if task == "a5" and self.train.epochs:
+            raise ValueError("a5 draws fresh data and so has no epochs; set train.steps")
+        if self.train.curriculum and task != "a5":
+            raise ValueError(f"train.curriculum is for a5, not {task}")
         return self

@@ -7,14 +7,25 @@ from typing import Any
 
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, settings_of, validate
+from wideattn.config.model import UNNORMALISED
 from wideattn.config.schema import Study
 from wideattn.errors import UserError
 from wideattn.provenance import digest
-from wideattn.shapes import Shape
+from wideattn.shapes import Shape, block_weights, width_for
 
+_NEAR_ENOUGH = 0.05
 TUNED = "train.learning_rate"
 # These choose runs, or say how they are reported.
-_OF_THE_STUDY = ("name", "shapes", "total_heads", "seeds", "sweep.", "profile.", "compare.")
+_OF_THE_STUDY = (
+    "name",
+    "shapes",
+    "total_heads",
+    "depths",
+    "seeds",
+    "sweep.",
+    "profile.",
+    "compare.",
+)
 # These say how a run is computed, and leave its result alone.
 _OF_THE_MACHINE = (
     *("mesh.", "data.path", "model.kernel", "model.remat"),
@@ -61,27 +72,39 @@ def expand(study: Study) -> list[Run]:
     for values in grid:
         point = dict(zip(keys, values, strict=True))
         # One type's swept option must not repeat the runs of the others.
-        point = only_options_of([point.get("model.attention", study.model.attention)], point)
+        in_use = _in_use(settings_of(study) | point)
+        point = {key: value for key, value in point.items() if key in in_use}
         points += [point] * (point not in points)
     runs = itertools.product(points, study.family, study.seeds)
     return [single_run(study, shape, seed, point) for point, shape, seed in runs]
 
 
-def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
+def _in_use(settings: Settings) -> Settings:
+    """Without the options of other attention types and blocks."""
+    shaping = settings["model.block"] in UNNORMALISED
+    own = only_options_of([settings["model.attention"]], settings)
+    return {key: value for key, value in own.items() if shaping or "model.shaped." not in key}
+
+
+def at_point(study: Study, point: Settings) -> Study:
+    """The study without its sweep, and with this point's values."""
     tables = ("sweep.", "mesh.shapes.")
     unswept = {k: v for k, v in settings_of(study).items() if not k.startswith(tables)}
-    attention = point.get("model.attention", study.model.attention)
-    at_point = validate(only_options_of([attention], unswept | point))
-    settings = settings_of(at_point)
+    return validate(_in_use(unswept | point))
+
+
+def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
+    study_there = at_point(study, point)
+    settings = settings_of(study_there)
     alone: Settings = {
         "shapes": [str(shape)],
-        "total_heads": None,
+        **dict.fromkeys(("total_heads", "depths", "parameters")),
         "seeds": [seed],
         "compare.reference": None,
     }
     alone |= {f"mesh.{axis}": size for axis, size in study.mesh.shapes.get(str(shape), {}).items()}
     validated_point = {key: settings[key] for key in point}  # 0 and 0.0 must name one run
-    return Run(validated_point, validate(settings | alone | _held(at_point, shape)))
+    return Run(validated_point, validate(settings | alone | _held(study_there, shape)))
 
 
 def _held(study: Study, shape: Shape) -> Settings:
@@ -96,7 +119,28 @@ def _held(study: Study, shape: Shape) -> Settings:
                 f"Make model.mlp_dim a multiple of {shape.layers}."
             )
         held["model.mlp_dim"] = total // shape.layers
+    if study.hold == "params" and (study.parameters or shape != deepest):
+        budget = parameter_budget(study)
+        width, mlp_dim = width_for(shape, budget, model.head_dim, model.mlp_dim / model.width)
+        nearest = block_weights(shape, width, model.head_dim, mlp_dim)
+        if abs(nearest / budget - 1) > _NEAR_ENOUGH:
+            raise UserError(
+                f"No width brings {shape} within {_NEAR_ENOUGH:.0%} of parameters = {budget:,}: "
+                f"the nearest, {width}, gives {nearest:,}. Raise the budget, or take fewer layers "
+                "or a smaller model.head_dim."
+            )
+        held |= {"model.width": width, "model.mlp_dim": mlp_dim}
     return held
+
+
+def own_weights(study: Study) -> int:
+    """Of the deepest shape at the settings' own width, and so of a run."""
+    model = study.model
+    return block_weights(study.family[0], model.width, model.head_dim, model.mlp_dim)
+
+
+def parameter_budget(study: Study) -> int:
+    return study.parameters or own_weights(study)
 
 
 def model_key(run: Run) -> str:

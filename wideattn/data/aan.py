@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import archives
 from wideattn.data.source import SPLIT_NAMES, Example, Source
 from wideattn.data.tokenisers import byte_tokens

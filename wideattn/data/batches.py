@@ -1,5 +1,6 @@
 """Training batches, each a function of (seed, step)."""
 
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -7,15 +8,37 @@ import grain
 import numpy as np
 from jaxtyping import Float, Int
 
-from wideattn.data.dataset import Split
+from wideattn.config.schema import TrainConfig
+from wideattn.data.dataset import Dataset, Split
+from wideattn.data.tasks import TASKS
 from wideattn.metrics import example_weights
 
 
 class Batch(NamedTuple):
     tokens: Int[Any, "batch length"]
-    labels: Int[Any, " batch"]
+    labels: Int[Any, "batch *length"]
     weights: Float[Any, " batch"]
     """Of each example in the loss."""
+
+
+def batches_for(
+    data: Dataset, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
+) -> Iterator[Batch]:
+    if not (draw := TASKS[data.config.task].fresh):
+        balanced = train.class_weight == "balanced"
+        return training_batches(data.train, train.batch, seed, steps, rows, balanced)
+    longest = data.config.length
+    doubling = [2**power for power in range(1, (longest - 1).bit_length())]
+    lengths = [*doubling * train.curriculum, longest]
+
+    def read(step: int) -> Batch:
+        # The 1 keeps these draws apart from those of the held-out sets.
+        rng = np.random.default_rng([seed, step, data.config.seed, 1])
+        shape = train.batch, lengths[step * len(lengths) // train.steps]
+        whole = *draw(data.config, rng, shape), np.ones(train.batch, np.float32)
+        return Batch(*(x[rows] for x in whole))
+
+    return _prefetched(read, steps)
 
 
 def training_batches(
@@ -25,7 +48,7 @@ def training_batches(
     steps: range,
     rows: Any = slice(None),
     balanced: bool = False,
-) -> grain.DatasetIterator:
+) -> Iterator[Batch]:
     """Every epoch is a new shuffle. A host reads only its own `rows` of each batch."""
     weights = example_weights(split.labels, balanced).astype(np.float32)
 
@@ -37,7 +60,11 @@ def training_batches(
     def read(step: int) -> Batch:
         epochs, places = np.divmod(step * size + np.arange(size)[rows], len(split))
         own = np.concatenate([shuffled(e)[places[epochs == e]] for e in np.unique(epochs)])
-        return Batch(split.tokens(own), split.labels[own], weights[own])
+        return Batch(split.tokens(own), split.targets(own), weights[own])
 
+    return _prefetched(read, steps)
+
+
+def _prefetched(read: Callable[[int], Batch], steps: range) -> Iterator[Batch]:
     batches = grain.MapDataset.source(steps).map(read)
     return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=64)))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped, UInt16
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import PER_POSITION, DataConfig
 from wideattn.data import preparation
 from wideattn.data.source import SPLITS, Signature
 from wideattn.data.tasks import TASKS
@@ -27,6 +27,8 @@ class Split:
     """Where this split's examples stand in the store, and so in the source."""
     rows: Shaped[np.ndarray, " examples"]
     """Of type `preparation.ROW`."""
+    per_position: bool = False
+    """The store holds each example's targets beside its tokens."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -36,7 +38,13 @@ class Split:
         return self.rows["label"]
 
     def tokens(self, examples: Any = slice(None)) -> UInt16[np.ndarray, "examples *pair length"]:
-        return np.asarray(self.store[self.index[examples]])
+        stored = np.asarray(self.store[self.index[examples]])
+        return stored[:, 0] if self.per_position else stored
+
+    def targets(self, examples: Any = slice(None)) -> Int[np.ndarray, "examples *length"]:
+        if self.per_position:
+            return np.asarray(self.store[self.index[examples], 1], np.int32) - 1
+        return self.labels[examples]
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,8 @@ class Dataset:
 def load(config: DataConfig) -> Dataset:
     folder = preparation.prepared(config)
     rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_text())
-    pair = (2,) if assumed_signature(config).inputs == 2 else ()
+    per_position = config.task in PER_POSITION
+    pair = (2,) if per_position or assumed_signature(config).inputs == 2 else ()
     store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), *pair, config.length)
     ordered = facts.pop("ordered")
     order = np.arange(len(rows)) if ordered else np.lexsort((rows["label"], rows["digest"]))
@@ -105,7 +114,7 @@ def load(config: DataConfig) -> Dataset:
         # A larger cap takes the same examples and more.
         sample = np.random.default_rng([config.seed, number]).permutation(len(index))[:cap]
         index = index[np.sort(sample)]
-        return Split(store, index, rows[index])
+        return Split(store, index, rows[index], per_position)
 
     caps = (config.train_examples, config.eval_examples, config.eval_examples)
     train, validation, test = (split(number, cap) for number, cap in enumerate(caps))
@@ -122,4 +131,5 @@ def assumed_signature(config: DataConfig) -> Signature:
     """Without the data: a full vocabulary, and for the user's own task two classes."""
     task = TASKS[config.task]
     known = task.signature or Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
+    known = known(config) if callable(known) else known
     return known._replace(vocabulary=config.vocabulary) if task.tokens(config) == "word" else known

@@ -9,7 +9,7 @@ from etils import epath
 from jaxtyping import Real
 from PIL import Image
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.data import archives
 from wideattn.data.source import Example, Source, Tokens

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data.source import Example, Source
 
 

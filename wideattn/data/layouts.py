@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.data import archives, records
 from wideattn.data.records import Record

@@ -8,16 +8,17 @@ from typing import IO
 
 import numpy as np
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import archives
 from wideattn.data.listops_generator import CLOSE, MIN, SYMBOLS, ZERO, distinct_trees
-from wideattn.data.source import SPLIT_NAMES, Example, Source, Tokens
+from wideattn.data.source import SPLIT_NAMES, Example, Source, Tokens, generated_sizes
 from wideattn.errors import UserError
 
 LABELS = list("0123456789")
 # Shorter inputs allow too few distinct trees, and the rules almost never make longer ones.
 SHORTEST, LONGEST = 16, 16_384
 DEEPEST = 1000
+_TRAIN = 96_000
 
 _IDS = {symbol: index for index, symbol in enumerate(SYMBOLS) if index}
 _OPERATORS: list[Callable[[list[int]], int]] = [
@@ -35,18 +36,14 @@ def read(config: DataConfig) -> Source:
         raise UserError(f"Generated ListOps needs a data.length from {SHORTEST} to {LONGEST:,}.")
     low = config.length // 4
     origin = f"ListOps, generated with more than {low:,} and fewer than {config.length:,} tokens"
-    return Source(_generate(config, low), LABELS, origin, size=sum(_sizes(config).values()))
-
-
-def _sizes(config: DataConfig) -> dict[str, int]:
-    """The test set comes first, so that it does not change with the size of the training set."""
-    held_out = config.eval_examples or 2000
-    return {"test": held_out, "validation": held_out, "train": config.train_examples or 96_000}
+    return Source(
+        _generate(config, low), LABELS, origin, size=sum(generated_sizes(config, _TRAIN).values())
+    )
 
 
 def _generate(config: DataConfig, low: int) -> Iterator[Example]:
     trees = distinct_trees(np.random.default_rng(config.seed), low, config.length)
-    for split, size in _sizes(config).items():
+    for split, size in generated_sizes(config, _TRAIN).items():
         for _, (tokens, value) in zip(range(size), trees, strict=False):
             yield Example(split, (tokens,), value, nesting(tokens))
 

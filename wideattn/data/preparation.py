@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.console import progress, warn
 from wideattn.data import archives, cache, splits, tokenisers
 from wideattn.data.source import SPLITS, Source, Tokens

@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 from etils import epath
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.errors import UserError
 

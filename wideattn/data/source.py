@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 
 SPLITS = ("train", "validation", "test")
 # What releases and users call them.
@@ -21,10 +21,13 @@ Tokens = Int[np.ndarray, " n"]
 class Example(NamedTuple):
     split: str
     inputs: tuple[Any, ...]
-    """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0."""
+    """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0.
+
+    A task with a target at every position gives the tokens, and then the targets plus one.
+    """
     label: int
     depth: int = 0
-    """Of nesting, where a task has any."""
+    """Of nesting, or the length of a path, where a task has any."""
     group: str | None = None
     """Examples that share it stay in one split."""
 
@@ -52,13 +55,23 @@ class Signature(NamedTuple):
 @dataclass(frozen=True)
 class Task:
     read: Callable[[DataConfig], Source]
-    signature: Signature | None
+    signature: Signature | Callable[[DataConfig], Signature] | None
     """None if only the data can tell."""
     without_path: Literal["downloaded", "generated", "unavailable"]
     text: Literal["byte", "word", "chosen"] | None = None
     """The tokens that its strings become, if it yields strings."""
     baselines: tuple[str, ...] = ()
     """Beside those that every task has."""
+    fresh: Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Any, Any]] | None = (
+        None
+    )
+    """Draws tokens and targets of a shape, for training that never sees an example twice."""
 
     def tokens(self, config: DataConfig) -> str | None:
         return config.tokens if self.text == "chosen" else self.text
+
+
+def generated_sizes(config: DataConfig, train: int) -> dict[str, int]:
+    """The test set comes first, so that it does not change with the size of the training set."""
+    held_out = config.eval_examples or 2000
+    return {"test": held_out, "validation": held_out, "train": config.train_examples or train}

@@ -1,6 +1,6 @@
 """The table of tasks."""
 
-from wideattn.data import aan, images, imdb, listops, text
+from wideattn.data import aan, connectivity, groups, images, imdb, listops, lm, text
 from wideattn.data.source import Signature, Task
 from wideattn.data.tokenisers import BYTE_VOCABULARY as BYTES
 
@@ -17,4 +17,7 @@ TASKS = {
         images.read_pathfinder, Signature(BYTES, 2), "unavailable", baselines=("pixels",)
     ),
     "text": Task(text.read, None, "unavailable", "chosen"),
+    "lm": Task(lm.read, Signature(BYTES, 256), "unavailable"),
+    "a5": Task(groups.read, groups.signature, "generated", fresh=groups.draw),
+    "connectivity": Task(connectivity.read, connectivity.signature, "generated"),
 }

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-from wideattn.config.schema import DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.data import layouts
 from wideattn.data.records import Record

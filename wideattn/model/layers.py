@@ -12,12 +12,16 @@ from wideattn.model.context import Axes
 LAYER_NORM_EPS = 1e-6
 
 
-def xavier(rngs: nnx.Rngs, shape: tuple[int, ...], axes: Axes, inputs: int = 1) -> nnx.Param:
-    """Xavier-uniform for the matrix whose rows are the first `inputs` axes, flattened."""
+def matrix(
+    rngs: nnx.Rngs, shape: tuple[int, ...], axes: Axes, inputs: int = 1, by_fan_in: bool = False
+) -> nnx.Param:
+    """Xavier-uniform or N(0, 1 / fan-in). Its rows are the first `inputs` axes, flattened."""
     flat = (math.prod(shape[:inputs]), math.prod(shape[inputs:]))
-    return nnx.Param(
-        nnx.initializers.xavier_uniform()(rngs.params(), flat).reshape(shape), axes=axes
-    )
+    if by_fan_in:
+        drawn = jax.random.normal(rngs.params(), shape) * flat[0] ** -0.5
+        return nnx.Param(drawn, axes=axes, fan_in=flat[0])
+    drawn = nnx.initializers.xavier_uniform()(rngs.params(), flat)
+    return nnx.Param(drawn.reshape(shape), axes=axes)
 
 
 def project(equation: str, x: Array, weight: nnx.Variable) -> Array:
@@ -26,8 +30,10 @@ def project(equation: str, x: Array, weight: nnx.Variable) -> Array:
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, axes: Axes, rngs: nnx.Rngs) -> None:
-        self.kernel = xavier(rngs, (inputs, outputs), axes)
+    def __init__(
+        self, inputs: int, outputs: int, axes: Axes, rngs: nnx.Rngs, by_fan_in: bool = False
+    ) -> None:
+        self.kernel = matrix(rngs, (inputs, outputs), axes, 1, by_fan_in)
         self.bias = nnx.Param(jnp.zeros(outputs), axes=axes[1:])
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:

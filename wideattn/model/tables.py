@@ -18,7 +18,7 @@ from wideattn.model.attention.softmax import Softmax
 from wideattn.model.block import Block
 from wideattn.model.context import Context
 from wideattn.model.dropout import Site
-from wideattn.model.embedding import Embedding, sinusoids
+from wideattn.model.embedding import Embedding
 from wideattn.model.layers import LAYER_NORM_EPS
 
 # Gathering and normalising one element of the stream takes about as long as this many
@@ -38,7 +38,8 @@ class Tables(NamedTuple):
 
 def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool, kept: bool = False) -> bool:
     """Whether this form is exact here, and cheaper than the one-row form."""
-    exact = a.layers == 1 and type_of(a.attention).first_row_is_softmax and not embedding_dropout
+    additive = a.normalised and a.positions != "rotary" and not embedding_dropout
+    exact = additive and len(a.order) == 1 and type_of(a.attention).first_row_is_softmax
     rows = a.vocabulary + 1
     building = 0 if kept else rows * n + (rows + n) * a.heads
     one_row = batch * n * (2 * a.heads + _ELEMENTWISE_COST)
@@ -47,7 +48,7 @@ def pays(a: Architecture, batch: int, n: int, embedding_dropout: bool, kept: boo
 
 def worth_keeping(a: Architecture) -> bool:
     """Whether a trained model is faster with its tables at hand."""
-    return a.reads_one_row and pays(a, 1, a.positions, False, kept=True)
+    return a.reads_one_row and pays(a, 1, a.longest, False, kept=True)
 
 
 def _centred(table: Any) -> Any:
@@ -57,7 +58,7 @@ def _centred(table: Any) -> Any:
 def build(embedding: Embedding, block: Block, n: int) -> Tables:
     a, norm, attention = block.architecture, block.attention_norm, block.attention
     assert isinstance(attention, Softmax)
-    tokens, positions = _centred(embedding.table()), _centred(sinusoids(n, a.width))
+    tokens, positions = _centred(embedding.table()), _centred(embedding.positions(n))
     squares = (tokens**2).sum(-1, keepdims=True) + (positions**2).sum(-1) + 2 * tokens @ positions.T
     inverse_sd = jax.lax.rsqrt(squares / a.width + LAYER_NORM_EPS)
     # LayerNorm's bias adds the same to every score of a head, so softmax ignores it.
@@ -77,7 +78,7 @@ def first_row(
 
     scaled = weights * inverse_sd  # [batch, heads, n]
     by_token = jax.vmap(lambda w, i: jax.ops.segment_sum(w.T, i, rows).T)(scaled, ids)
-    pooled = by_token @ tables.tokens + scaled @ _centred(sinusoids(n, a.width))
+    pooled = by_token @ tables.tokens + scaled @ _centred(embedding.positions(n))
     pooled *= norm.scale[...]
     pooled += weights.sum(-1, keepdims=True) * norm.bias[...]  # not 1 under attention dropout
     attended = attention.read(pooled.astype(a.dtype))

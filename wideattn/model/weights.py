@@ -35,6 +35,11 @@ class Blueprint:
             for name, variable in variables.items()
         }
         self.trainable = [name for name, v in variables.items() if isinstance(v, nnx.Param)]
+        self.fan_in: dict[str, int] = {
+            name: fan_in
+            for name, v in variables.items()
+            if (fan_in := v.get_metadata().get("fan_in"))
+        }
 
     def initial(self, seed: ArrayLike) -> Weights:
         return weights_of(Transformer(self.architecture, nnx.Rngs(jax.random.key(seed))))

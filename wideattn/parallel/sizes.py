@@ -53,6 +53,8 @@ def microbatches(run: Run, sizes: Sizes) -> int:
 
 def _obstacle(run: Run, sizes: Sizes) -> str | None:
     model, train = run.study.model, run.study.train
+    if sizes.pipeline > 1 and model.loop.repeats != 1:
+        return "the repeats of a looped model share their layers, so these cannot be in stages"
     parts = sizes.data * sizes.fsdp * microbatches(run, sizes)
     batch = "train.batch" + " / train.accumulate" * (train.accumulate > 1)
     over = "data × fsdp" + " × microbatches" * (sizes.pipeline > 1)

@@ -20,7 +20,7 @@ def weight_bytes(a: Architecture, sizes: Sizes) -> float:
 
 def _tokens(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     """That one chip holds at a time."""
-    return train.batch / train.accumulate / (sizes.data * sizes.fsdp) * a.inputs * a.positions
+    return train.batch / train.accumulate / (sizes.data * sizes.fsdp) * a.inputs * a.longest
 
 
 def memory(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
@@ -38,7 +38,7 @@ def traffic(a: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int
     stream = _ITEM_SIZE[a.dtype] * _tokens(a, train, sizes) * a.width
     ticks = microbatches + sizes.pipeline - 1
     # Two a layer forwards and two backwards. A last layer of one row sums one gradient in full.
-    sums = 4 * (a.layers - a.reads_one_row) // sizes.pipeline + a.reads_one_row
+    sums = 4 * a.full_layers // sizes.pipeline + a.reads_one_row
     collectives: Counter[str] = Counter()
     size = 0.0
     for axis, kind, count, each in (

@@ -2,27 +2,31 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from wideattn.config.blind_spots import blind_spots
+from wideattn.config.keys import show
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, distinct_models, expand, untuned
+from wideattn.config.sweep import Run, distinct_models, expand, parameter_budget, untuned
 from wideattn.console import progress
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.profiling import hardware, memory
+from wideattn.report import aspect, collapse
 from wideattn.report.document import Block, Paragraph, Table
 from wideattn.study.models import budget, programs_for
-from wideattn.training.programs import Programs
+from wideattn.training.programs import LIKENESS_EXAMPLES, Programs
 
 
 def plan(study: Study) -> list[Block]:
     runs = expand(study)
     models = [(run, programs_for(run, train=budget(run))) for run in distinct_models(runs)]
-    rows = []
+    rows, likeness = [], []
     with progress("Compiling", len(models)) as update:
         for run, programs in models:
             rows.append(_row(run, programs))
+            likeness += [_likeness(run, programs)] if rows[-1]["fits"] == "yes" else []
             update(len(rows))
     layout = models[0][1].layout
     limit = memory.available(layout, study.mesh)
@@ -38,8 +42,19 @@ def plan(study: Study) -> list[Block]:
             f"{hardware.describe(layout.device)} with {limit / 1e9:.3g} GB each."
         ),
         Table("plan", pd.DataFrame(rows), caption),
-        *(Paragraph(f"Warning: {spot}") for spot in blind_spots(runs)),
+        *([aspect.widths(study, distinct_models(runs))] if study.hold == "params" else []),
+        aspect.suggestion(parameter_budget(study)),
+        *([collapse.by_layer_table(likeness)] if likeness else []),
+        *(Paragraph(f"Warning: {w}") for w in (*blind_spots(runs), *collapse.warnings(likeness))),
     ]
+
+
+def _likeness(run: Run, programs: Programs) -> collapse.Measured:
+    size = programs.abstract_batch(LIKENESS_EXAMPLES).tokens.shape
+    tokens = np.random.default_rng(0).integers(1, programs.architecture.vocabulary, size, np.uint16)
+    found = programs.likeness(programs.initial(np.int32(run.seed)).weights, tokens)
+    swept = (f"{key} = {show(value)}" for key, value in untuned(run.point).items())
+    return collapse.Measured(", ".join([str(run.shape), *swept]), "initial", found)
 
 
 def _row(run: Run, programs: Programs) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import pandas as pd
 from jax.experimental import topologies
 
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.schema import DataConfig, Study
+from wideattn.config.data import DataConfig
+from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, model_key, untuned
 from wideattn.console import progress
 from wideattn.data import dataset, preparation

@@ -10,12 +10,14 @@ import pandas as pd
 from wideattn.config.blind_spots import blind_spot
 from wideattn.config.keys import show
 from wideattn.config.sweep import identity, untuned
+from wideattn.errors import UserError
+from wideattn.metrics import Metric
 from wideattn.provenance import digest
 from wideattn.report.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.findings import Entry, Findings, Point
-from wideattn.report.verdict import interval, points
+from wideattn.report.verdict import interval
 from wideattn.study import statistics
-from wideattn.study.statistics import COMMONEST, Estimate
+from wideattn.study.statistics import Estimate
 
 PAPER_TASKS = ("imdb-byte", "imdb-word", "listops", "matching")
 DEPARTURES = (
@@ -40,12 +42,15 @@ class _Cell(NamedTuple):
     @property
     def test_set(self) -> tuple[str, str]:
         """By its labels in order, which stay the same when only the tokens or train differ."""
-        labels = next(iter(self.deep.seeds.values())).predictions.label
-        return digest(labels.tolist()), self.deep.run.study.compare.metric
+        table = next(iter(self.deep.seeds.values())).predictions
+        key = digest(table.label.tolist()) if "label" in table else self.point.data["fingerprint"]
+        return key, self.deep.run.study.compare.metric
 
 
 def across(studies: Sequence[Findings]) -> list[Block]:
-    cells, gaps = [], []
+    cells, gaps, metric = [], [], studies[0].metric
+    if any(findings.metric.unit != metric.unit for findings in studies):
+        raise UserError("Bits per byte and accuracy have no mean. Report those studies apart.")
     for findings in studies:
         family = findings.study.family
         for point in findings.points:
@@ -60,8 +65,8 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     failed = [f"{f.study.name}/{o.run.name}" for f in studies for o in f.outcomes if not o.done]
     missing = [task for task in PAPER_TASKS if all(f.study.data.task != task for f in studies)]
     caption = (
-        "Test scores in % of each study's deepest and widest shape, and wide minus deep in points, "
-        f"with 95% intervals corrected for {counted(len(cells), 'comparison')}. "
+        f"Test scores in {metric.unit} of each study's deepest and widest shape, and wide minus "
+        f"deep in {metric.step}s, with 95% intervals corrected for {counted(len(cells), 'comparison')}. "
         "This is a re-implementation "
         f"of Brown et al. (arXiv 2210.00640), at these studies' own sizes. "
         f"Departures: {DEPARTURES}. "
@@ -71,20 +76,19 @@ def across(studies: Sequence[Findings]) -> list[Block]:
         f"Tasks of the paper that are missing: {', '.join(missing) or 'none'}. "
         "A blind spot is a case in which the type's mechanism never runs, or CLS sees few tokens."
     )
-    table = pd.DataFrame(_row(cell, len(cells)) for cell in cells)
+    table = pd.DataFrame(_row(cell, len(cells), metric) for cell in cells)
     seeing = [cell for cell in cells if not cell.is_blind]
-    means = [
-        f"Over {counted(len(cells), 'case')}, wide minus deep is {_in_words(_overall(cells))}."
-    ]
+    overall = _in_words(_overall(cells), metric)
+    means = [f"Over {counted(len(cells), 'case')}, wide minus deep is {overall}."]
     if not seeing:
         means.append("Every case has a blind spot.")
     elif len(seeing) < len(cells):
         without = f"Without {counted(len(cells) - len(seeing), 'blind spot')}"
-        means.append(f"{without}, it is {_in_words(_overall(seeing))}.")
+        means.append(f"{without}, it is {_in_words(_overall(seeing), metric)}.")
     if len({frozenset(entry.seeds) for cell in cells for entry in (cell.deep, cell.wide)}) > 1:
         means.append("On each test set, these means use only the seeds that every case finished.")
     blocks: list[Block] = [Heading("Across types and tasks"), Bullets(means)]
-    return [*blocks, Table("wide-and-deep", table, caption), *_against_softmax(cells)]
+    return [*blocks, Table("wide-and-deep", table, caption), *_against_softmax(cells, metric)]
 
 
 def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
@@ -97,18 +101,18 @@ def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
     return ", ".join(parts)
 
 
-def _row(cell: _Cell, comparisons: int) -> dict[str, str]:
-    paired, commonest = cell.wide.minus(cell.deep), cell.point.baselines[COMMONEST]
+def _row(cell: _Cell, comparisons: int, metric: Metric) -> dict[str, str]:
+    paired = cell.wide.minus(cell.deep)
     difference = None if paired is None else statistics.estimate(paired, comparisons)
-    notes = [f"{e.shape} not learned" for e in (cell.deep, cell.wide) if not e.beats(commonest)]
+    notes = [f"{e.shape} not learned" for e in (cell.deep, cell.wide) if not cell.point.learned(e)]
     return {
         "task": cell.task,
         "attention": cell.attention,
         "shapes": f"{cell.deep.shape}, {cell.wide.shape}",
-        "deep": f"{100 * cell.deep.test.mean:.1f}",
-        "wide": f"{100 * cell.wide.test.mean:.1f}",
-        "difference": points(difference.mean) if difference else "",
-        "interval": interval(difference) if difference else "",
+        "deep": metric.number(cell.deep.test.mean),
+        "wide": metric.number(cell.wide.test.mean),
+        "difference": metric.signed(difference.mean) if difference else "",
+        "interval": interval(difference, metric) if difference else "",
         "note": ", ".join(["blind spot"] * cell.is_blind + notes),
     }
 
@@ -127,14 +131,15 @@ def _overall(cells: list[_Cell]) -> Estimate | None:
     return Estimate(math.fsum(means), math.hypot(*by_seed), math.hypot(*by_example))
 
 
-def _in_words(estimate: Estimate | None) -> str:
+def _in_words(estimate: Estimate | None, metric: Metric) -> str:
     if estimate is None:
         return "unknown, since no seed finished in every case"
-    spread = f"95% interval {interval(estimate)}" if interval(estimate) else "one seed, no interval"
-    return f"{points(estimate.mean)} points ({spread})"
+    ends = interval(estimate, metric)
+    spread = f"95% interval {ends}" if ends else "one seed, no interval"
+    return f"{metric.signed(estimate.mean)} {metric.step}s ({spread})"
 
 
-def _against_softmax(cells: list[_Cell]) -> list[Block]:
+def _against_softmax(cells: list[_Cell], metric: Metric) -> list[Block]:
     pairs = [
         (cell, entry, paired)
         for cell in cells
@@ -150,10 +155,11 @@ def _against_softmax(cells: list[_Cell]) -> list[Block]:
     for cell, entry, paired in pairs:
         found = statistics.estimate(paired, len(pairs))
         row = rows.setdefault(cell[:2], {"task": cell.task, "attention": cell.attention})
-        row[str(entry.shape)] = f"{points(found.mean)} ({interval(found) or 'one seed'})"
+        ends = interval(found, metric) or "one seed"
+        row[str(entry.shape)] = f"{metric.signed(found.mean)} ({ends})"
     caption = (
-        "Each type minus softmax at the same shape and settings, in points, with 95% intervals "
-        f"corrected for {counted(len(pairs), 'comparison')}."
+        f"Each type minus softmax at the same shape and settings, in {metric.step}s, with 95% "
+        f"intervals corrected for {counted(len(pairs), 'comparison')}."
     )
     return [Table("against-softmax", pd.DataFrame(rows.values()), caption)] if rows else []
 

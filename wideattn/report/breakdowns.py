@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from wideattn.config.data import PER_POSITION
 from wideattn.report.document import Block, Heading, Table
 from wideattn.report.findings import Findings, Point
 
@@ -20,15 +21,19 @@ def breakdowns(findings: Findings) -> list[Block]:
         "flatters every shape alike."
     )
     blocks: list[Block] = [Heading("Data"), Table("data", pd.DataFrame(sizes), f"Data: {caption}")]
+    if findings.study.data.task in PER_POSITION:
+        return blocks
+    depth = "path length" if findings.study.data.task == "connectivity" else "nesting depth"
     for column, caption in (
         ("label", "Recall by class on the test set, in %, as the mean over seeds."),
         ("length", "Test accuracy in %, by the input's length in tokens before it is cut."),
-        ("depth", "Test accuracy in %, by nesting depth, where more layers should pay."),
+        ("depth", f"Test accuracy in %, by {depth}, where more layers should pay."),
     ):
         tables = [table for point in findings.points if len(table := _by(column, point)) > 1]
         if tables:
-            name = "class" if column == "label" else column
-            blocks += [Heading(f"By {name}"), Table(f"by-{name}", pd.concat(tables), caption)]
+            name = {"label": "class", "depth": depth}.get(column, column)
+            table = pd.concat(tables).rename(columns={"depth": depth})
+            blocks += [Heading(f"By {name}"), Table(f"by-{name.replace(' ', '-')}", table, caption)]
     return blocks
 
 
@@ -37,11 +42,11 @@ def _sizes(point: Point, named: bool) -> Iterator[dict[str, str]]:
     for split, count in data["examples"].items():
         shares = np.array(data["by_class"][split]) / count
         shared = data["also_in_train"].get(split)
+        classes = {"rarest class": f"{shares.min():.1%}", "commonest class": f"{shares.max():.1%}"}
         yield (point.settings if named else {}) | {
             "split": split,
             "examples": f"{count:,}",
-            "rarest class": f"{shares.min():.1%}",
-            "commonest class": f"{shares.max():.1%}",
+            **({} if point.entries[0].run.study.data.task in PER_POSITION else classes),
             "cut": f"{data['cut'][split] / count:.1%}",
             "also in train": "" if shared is None else f"{shared:,}",
         }

@@ -15,12 +15,12 @@ from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
 from wideattn.config.sweep import TUNED, Run, expand, model_key, untuned
 from wideattn.errors import UserError
-from wideattn.metrics import example_scores
+from wideattn.metrics import METRICS, Metric, example_scores
 from wideattn.runs import RunFolder
 from wideattn.shapes import Shape
 from wideattn.study import statistics
 from wideattn.study.folder import StudyFolder
-from wideattn.study.statistics import COMMONEST, Estimate, Scores
+from wideattn.study.statistics import Estimate, Scores
 
 PerExample = Float[np.ndarray, " examples"]
 
@@ -42,7 +42,8 @@ class Outcome:
 
     @cached_property
     def scores(self) -> PerExample:
-        return _score(self.predictions, "prediction", self.run.study.compare.metric)
+        table, metric = self.predictions, self.run.study.compare.metric
+        return _score(table, "prediction" if "label" in table else metric, metric)
 
     @property
     def correct(self) -> PerExample:
@@ -50,6 +51,8 @@ class Outcome:
 
 
 def _score(table: pd.DataFrame, column: str, metric: str) -> PerExample:
+    if "label" not in table:  # with a target at every position, it holds scores already
+        return table[column].to_numpy()
     labels = table.label.to_numpy()
     scores = example_scores(labels, table[column].to_numpy(), metric)
     return statistics.within_classes(scores, labels) if metric == "balanced_accuracy" else scores
@@ -76,9 +79,17 @@ class Entry:
         return statistics.estimate(self.scores())
 
     @property
-    def validation(self) -> float:
-        name = f"validation_{self.run.study.compare.metric}"
-        return float(np.mean([one.result[name] for one in self.seeds.values()]))
+    def sign(self) -> int:
+        return METRICS[self.run.study.compare.metric].sign
+
+    @property
+    def merit(self) -> float:
+        """The validation score, with the sign that makes more of it better."""
+        return self.sign * float(self.mean_of(f"validation_{self.run.study.compare.metric}"))
+
+    def mean_of(self, name: str) -> Any:
+        """Of a number or a list in result.json, over the seeds."""
+        return np.mean([one.result[name] for one in self.seeds.values()], 0)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -86,7 +97,7 @@ class Entry:
         return next(iter(self.seeds.values())).result
 
     def beats(self, baseline: PerExample) -> bool:
-        return statistics.beats(self.scores(), baseline)
+        return statistics.beats(self.sign * self.scores(), self.sign * baseline)
 
     def minus(self, other: "Entry") -> Scores | None:
         """Paired by seed."""
@@ -111,7 +122,15 @@ class Point:
     reference: Entry | None
     comparisons: list[Comparison]
     baselines: dict[str, PerExample]
+    """The first ignores the input."""
     data: dict[str, Any]
+
+    @property
+    def floor(self) -> str:
+        return next(iter(self.baselines))
+
+    def learned(self, entry: Entry) -> bool:
+        return entry.beats(self.baselines[self.floor])
 
     @property
     def label(self) -> str:
@@ -132,9 +151,8 @@ class Findings:
     profile: pd.DataFrame | None
 
     @property
-    def metric(self) -> str:
-        """In words."""
-        return self.study.compare.metric.replace("_", " ")
+    def metric(self) -> Metric:
+        return METRICS[self.study.compare.metric]
 
     @property
     def made_by_other_code(self) -> list[str]:
@@ -146,11 +164,14 @@ class Findings:
             if not all(c.startswith(now[one.run.study.model.attention]) for c in one.record["code"])
         ]
 
-    def cost(self, entry: Entry, readout: str, column: str = "latency_ms") -> float | None:
-        """Of inference at batch 1."""
+    def cost(
+        self, entry: Entry, readout: str, column: str = "latency_ms", training: bool = False
+    ) -> float | None:
+        """Of inference at batch 1, or of a training step."""
         if self.profile is None:
             return None
-        rows = self.profile.query("mode == 'inference' and batch == 1 and status == 'measured'")
+        kind = "mode == 'training'" if training else "mode == 'inference' and batch == 1"
+        rows = self.profile.query(f"{kind} and status == 'measured'")
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
         rows = rows[rows.length == entry.run.study.data.length]
         return float(rows[column].iloc[0]) if len(rows) else None
@@ -212,14 +233,15 @@ def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: 
             )
     metric = study.compare.metric
     table = storage.read_csv(folder.baselines_file(data["fingerprint"], metric))
-    baselines = {name: _score(table, name, metric) for name in table.columns.drop("label")}
+    baselines = {name: _score(table, name, metric) for name in table if name != "label"}
 
     def compared(entry: Entry) -> Comparison:
         paired = entry.minus(reference) if reference else None
         nothing = Estimate(np.nan, np.nan, np.nan)
         difference = nothing if paired is None else statistics.estimate(paired, comparisons)
-        learned = entry.beats(baselines[COMMONEST])
-        verdict = statistics.verdict(difference, study.compare.margin, learned)
+        gain = difference._replace(mean=entry.sign * difference.mean)
+        learned = entry.beats(next(iter(baselines.values())))
+        verdict = statistics.verdict(gain, study.compare.margin, learned)
         return Comparison(entry, difference, 0 if paired is None else len(paired), verdict)
 
     others = [compared(entry) for entry in entries if entry is not reference]
@@ -232,4 +254,4 @@ def _tuned(outcomes: list[Outcome]) -> Entry:
     for outcome in outcomes:
         by_rate.setdefault(outcome.run.point.get(TUNED), {})[outcome.run.seed] = outcome
     entries = [Entry(next(iter(seeds.values())).run, seeds) for seeds in by_rate.values()]
-    return max(entries, key=lambda entry: (len(entry.seeds), entry.validation))
+    return max(entries, key=lambda entry: (len(entry.seeds), entry.merit))

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import jinja2
 import rich.box
 import rich.table
+from etils import epath
 from rich.console import Console
 from rich.text import Text
 
+from wideattn import storage
 from wideattn.report.document import Block, Bullets, Figure, Heading, Paragraph, Table
 
 _LATEX = str.maketrans(
@@ -105,3 +107,15 @@ def show(blocks: Sequence[Block]) -> None:
                     table.add_row(*map(Text, row))
                 console.print(table)
                 console.print(block.caption + "\n", style="dim", soft_wrap=True)
+
+
+def write(folder: epath.Path, title: str, blocks: list[Block]) -> None:
+    """The report in every format, with its figures and tables as files of their own."""
+    for block in blocks:
+        if isinstance(block, Figure):
+            storage.write(folder / "figures" / f"{block.name}.png", block.png)
+            storage.write(folder / "figures" / f"{block.name}.pdf", block.pdf)
+        elif isinstance(block, Table):
+            storage.write(folder / "tables" / f"{block.name}.tex", latex(block))
+    storage.write(folder / "report.md", markdown(title, blocks))
+    storage.write(folder / "report.html", html(title, blocks))

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Iterator
 
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import settings_of, show
+from wideattn.config.model import UNNORMALISED
 from wideattn.config.sweep import TUNED
 from wideattn.report.document import Block, Bullets, Heading
 from wideattn.report.findings import Findings
+
+_EQUAL = {
+    "heads": "layers × heads, the width, each layer's MLP size and the classifier",
+    "heads+mlp": "layers × heads, layers × MLP size, the width and the classifier",
+    "params": "the weights in the blocks' matrices, as nearly as whole widths allow",
+    "none": "the width, each layer's MLP size and the classifier",
+}
 
 
 def method(findings: Findings) -> list[Block]:
@@ -20,18 +28,14 @@ def method(findings: Findings) -> list[Block]:
 
 def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
-    yield (
-        f"Equal: layers × heads ({study.family[0].total_heads}), width, head size, the classifier, "
-        "the budget of steps, and under each seed the order of the batches."
-    )
+    yield "Equal: head size, the budget of steps, and under each seed the order of the batches."
     for point in findings.points:
         where = f" with {point.label}" if point.settings else ""
         sizes = [entry.facts["parameters"] for entry in point.entries]
         flops = [entry.facts["forward_flops"] for entry in point.entries]
-        rule = _distinct(entry.run.study.hold for entry in point.entries)
-        mlp = "layers × MLP size" if rule == "heads+mlp" else "each layer's MLP size"
+        rule = point.entries[0].run.study.hold
         yield (
-            f'Under hold = "{rule}"{where}, {mlp} is equal too. Not held: the largest shape has '
+            f'Under hold = "{rule}"{where}, so are {_EQUAL[rule]}. The largest shape has '
             f"{max(sizes) / min(sizes):.2f} times the parameters of the smallest, and "
             f"{max(flops) / min(flops):.2f} times the FLOPs with every row computed. "
             "Training time is not equal either."
@@ -48,6 +52,10 @@ def _procedure(findings: Findings) -> Iterator[str]:
     settings = only_options_of(used, settings_of(findings.study))
     if findings.study.train.epochs:
         del settings["train.steps"]
+    for key, unused in _unused(findings).items():
+        settings = {
+            name: v for name, v in settings.items() if not (unused and name.startswith(key))
+        }
     for section in ("model", "train"):
         listed = (
             f"{key.partition('.')[2]} = {show(findings.study.sweep.get(key, value))}"
@@ -61,6 +69,17 @@ def _procedure(findings: Findings) -> Iterator[str]:
     machines = ("{devices} × {device} in {dtype}".format(**one.result) for one in outcomes)
     versions = (f"{name} {v}" for one in outcomes for name, v in one.record["versions"].items())
     yield f"Trained on {_distinct(machines)}, with {_distinct(versions)}."
+
+
+def _unused(findings: Findings) -> dict[str, bool]:
+    """Settings that played no part, or that `hold` chose, by the start of their keys."""
+    models = [one.run.study.model for one in findings.outcomes]
+    return {
+        "model.shaped.": not any(model.block in UNNORMALISED for model in models),
+        "model.loop.": all(model.loop.repeats == 1 for model in models),
+        "model.base_": all(model.parameterisation == "standard" for model in models),
+        **dict.fromkeys(("model.width", "model.mlp_dim"), findings.study.hold == "params"),
+    }
 
 
 def _distinct(texts: Iterable[str]) -> str:

@@ -4,10 +4,10 @@ import pandas as pd
 
 from wideattn import storage
 from wideattn.errors import UserError
-from wideattn.report import figures, findings, formats, records, tables
+from wideattn.report import aspect, collapse, figures, findings, formats, reach, records, tables
 from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
-from wideattn.report.document import Block, Figure, Heading, Paragraph, Table
+from wideattn.report.document import Heading, Paragraph
 from wideattn.report.method import method
 from wideattn.report.verdict import verdict
 from wideattn.study.folder import StudyFolder
@@ -24,7 +24,9 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     heading = [Heading("By type")] if overview else []
     blocks, table = [*overview, *heading, *words], [tables.accuracy(found)] if found.points else []
     if found.points:
-        blocks += [Heading("Accuracy"), *table, figures.accuracy(found)]
+        blocks += [Heading(found.metric.words.capitalize()), *table, figures.accuracy(found)]
+        blocks += reach.section(found) if found.study.data.task == "a5" else []
+        blocks += aspect.section(found) if found.study.hold == "params" else []
     if found.profile is not None:
         blocks.append(Heading("Latency and memory"))
         blocks += [figures.cost(found)] if found.points else []
@@ -32,8 +34,9 @@ def report(folder: StudyFolder) -> pd.DataFrame:
             blocks.append(figures.by_length(found, found.profile))
         blocks += tables.cost(found.profile)
     if found.points:
-        blocks += [Heading("Learning curves"), figures.learning_curves(found), *breakdowns(found)]
-    write(folder, f"Wide or deep: {found.study.name}", blocks + method(found))
+        blocks += [Heading("Learning curves"), figures.learning_curves(found)]
+        blocks += [*collapse.section(collapse.measured(found)), *breakdowns(found)]
+    formats.write(folder.path, f"Wide or deep: {found.study.name}", blocks + method(found))
     formats.show([*table, *words, *overview, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
     return results
 
@@ -44,20 +47,11 @@ def summary(folders: list[StudyFolder], out: StudyFolder) -> None:
         raise UserError(f"{out.path} is a study's own folder. Choose another --out.")
     studies = [findings.read(folder) for folder in folders]
     blocks = across(studies) or [Paragraph("No study has both a deep and a wide shape finished.")]
-    write(out, "Wide or deep: " + ", ".join(found.study.name for found in studies), blocks)
+    formats.write(
+        out.path, "Wide or deep: " + ", ".join(found.study.name for found in studies), blocks
+    )
     results = pd.concat(records.results(f.outcomes).assign(study=f.study.name) for f in studies)
     comparison = pd.concat(records.comparison(f).assign(study=f.study.name) for f in studies)
     storage.write_csv(out.path / "results.csv", results)
     storage.write_csv(out.path / "comparison.csv", comparison)
     formats.show([*blocks, Paragraph(f"Report: {out.path / 'report.html'}")])
-
-
-def write(folder: StudyFolder, title: str, blocks: list[Block]) -> None:
-    for block in blocks:
-        if isinstance(block, Figure):
-            storage.write(folder.path / "figures" / f"{block.name}.png", block.png)
-            storage.write(folder.path / "figures" / f"{block.name}.pdf", block.pdf)
-        elif isinstance(block, Table):
-            storage.write(folder.path / "tables" / f"{block.name}.tex", formats.latex(block))
-    storage.write(folder.path / "report.md", formats.markdown(title, blocks))
-    storage.write(folder.path / "report.html", formats.html(title, blocks))

@@ -20,14 +20,17 @@ def _names(run: Run) -> dict[str, Any]:
 
 
 def results(outcomes: list[Outcome]) -> pd.DataFrame:
+    in_bits = any(one.run.study.compare.metric == "bits_per_byte" for one in outcomes)
+    columns = (*_OF_A_RESULT, *("validation_bits_per_byte", "test_bits_per_byte") * in_bits)
     rows = [
         {"run": one.run.name, **_names(one.run), "seed": one.run.seed}
-        | {column: one.result.get(column) for column in _OF_A_RESULT}
+        | {column: one.result.get(column) for column in columns}
+        | {"width": one.run.study.model.width}
         | one.run.point
         for one in outcomes
     ]
     fractions = dict.fromkeys(
-        [name for name in _OF_A_RESULT if name.endswith(("accuracy", "loss"))], float
+        [name for name in columns if name.endswith(("accuracy", "loss", "byte"))], float
     )
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", *_OF_A_RESULT])
     return table.astype(fractions | {"test_examples": "Int64", "best_step": "Int64"})

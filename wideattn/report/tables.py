@@ -6,15 +6,16 @@ from typing import Any
 import pandas as pd
 
 from wideattn.config.sweep import TUNED
+from wideattn.metrics import Metric
 from wideattn.report.document import Table, counted
 from wideattn.report.findings import Entry, Findings, Point
-from wideattn.report.verdict import interval, points
+from wideattn.report.verdict import interval, margin
 from wideattn.study.statistics import Estimate
 
 
-def percent(estimate: Estimate) -> str:
-    spread = "" if math.isnan(estimate.low) else f" ± {100 * estimate.half_width:.1f}"
-    return f"{100 * estimate.mean:.1f}{spread}"
+def _score(estimate: Estimate, metric: Metric) -> str:
+    spread = "" if math.isnan(estimate.low) else f" ± {metric.number(estimate.half_width)}"
+    return metric.number(estimate.mean) + spread
 
 
 def figure(value: float) -> str:
@@ -23,25 +24,25 @@ def figure(value: float) -> str:
 
 
 def accuracy(findings: Findings) -> Table:
-    study, rows = findings.study, []
+    study, metric, rows = findings.study, findings.metric, []
     for point in findings.points:
-        rows += [point.settings | _accuracy_row(entry, point) for entry in point.entries]
+        rows += [point.settings | _accuracy_row(entry, point, metric) for entry in point.entries]
         rows += [
-            point.settings | {"shape": name, "test, %": f"{100 * scores.mean():.1f}"}
+            point.settings | {"shape": name, f"test, {metric.unit}": metric.number(scores.mean())}
             for name, scores in point.baselines.items()
         ]
     origins = "; ".join(dict.fromkeys(point.data["origin"] for point in findings.points))
     count = sum(len(point.comparisons) for point in findings.points)
     caption = (
-        f"Test {findings.metric} on {origins}, with baselines. Differences are from "
-        f"{study.reference}, in points, paired by seed. 95% intervals cover seed and test-set "
-        f"noise; those of differences are corrected for {counted(count, 'comparison')}. "
-        f"Differences within {counted(100 * study.compare.margin, 'point')} count as equivalent."
+        f"Test {metric.words} on {origins}, with baselines. Differences are from "
+        f"{study.reference}, in {metric.step}s, paired by seed. 95% intervals cover seed and "
+        f"test-set noise; those of differences are corrected for {counted(count, 'comparison')}. "
+        f"Differences within {margin(findings)} count as equivalent."
     )
     return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
 
 
-def _accuracy_row(entry: Entry, point: Point) -> dict[str, Any]:
+def _accuracy_row(entry: Entry, point: Point, metric: Metric) -> dict[str, Any]:
     comparison = next((one for one in point.comparisons if one.entry is entry), None)
     paired = comparison.difference if comparison and comparison.seeds else None
     return {
@@ -49,9 +50,9 @@ def _accuracy_row(entry: Entry, point: Point) -> dict[str, Any]:
         "parameters": f"{entry.facts['parameters']:,}",
         **({"rate": f"{entry.run.point[TUNED]:g}"} if TUNED in entry.run.point else {}),
         "seeds": len(entry.seeds),
-        "test, %": percent(entry.test),
-        "difference": points(paired.mean) if paired else "",
-        "interval": interval(paired) if paired else "",
+        f"test, {metric.unit}": _score(entry.test, metric),
+        "difference": metric.signed(paired.mean) if paired else "",
+        "interval": interval(paired, metric) if paired else "",
         "verdict": comparison.verdict if comparison else "reference",
     }
 

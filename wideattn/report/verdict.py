@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from wideattn.config.blind_spots import blind_spots
 from wideattn.config.sweep import TUNED
+from wideattn.metrics import Metric
+from wideattn.report import collapse
 from wideattn.report.document import Block, Bullets, Paragraph, counted
 from wideattn.report.findings import Comparison, Entry, Findings, Point
-from wideattn.study.statistics import COMMONEST, Estimate
+from wideattn.study.statistics import Estimate
 
 _RELATION = {
     "better": "is better than",
@@ -18,14 +20,14 @@ _RELATION = {
 }
 
 
-def points(value: float) -> str:
-    return f"{100 * value:+.1f}".replace("-", "−")
-
-
-def interval(estimate: Estimate) -> str:
+def interval(estimate: Estimate, metric: Metric) -> str:
     if math.isnan(estimate.low):
         return ""
-    return f"{points(estimate.low)} to {points(estimate.high)}"
+    return f"{metric.signed(estimate.low)} to {metric.signed(estimate.high)}"
+
+
+def margin(findings: Findings) -> str:
+    return counted(findings.metric.scale * findings.study.compare.margin, findings.metric.step)
 
 
 def verdict(findings: Findings) -> list[Block]:
@@ -33,8 +35,8 @@ def verdict(findings: Findings) -> list[Block]:
     for point in findings.points:
         where = f"With {point.label}: " if point.settings else ""
         blocks.append(Paragraph(where + _headline(point, findings), strong=True))
-        details = [_sentence(one, findings) for one in point.comparisons]
-        details += [*_against_baselines(point), *_speed(point, findings)]
+        details = [_sentence(one, point, findings) for one in point.comparisons]
+        details += [*_against_baselines(point, findings.metric), *_speed(point, findings)]
         blocks.append(Bullets([*details, *_within_budget(point, findings)]))
     if not findings.points:
         blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
@@ -44,55 +46,56 @@ def verdict(findings: Findings) -> list[Block]:
 
 
 def _headline(point: Point, findings: Findings) -> str:
-    reference, margin = findings.study.reference, 100 * findings.study.compare.margin
+    reference, metric = findings.study.reference, findings.metric
 
     def named(*verdicts: str) -> str:
         return ", ".join(str(c.entry.shape) for c in point.comparisons if c.verdict in verdicts)
 
-    if not any(entry.beats(point.baselines[COMMONEST]) for entry in point.entries):
+    if not any(map(point.learned, point.entries)):
         return "No shape learned the task, so this study says nothing of width and depth."
     if not point.reference:
         return f"The reference, {reference}, has no finished run to compare with."
     if not point.comparisons:
         return f"Only {reference} has results, so there is nothing to compare."
     clauses = {
-        f"More accurate than {reference}": named("better"),
-        f"At most {counted(margin, 'point')} behind {reference}": named("equivalent", "no-worse"),
-        f"Less accurate than {reference}": named("worse"),
+        f"{metric.better.capitalize()} than {reference}": named("better"),
+        f"At most {margin(findings)} behind {reference}": named("equivalent", "no-worse"),
+        f"{metric.worse.capitalize()} than {reference}": named("worse"),
         f"This study cannot tell from {reference}": named("inconclusive"),
         "Did not learn": named("not-learned"),
     }
     if named("inconclusive") and sum(map(bool, clauses.values())) == 1:
-        return "Inconclusive: this study cannot say whether wide or deep is more accurate."
+        return f"Inconclusive: this study cannot say whether wide or deep is {metric.better}."
     return " ".join(f"{clause}: {shapes}." for clause, shapes in clauses.items() if shapes)
 
 
-def _sentence(comparison: Comparison, findings: Findings) -> str:
+def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
     shape, difference = comparison.entry.shape, comparison.difference
-    reference = findings.study.reference
+    reference, metric = findings.study.reference, findings.metric
     if comparison.verdict == "not-learned":
-        return f"{shape} has not learned: it does not beat the {COMMONEST}."
+        return f"{shape} has not learned: it does not beat the {point.floor}."
     if comparison.seeds == 0:
         return f"{shape} shares no finished seed with {reference}."
-    claim = f"{shape} {_RELATION[comparison.verdict]} {reference}: {points(difference.mean)} points"
+    amount = f"{metric.signed(difference.mean)} {metric.step}s"
+    claim = f"{shape} {_RELATION[comparison.verdict]} {reference}: {amount}"
     if math.isnan(difference.low):
         return f"{claim}. One seed gives no interval; add seeds."
-    claim += f" (95% interval {interval(difference)})."
+    claim += f" (95% interval {interval(difference, metric)})."
     if comparison.verdict != "inconclusive":
         return claim
     remedy = "seeds" if difference.seed_part > difference.example_part else "test examples"
     return f"{claim} More {remedy} would narrow it most."
 
 
-def _against_baselines(point: Point) -> Iterator[str]:
-    name, best = max(point.baselines.items(), key=lambda item: item[1].mean())
-    baseline = f"the best baseline ({name}, {best.mean():.1%})"
+def _against_baselines(point: Point, metric: Metric) -> Iterator[str]:
+    name, best = max(point.baselines.items(), key=lambda item: metric.sign * item[1].mean())
+    baseline = f"the best baseline ({name}, {metric.with_unit(best.mean())})"
     if ahead := [str(entry.shape) for entry in point.entries if entry.beats(best)]:
         yield f"Ahead of {baseline}: {', '.join(ahead)}."
     else:
         yield f"No shape beats {baseline}, so a tie here may be a tie at the baseline."
-    if point.reference and not point.reference.beats(point.baselines[COMMONEST]):
-        yield f"The reference, {point.reference.shape}, does not beat the {COMMONEST}."
+    if point.reference and not point.learned(point.reference):
+        yield f"The reference, {point.reference.shape}, does not beat the {point.floor}."
 
 
 def _speed(point: Point, findings: Findings) -> Iterator[str]:
@@ -118,7 +121,7 @@ def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
     timed = [(entry, ms) for entry, ms in zip(point.entries, costs, strict=True) if ms]
     limit = f"the budget of {budget:g} ms (95th percentile, batch 1)"
     if inside := [(entry, ms) for entry, ms in timed if ms <= budget]:
-        best, ms = max(inside, key=lambda item: item[0].validation)
+        best, ms = max(inside, key=lambda item: item[0].merit)
         names = ", ".join(str(entry.shape) for entry, _ in inside)
         yield f"Within {limit}: {names}. The best on validation is {best.shape}, at {ms:.3g} ms."
     elif timed:
@@ -133,6 +136,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
         if not one.done:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
     yield from blind_spots(one.run for one in findings.outcomes)
+    yield from collapse.warnings(collapse.measured(findings))
     if findings.unfinished:
         yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:
@@ -141,7 +145,8 @@ def _warnings(findings: Findings) -> Iterator[str]:
         yield f"made by other model code than this version's: {_some(other)}. --rerun retrains."
     metric = findings.study.compare.metric
     if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
-        yield f"weights were not chosen by {findings.metric}: {_some(other)}. --rerun retrains."
+        words = findings.metric.words
+        yield f"weights were not chosen by {words}: {_some(other)}. --rerun retrains."
     for point in findings.points:
         for entry in point.entries:
             yield from _edge_of_grid(entry, point, findings.study.sweep.get(TUNED, []))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Int
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -16,11 +17,24 @@ from sklearn.preprocessing import StandardScaler, normalize
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import TASKS
 from wideattn.data.tokenisers import WORD
+from wideattn.study import ngrams
 from wideattn.study.statistics import COMMONEST
 
 Predictions = Int[np.ndarray, " test_examples"]
 _CHUNK = 1024
 _MOST_PIXELS = 10**8
+
+
+def table(data: Dataset, metric: str) -> pd.DataFrame:
+    """A row a test example: its label and predictions, or with many targets its mean scores."""
+    if not data.test.per_position:
+        return pd.DataFrame({"label": data.test.labels} | predictions(data, metric != "accuracy"))
+    if metric == "bits_per_byte":
+        return pd.DataFrame(ngrams.bits_per_byte(data.train, data.test))
+    targets = data.test.targets()
+    guesses: dict[str, Any] = {COMMONEST: np.bincount(data.train.targets().ravel()).argmax()}
+    guesses["current token"] = data.test.tokens() - 1
+    return pd.DataFrame({name: (guess == targets).mean(1) for name, guess in guesses.items()})
 
 
 def predictions(data: Dataset, balanced: bool = False) -> dict[str, Predictions]:

@@ -11,11 +11,13 @@ from etils import epath
 
 from wideattn import provenance, storage
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.schema import DataConfig, Study
+from wideattn.config.data import DataConfig
+from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, identity, model_key
 from wideattn.console import say, warn
 from wideattn.data import dataset
 from wideattn.errors import DoesNotFit, RunFailed, UserError
+from wideattn.metrics import METRICS
 from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh
@@ -126,8 +128,7 @@ def _write_baselines(
         file = folder.baselines_file(one.fingerprint, metric)
         if not file.exists():
             say("Fitting the baselines")
-            predictions = baselines.predictions(one, balanced=metric == "balanced_accuracy")
-            storage.write_csv(file, pd.DataFrame({"label": one.test.labels} | predictions))
+            storage.write_csv(file, baselines.table(one, metric))
 
 
 def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
@@ -162,6 +163,8 @@ def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFo
     facts = {
         "parameters": counts.parameters(a),
         "forward_flops": counts.forward_flops(a, fast=False),
+        "step_flops": counts.step_flops(a, programs.train.batch),
+        "depth": len(a.order),
         "dtype": a.dtype,
         "kernel": kernels.used(a, training=True),
         "evaluation_kernel": kernels.used(a, training=False),
@@ -177,4 +180,5 @@ def _summary(result: dict) -> str:
     if result["status"] == "failed":
         return f"failed, {result['reason']}"
     validation, test = (result[f"{split}_{result['metric']}"] for split in ("validation", "test"))
-    return f"validation {validation:.1%}, test {test:.1%}"
+    shown = METRICS[result["metric"]].with_unit
+    return f"validation {shown(validation)}, test {shown(test)}"

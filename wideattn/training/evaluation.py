@@ -2,19 +2,57 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import log_softmax
 
 from wideattn.data.dataset import Split
-from wideattn.metrics import METRICS, example_scores
+from wideattn.metrics import OF_CLASSES, example_scores
 from wideattn.model.weights import Weights
+from wideattn.runs import predictions_table
 from wideattn.training.programs import Frozen, Programs
 
 Logits = Float[np.ndarray, "examples classes"]
 Examples = Int[np.ndarray, " batch"]
 _MOST_LENGTHS = 4
+
+
+class Scored(NamedTuple):
+    scores: dict[str, Any]
+    examples: pd.DataFrame
+    """A row an example, as in predictions.csv."""
+
+
+def score(
+    programs: Programs,
+    weights: Weights,
+    split: Split,
+    metric: str,
+    after_batch: Callable[[int], None] = lambda _: None,
+) -> Scored:
+    if programs.architecture.has_cls:
+        logits = logits_of(programs, weights, split, after_batch)
+        return Scored(
+            _scores(logits, split.labels), predictions_table(split.index, split.rows, logits)
+        )
+    # Every position's logits would not fit in memory, so each batch is scored as it comes.
+    right, losses = np.empty((len(split), programs.architecture.length), bool), np.empty(len(split))
+    batches = in_batches(programs, programs.freeze(weights), split.tokens, split.rows["length"])
+    for number, (examples, logits) in enumerate(batches):
+        targets = split.targets(examples)
+        right[examples], losses[examples] = (
+            logits.argmax(-1) == targets,
+            _losses(logits, targets).mean(1),
+        )
+        after_batch(number * len(examples))
+    columns = {"loss": losses, "accuracy": right.mean(1)}
+    columns |= {metric: losses / math.log(2)} if metric == "bits_per_byte" else {}
+    scores = {name: float(values.mean()) for name, values in columns.items()}
+    by_position = {"accuracy_by_position": right.mean(0).round(5).tolist()}
+    return Scored(scores | by_position, pd.DataFrame({"example": split.index} | columns))
 
 
 def logits_of(
@@ -59,7 +97,11 @@ def padded_length(longest: int, limit: int) -> int:
     return length if length < limit - stride // 8 else limit
 
 
-def scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:
-    losses = -log_softmax(logits.astype(np.float64), -1)[np.arange(len(labels)), labels]
-    found = {name: example_scores(labels, logits.argmax(-1), name) for name in METRICS}
-    return {name: float(values.mean()) for name, values in ({"loss": losses} | found).items()}
+def _losses(logits: Float[np.ndarray, "... classes"], labels: Int[np.ndarray, "..."]) -> np.ndarray:
+    return -np.take_along_axis(log_softmax(logits, -1), labels[..., None], -1)[..., 0].astype(float)
+
+
+def _scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:
+    found = {name: example_scores(labels, logits.argmax(-1), name) for name in OF_CLASSES}
+    found = {"loss": _losses(logits, labels)} | found
+    return {name: float(values.mean()) for name, values in found.items()}

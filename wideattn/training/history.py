@@ -8,6 +8,7 @@ from tensorboardX import SummaryWriter
 
 from wideattn import storage
 from wideattn.errors import UserError
+from wideattn.metrics import METRICS
 from wideattn.parallel import hosts
 from wideattn.runs import RunFolder
 
@@ -17,6 +18,7 @@ class History:
 
     def __init__(self, folder: RunFolder, step: int, metric: str) -> None:
         self._folder, self._metric = folder, f"validation_{metric}"
+        self._sign = METRICS[metric].sign
         self.rows: list[dict[str, Any]] = hosts.on_main(lambda: folder.metrics()[:step])
         if len(self.rows) < step:
             raise UserError(
@@ -40,8 +42,8 @@ class History:
         self._judge(self.rows[-1])
 
     def _judge(self, row: dict[str, Any]) -> None:
-        """The first of the rows with the highest score is the best."""
-        if self.best is None or row[self._metric] > self.best[self._metric]:
+        """The first of the rows with the best score is the best."""
+        if self.best is None or self._sign * (row[self._metric] - self.best[self._metric]) > 0:
             self.best, self.since_best = row, 0
         else:
             self.since_best += 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from wideattn.config.sweep import Run
 from wideattn.console import progress, say
-from wideattn.data.batches import Batch, training_batches
+from wideattn.data.batches import Batch, batches_for
 from wideattn.data.dataset import Dataset
 from wideattn.errors import Diverged, Stopped
 from wideattn.model.weights import Weights
@@ -21,7 +21,7 @@ from wideattn.runs import RunFolder
 from wideattn.training import evaluation, stopping
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History
-from wideattn.training.programs import Metrics, Programs
+from wideattn.training.programs import LIKENESS_EXAMPLES, Metrics, Programs
 
 _WRITE_EVERY_SECONDS = 30
 
@@ -49,8 +49,15 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
             check()
 
         with progress(f"{run.name} test", len(data.test)) as update:
-            logits = evaluation.logits_of(programs, loop.best, data.test, tested)
-    hosts.on_main(lambda: folder.write_predictions(data.test.index, data.test.rows, logits))
+            test = evaluation.score(
+                programs, loop.best, data.test, run.study.compare.metric, tested
+            )
+    hosts.on_main(lambda: folder.write_predictions(test.examples))
+    del snapshot, loop.state  # makes room for the initial state
+    sample = data.validation.tokens(
+        np.linspace(0, len(data.validation) - 1, LIKENESS_EXAMPLES, dtype=int)
+    )
+    both = {"initial": programs.initial(np.int32(run.seed)).weights, "trained": loop.best}
     chosen = history.best
     assert chosen
     return {
@@ -58,8 +65,9 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         "steps": loop.step,
         "best_step": chosen["step"],
         **{name: value for name, value in chosen.items() if name.startswith("validation_")},
-        **_named("test", evaluation.scores(logits, data.test.labels)),
+        **_named("test", test.scores),
         "test_examples": len(data.test),
+        "likeness": {when: programs.likeness(weights, sample) for when, weights in both.items()},
     }
 
 
@@ -86,8 +94,7 @@ class _Loop:
         scalars = self.programs.scalars(seed, self.run.study.train.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
-        balanced = config.class_weight == "balanced"
-        batches = training_batches(self.data.train, config.batch, seed, steps, own, balanced)
+        batches = batches_for(self.data, config, seed, steps, own)
         written, pauses = time.monotonic(), (config.eval_every, config.checkpoint_every)
         with progress(self.run.name, config.steps, self.step) as update:
             while self.step < config.steps:
@@ -130,9 +137,9 @@ class _Loop:
         self.fetch()
         row = self.history.rows[-1]
         if "validation_loss" not in row:
-            weights = self.state.weights
-            logits = evaluation.logits_of(self.programs, weights, split, lambda _: self.check())
-            scores = evaluation.scores(logits, split.labels)
+            scored = self.programs, self.state.weights, split, self.run.study.compare.metric
+            scores = evaluation.score(*scored, lambda _: self.check()).scores
+            scores.pop("accuracy_by_position", None)
             _check_finite("validation", scores["loss"], self.step)
             self.history.add_validation(_named("validation", scores))
         if row is self.history.best:

@@ -1,4 +1,6 @@
-"""AdamW and its schedule, as in the wide-attention paper."""
+"""AdamW and its schedule: the wide-attention paper's, or scaled by CompleteP."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import optax
@@ -6,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from wideattn.config.schema import TrainConfig
+from wideattn.model.weights import Blueprint
 
 
 def schedule(train: TrainConfig, done: ArrayLike) -> Float[Array, ""]:
@@ -20,11 +23,28 @@ def schedule(train: TrainConfig, done: ArrayLike) -> Float[Array, ""]:
     return jnp.where(step <= warmup, step / warmup, after)
 
 
-def adamw(train: TrainConfig, peak: ArrayLike) -> optax.GradientTransformation:
-    return optax.adamw(
-        lambda done: peak * schedule(train, done),
-        b1=0.9,
-        b2=0.98,
-        eps=1e-9,
-        weight_decay=train.weight_decay,
-    )
+def adamw(
+    train: TrainConfig, peak: ArrayLike, blueprint: Blueprint
+) -> optax.GradientTransformation:
+    def scaled(rate: float, eps: float) -> optax.GradientTransformation:
+        return optax.adamw(
+            lambda done: rate * peak * schedule(train, done),
+            b1=0.9,
+            b2=0.98,
+            eps=1e-9 * eps,
+            weight_decay=train.weight_decay / rate,  # so that a step shrinks all weights alike
+        )
+
+    a = blueprint.architecture
+    if not a.completep:
+        return scaled(1, 1)
+    # By each matrix's own fan-in, since heads and the MLP need not grow with the width here.
+    multipliers = {
+        name: (
+            a.base_width / blueprint.fan_in.get(name, a.base_width),
+            a.base_width / a.width * (a.residual[1] if name.startswith("blocks.") else 1),
+        )
+        for name in blueprint.trainable
+    }
+    each: Any = {name: scaled(*own) for name, own in multipliers.items()}
+    return optax.partition(each, {name: name for name in each})

@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 from wideattn.config.schema import TrainConfig
 from wideattn.data import cache
 from wideattn.data.batches import Batch
-from wideattn.model import counts
+from wideattn.model import collapse, counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import Noise
 from wideattn.model.tables import Tables
@@ -31,6 +31,7 @@ from wideattn.training.optimiser import adamw, schedule
 Metrics = dict[str, Array]
 # About a tenth of a second on an accelerator, so that a stop is still answered at once.
 _FLOPS_A_CALL, _MOST_STEPS_A_CALL = 1e13, 32
+LIKENESS_EXAMPLES = 4
 
 
 class State(NamedTuple):
@@ -57,7 +58,7 @@ class Programs:
 
     def _initial(self, seed: Int[Array, ""]) -> State:
         weights = self.blueprint.initial(seed)
-        optimiser = adamw(self.train, 0.0).init(self._trainable(weights))
+        optimiser = adamw(self.train, 0.0, self.blueprint).init(self._trainable(weights))
         return State(jnp.zeros((), jnp.int32), weights, optimiser)
 
     def _trainable(self, weights: Weights) -> Weights:
@@ -73,7 +74,7 @@ class Programs:
             model = self.blueprint.model(state.weights | trainable)
             logits = model(batch.tokens, noise, self.layout)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
-            return (losses * batch.weights).sum() / size
+            return (losses.reshape(len(losses), -1).mean(1) * batch.weights).sum() / size
 
         def add_part(total: Any, part: tuple[Batch, Noise]) -> tuple[Any, None]:
             return optax.tree.add(total, jax.value_and_grad(loss_of)(trainable, *part)), None
@@ -85,7 +86,8 @@ class Programs:
             zero = (jnp.zeros(()), optax.tree.zeros_like(trainable))
             (loss, gradients), _ = jax.lax.scan(add_part, zero, in_parts(whole, parts))
 
-        updates, optimiser = adamw(self.train, peak).update(gradients, state.optimiser, trainable)
+        update = adamw(self.train, peak, self.blueprint).update
+        updates, optimiser = update(gradients, state.optimiser, trainable)
         weights = state.weights | optax.apply_updates(trainable, updates)
         metrics = {"loss": loss, "learning_rate": peak * schedule(self.train, state.step)}
         return State(state.step + 1, weights, optimiser), metrics
@@ -123,7 +125,11 @@ class Programs:
     def abstract_batch(self, size: int, length: int | None = None) -> Batch:
         a = self.architecture
         tokens = (size, *[2] * (a.inputs == 2), length or a.length)
-        parts = (tokens, np.uint16), ((size,), np.int32), ((size,), np.float32)
+        parts = (
+            (tokens, np.uint16),
+            ((size,) if a.has_cls else tokens, np.int32),
+            ((size,), np.float32),
+        )
         return Batch(*(self._abstract(shape, dtype, "batch") for shape, dtype in parts))
 
     def scalars(self, seed: int, peak: float) -> tuple[Array, Array]:
@@ -210,3 +216,18 @@ class Programs:
             inputs = self.abstract_frozen, self.abstract_batch(batch, length).tokens
             self._by_size[key] = self._compile(program, *inputs)
         return self._by_size[key]
+
+    def likeness(self, weights: Weights, tokens: np.ndarray) -> dict[str, list[float]]:
+        """Of the tokens, layer by layer, on a few examples."""
+        parts = self.layout.sizes.data * self.layout.sizes.fsdp
+        count = parts * -(-LIKENESS_EXAMPLES // parts)
+        own = tokens[self.layout.own_rows(count) % len(tokens)]
+        found = self._likeness(weights, self.layout.put(own, count))
+        return {name: np.asarray(x, float).round(4).tolist() for name, x in found.items()}
+
+    @cached_property
+    def _likeness(self) -> Wrapped:
+        def measure(weights: Weights, tokens: Array) -> collapse.Likeness:
+            return collapse.by_layer(self.blueprint.model(weights), tokens, self.layout)
+
+        return jax.jit(measure, out_shardings=self.layout.sharding())

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from wideattn.model.architecture import Architecture
 from wideattn.model.context import Context, Layout
 from wideattn.model.dropout import Noise
-from wideattn.model.layers import xavier
+from wideattn.model.layers import matrix
 
 Heads = Float[Array, "batch heads n head_dim"]
 Stream = Float[Array, "batch n width"]
@@ -39,8 +39,9 @@ def scaled(q: Array) -> Array:
 
 def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Param:
     """Heads come first: otherwise the fast readout spends most of its time transposing these."""
-    drawn = xavier(rngs, (a.width, a.heads, a.head_dim), ())[...]
-    return nnx.Param(drawn.transpose(1, 2, 0), axes=("heads", None, "width"))
+    shape = (a.width, a.heads, a.head_dim)
+    weight = matrix(rngs, shape, ("heads", None, "width"), 1, a.fan_in_initialised)
+    return weight.replace(weight[...].transpose(1, 2, 0))
 
 
 def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
@@ -66,7 +67,9 @@ class Attention(nnx.Module):
         self.query = head_projection(a, rngs)
         self.key = head_projection(a, rngs)
         self.value = head_projection(a, rngs)
-        self.output = xavier(rngs, (a.heads, a.head_dim, a.width), ("heads", None, "width"), 2)
+        self.output = matrix(
+            rngs, (a.heads, a.head_dim, a.width), ("heads", None, "width"), 2, a.fan_in_initialised
+        )
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         raise NotImplementedError

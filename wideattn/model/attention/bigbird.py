@@ -20,7 +20,7 @@ class BigBird(Softmax):
 
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(a, rngs)
-        blocks, wanted = windows.count(a.positions, a.bigbird.block), a.bigbird.random
+        blocks, wanted = windows.count(a.longest, a.bigbird.block), a.bigbird.random
         own, other = jnp.arange(blocks)[:, None], jnp.arange(blocks + wanted)
         unseen = (abs(own - other) > 1) & (other >= GLOBAL_BLOCKS)
         # Blocks past the end are empty, and are drawn only when too few unseen ones are left.

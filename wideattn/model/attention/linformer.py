@@ -13,7 +13,7 @@ from wideattn.model.attention.base import (
 )
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.context import Context
-from wideattn.model.layers import xavier
+from wideattn.model.layers import matrix
 
 
 class Linformer(Softmax):
@@ -21,7 +21,7 @@ class Linformer(Softmax):
 
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(a, rngs)
-        self.shorten = xavier(rngs, (a.positions, a.linformer.rank), (None, None))
+        self.shorten = matrix(rngs, (a.longest, a.linformer.rank), (None, None))
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         a, n = self.architecture, q.shape[2]
@@ -39,7 +39,7 @@ class Linformer(Softmax):
 
     @classmethod
     def parameters(cls, a: Architecture) -> int:
-        return super().parameters(a) + a.positions * a.linformer.rank
+        return super().parameters(a) + a.longest * a.linformer.rank
 
     @classmethod
     def scores(cls, a: Architecture, n: int) -> int:

@@ -25,7 +25,7 @@ class Longformer(Softmax):
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         """In blocks of half a window, it covers a block and a triangle of each neighbour."""
         a = self.architecture
-        size = min(a.longformer.window // 2, a.positions)
+        size = min(a.longformer.window // 2, a.longest)
         own = windows.own_block(k, v, context.valid.at[:, 0].set(False), size)
         groups = [
             windows.at_positions(k, v, context.valid, np.array([0])),
@@ -45,7 +45,7 @@ class Longformer(Softmax):
 
     @classmethod
     def scores(cls, a: Architecture, n: int) -> int:
-        size = min(a.longformer.window // 2, a.positions)
+        size = min(a.longformer.window // 2, a.longest)
         return windows.count(n, size) * size * (3 * size + 1)
 
     @classmethod

@@ -10,7 +10,7 @@ from wideattn.model.attention import windows
 from wideattn.model.attention.base import MASKED, Attention, Heads, projection_size, without_padding
 from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
-from wideattn.model.layers import xavier
+from wideattn.model.layers import matrix
 
 Matrix = Float[Array, "batch heads blocks blocks"]
 
@@ -29,8 +29,8 @@ def balanced(logits: Matrix, valid: Bool[Array, "batch 1 blocks"], iterations: i
 class Sinkhorn(Attention):
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(a, rngs)
-        blocks = windows.count(a.positions, a.sinkhorn.block)
-        self.sorter = xavier(rngs, (a.head_dim, a.heads, blocks), (None, "heads", None))
+        blocks = windows.count(a.longest, a.sinkhorn.block)
+        self.sorter = matrix(rngs, (a.head_dim, a.heads, blocks), (None, "heads", None))
 
     def sorting(self, own: windows.Keys, noise: Noise) -> Matrix:
         options, sizes = self.architecture.sinkhorn, own.allowed.sum(-1)
@@ -50,7 +50,7 @@ class Sinkhorn(Attention):
 
     @classmethod
     def parameters(cls, a: Architecture) -> int:
-        blocks = windows.count(a.positions, a.sinkhorn.block)
+        blocks = windows.count(a.longest, a.sinkhorn.block)
         return 4 * projection_size(a) + a.heads * a.head_dim * blocks
 
     @classmethod

@@ -17,6 +17,7 @@ from wideattn.model.attention.base import (
 )
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.context import Context
+from wideattn.model.embedding import rotated
 from wideattn.model.layers import project
 
 
@@ -27,7 +28,9 @@ class Softmax(Attention):
     first_row_is_softmax = True
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        return softmax_attention(scaled(q), k, v, context, self.architecture)
+        a = self.architecture
+        q, k = (rotated(q), rotated(k)) if a.positions == "rotary" else (q, k)
+        return softmax_attention(scaled(q) * a.score_scale, k, v, context, a)
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """Wk is folded into the query, and Wv applied after the sum."""
@@ -40,10 +43,16 @@ class Softmax(Attention):
 
     def probe(self, first: Row) -> Float[Array, "batch heads width"]:
         """The vector whose product with a position's input is that position's score."""
-        query, key = self.of_first_row("query"), self.of_first_row("key")
-        return project("bhd,hde->bhe", scaled(to_heads(first, query)[:, :, 0]), key)
+        return project("bhd,hde->bhe", self._first_query(first), self.of_first_row("key"))
+
+    def _first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
+        query = to_heads(first, self.of_first_row("query"))[:, :, 0]
+        return scaled(query) * self.architecture.score_scale
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
+        if self.architecture.positions == "rotary":  # each key turns its own way, so none folds
+            keys = rotated(to_heads(z, self.key))
+            return jnp.einsum("bhd,bhnd->bhn", self._first_query(z[:, :1]), keys)
         return jnp.einsum("bhe,bne->bhn", self.probe(z[:, :1]), z)
 
     def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:
@@ -69,4 +78,6 @@ class Softmax(Attention):
 
     @classmethod
     def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
+        if a.positions == "rotary":
+            return (3 + n) * projection_size(a) + n * a.heads * (a.head_dim + a.width)
         return 4 * projection_size(a) + 2 * n * a.width * a.heads

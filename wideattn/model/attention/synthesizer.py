@@ -23,7 +23,7 @@ class Synthesizer(Softmax):
 
     def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(a, rngs)
-        shape, axes = (a.heads, a.positions, a.synthesizer.rank), ("heads", None, None)
+        shape, axes = (a.heads, a.longest, a.synthesizer.rank), ("heads", None, None)
         # So that the scores start with variance 1, as those of queries and keys do.
         draw = nnx.initializers.normal(a.synthesizer.rank**-0.25)
         self.rows = nnx.Param(draw(rngs.params(), shape), axes=axes)
@@ -50,7 +50,7 @@ class Synthesizer(Softmax):
 
     @classmethod
     def parameters(cls, a: Architecture) -> int:
-        return _projections(a) + 2 * a.heads * a.positions * a.synthesizer.rank
+        return _projections(a) + 2 * a.heads * a.longest * a.synthesizer.rank
 
     @classmethod
     def multiply_adds(cls, a: Architecture, n: int) -> int:

@@ -1,0 +1,93 @@
+"""The settings of a study's data."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from wideattn.config.section import Count, Length, Section, Seed
+
+PER_POSITION = ("lm", "a5")
+"""Tasks with a target at every position."""
+
+
+def _delimiter(text: str) -> str:
+    one = "\t" if text in ("tab", "\\t") else text
+    if len(one) != 1 or one in ' "\r\n':
+        raise ValueError('it must be one character, such as ";", or the word tab')
+    return one
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError('it is not a text encoding, such as "cp1252"') from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+# `--set data.label_column=2024` is a TOML integer.
+Name = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
+]
+# TOML has no null, so a word lifts a cap that a preset has set.
+Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
+
+
+class DataConfig(Section):
+    task: Literal[
+        "imdb-byte",
+        "imdb-word",
+        "imdb-pairs",
+        "listops",
+        "matching",
+        "image",
+        "pathfinder",
+        "text",
+        "lm",
+        "a5",
+        "connectivity",
+    ] = "imdb-byte"
+    """What to learn."""
+    path: Name | None = None
+    """A local archive or folder; without it the data is downloaded or generated."""
+    length: Length = 1000
+    """Tokens in an input, before CLS; longer inputs keep their start."""
+    train_examples: Cap = None
+    """Train on a seeded sample of this size, or on "all"."""
+    eval_examples: Cap = None
+    """Likewise for the validation set and for the test set."""
+    seed: Seed = 0
+    """Fixes generated data, the validation split and samples, for all runs alike."""
+    tokens: Literal["byte", "word"] = "byte"
+    """For text and imdb-pairs: what a token is."""
+    vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
+    """For words: keep the commonest of the training split, up to this many ids."""
+    text_column: Name = "text"
+    """For text: the column with the text, in any letter case."""
+    label_column: Name = "label"
+    """For text: the column with the label."""
+    pair_column: Name | None = None
+    """For text: a second text, to classify pairs."""
+    group_column: Name | None = None
+    """For text: rows that share its value stay in one split."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
+    """For text and lm: of the files. The default is UTF-8, with or without a byte-order mark."""
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    """For text: between fields; by default the header's , ; | or tab."""
+    quoted: bool = True
+    """For text: false if a quotation mark is always part of the text, as in some TSV files."""
+    skip_lines: Annotated[int, Field(ge=0)] = 0
+    """For text: lines above the header, such as a title."""
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+    """For text: on an empty text, a missing label, or a label that train lacks."""
+    side: Count = 32
+    """For pathfinder: the release's image size; 128 is Path-X."""
+    level: Name = "curv_contour_length_14"
+    """For pathfinder: or curv_contour_length_9, or curv_baseline."""
+    shrink: Count = 1
+    """For image and pathfinder: average squares of this side into one pixel."""
+    group: Literal["a5", "s5", "a4", "s4", "s3", "z2", "z60"] = "a5"
+    """For a5: whose elements are multiplied. All but a5 and s5 are solvable, and so easier."""
+    nodes: Annotated[int, Field(ge=4, le=32_768)] = 16
+    """For connectivity: the size of a graph, which takes twice as many tokens."""

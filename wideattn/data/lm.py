@@ -1,0 +1,36 @@
+"""Next-byte prediction on a text file."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from wideattn.config.data import DataConfig
+from wideattn.data import archives, records
+from wideattn.data.source import SPLITS, Example, Source
+from wideattn.data.tokenisers import byte_tokens
+from wideattn.errors import UserError
+
+_HELD_OUT = 0.05
+
+
+def read(config: DataConfig) -> Source:
+    """The text's end is held out, so that no passage has its neighbours in another split."""
+    if not config.path:
+        raise UserError('The task "lm" needs a text file: --set data.path=book.txt')
+    with records.opened(archives.locate(config.path), config) as file:
+        tokens = byte_tokens(file.read().encode())
+    n = config.length
+    if (windows := (len(tokens) - 1) // n) < len(SPLITS):
+        raise UserError(
+            f"{config.path} has {len(tokens):,} bytes. One window of data.length = {n} for each of "
+            f"the three splits needs {len(SPLITS) * n + 1:,}."
+        )
+    held_out = max(round(_HELD_OUT * windows), 1)
+    splits = np.repeat(SPLITS, [windows - 2 * held_out, held_out, held_out]).tolist()
+
+    def examples() -> Iterator[Example]:
+        for start, split in zip(range(0, windows * n, n), splits, strict=True):
+            yield Example(split, (tokens[start : start + n], tokens[start + 1 : start + n + 1]), 0)
+
+    origin = f"the next byte of a text, in {windows:,} whole windows of {n:,}"
+    return Source(examples(), [f"{byte:02x}" for byte in range(256)], origin, size=windows)

@@ -1,0 +1,33 @@
+"""Identity, plus softmax, minus uniform attention (Noci et al., arXiv 2306.17759).
+
+Its temperature is the architecture's `score_scale`.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wideattn.model.attention.base import Heads, without_padding
+from wideattn.model.attention.softmax import Softmax
+from wideattn.model.context import Context
+
+
+class Shaped(Softmax):
+    first_row_is_softmax = False
+
+    def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
+        a = self.architecture
+        # Uniform over the keys that a row may see: over all of them, it would leak the future.
+        values = without_padding(v, context).astype(jnp.float32)
+        seen = context.valid[:, None, :, None]
+        if a.causal:
+            uniform = values.cumsum(2) / seen.cumsum(2)
+        else:
+            uniform = values.sum(2, keepdims=True) / seen.sum(2, keepdims=True)
+        change = super().attend(q, k, v, context) - a.shaped.centring * uniform
+        return a.shaped.identity * v + change
+
+    def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:
+        shaped, valid = self.architecture.shaped, context.valid[:, None]
+        uniform = valid / valid.sum(-1, keepdims=True)
+        weights = super().first_weights(scores, context) - shaped.centring * uniform
+        return weights.at[..., 0].add(float(shaped.identity))

@@ -1,0 +1,39 @@
+"""How alike a model's tokens become, layer by layer."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from wideattn.model.attention.base import Stream
+from wideattn.model.context import Layout
+from wideattn.model.transformer import Transformer
+
+Likeness = dict[str, Float[Array, " *layers"]]
+
+
+def likeness(x: Stream, valid: Bool[Array, "batch n"]) -> Likeness:
+    """Means over examples, from the matrix of the tokens' correlations, which is never formed.
+
+    The rank is the participation ratio of that matrix's eigenvalues: (Σλ)² / Σλ².
+    """
+    x = x.astype(jnp.float32)
+    unit = jnp.where(valid[..., None], x, 0) * jax.lax.rsqrt((x**2).sum(-1, keepdims=True) + 1e-30)
+    trace, count = (unit**2).sum((1, 2)), valid.sum(1)
+    found = {
+        "correlation": ((unit.sum(1) ** 2).sum(-1) - trace) / (count * (count - 1.0)),
+        "rank": trace**2 / ((unit.mT @ unit) ** 2).sum((1, 2)),
+    }
+    return {name: values.mean(where=count > 1) for name, values in found.items()}
+
+
+def by_layer(
+    model: Transformer, tokens: Int[Array, "batch *pair length"], layout: Layout
+) -> Likeness:
+    """After the embedding, and after each application of a block."""
+    ids, context = model.begin(tokens.reshape(-1, tokens.shape[-1]), layout=layout)
+
+    def apply(x: Stream, index: Array) -> tuple[Stream, Likeness]:
+        return model.block(index)(x, context), likeness(x, context.valid)
+
+    x, before = jax.lax.scan(apply, model.embedding(ids), jnp.array(model.architecture.order))
+    return jax.tree.map(jnp.append, before, likeness(x, context.valid))

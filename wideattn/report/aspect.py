@@ -1,0 +1,87 @@
+"""Shapes of equal size: how equal they are, and the loss against shape, FLOPs and time."""
+
+import math
+
+import matplotlib as mpl
+import pandas as pd
+from scipy.optimize import brentq
+
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, at_point, own_weights, parameter_budget, untuned
+from wideattn.report.canvas import STYLE, canvas, plain_ticks, rendered
+from wideattn.report.document import Block, Figure, Heading, Paragraph, Table
+from wideattn.report.figures import coloured, mark
+from wideattn.report.findings import Entry, Findings
+
+# Levine et al. (arXiv 2006.12467): depth L suits the width exp(a + b L).
+_A, _B, _FITTED = 5.039, 0.0555, (6, 48)
+
+
+def suggested_depth(weights: float) -> float:
+    """Solves 12 L width² = weights."""
+    return brentq(lambda depth: 12 * depth * math.exp(2 * (_A + _B * depth)) - weights, 0, 1000)
+
+
+def suggestion(weights: int) -> Paragraph:
+    depth = suggested_depth(weights)
+    beyond = " That is an extrapolation: they fitted depths {} to {}.".format(*_FITTED)
+    return Paragraph(
+        f"For {weights:,} weights in the blocks, Levine et al.'s law for language models suggests "
+        f"{depth:.2g} layers of width {math.exp(_A + _B * depth):,.0f}."
+        + beyond
+        * (not _FITTED[0] <= depth <= _FITTED[1])
+    )
+
+
+def widths(study: Study, runs: list[Run]) -> Table:
+    rows = []
+    for run in runs:
+        model, weights = run.study.model, own_weights(run.study)
+        budget = parameter_budget(at_point(study, run.point))
+        rows.append(
+            untuned(run.point)
+            | {
+                "shape": str(run.shape),
+                "width": model.width,
+                "MLP": model.mlp_dim,
+                "width / layers": f"{model.width / run.shape.layers:.3g}",
+                "weights": f"{weights:,}",
+                "off the budget": f"{weights / budget - 1:+.1%}",
+            }
+        )
+    caption = "The widths chosen. Weights are the blocks' matrices, without embeddings and biases."
+    return Table("widths", pd.DataFrame(rows), caption)
+
+
+def section(findings: Findings) -> list[Block]:
+    runs = [entry.run for point in findings.points for entry in point.entries]
+    return [Heading("Aspect ratio"), widths(findings.study, runs), _figure(findings)]
+
+
+@mpl.rc_context(STYLE)
+def _figure(findings: Findings) -> Figure:
+    def seconds(entry: Entry) -> float | None:
+        model = entry.run.study.model
+        readout = "fast" if model.fast_readout and model.pool == "cls" else "full"
+        step = findings.cost(entry, readout, training=True)
+        return step and step / 1000 * entry.mean_of("steps")
+
+    against = {
+        "width / layers": lambda e: e.run.study.model.width / e.shape.layers,
+        "training TFLOPs": lambda e: e.facts["step_flops"] * e.mean_of("steps") / 1e12,
+        **({} if findings.profile is None else {"training time, s": seconds}),
+    }
+    figure, grid = canvas(len(findings.points), len(against), sharey="row")
+    for row, point in zip(grid, findings.points, strict=True):
+        for axes, (label, x_of) in zip(row, against.items(), strict=True):
+            for entry, colour in coloured(point, findings):
+                if x := x_of(entry):
+                    mark(axes, x, entry, colour, label=str(entry.shape))
+            axes.set_xlabel(label)
+        row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label, xscale="log")
+        plain_ticks(row[0])
+    caption = (
+        "Against shape and against the cost of a run, with 95% intervals. FLOPs are by formula, "
+        "and time is the steps times the profile's median step."
+    )
+    return rendered(figure, "aspect-ratio", caption)
