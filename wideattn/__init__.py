@@ -7,14 +7,18 @@ if TYPE_CHECKING:
     from wideattn.config.loading import load_study
     from wideattn.study.models import build_model
     from wideattn.study.runner import compare
+    from wideattn.theory.sde import sde_coefficients
+    from wideattn.trained.run import load_run
 
-__all__ = ["build_model", "compare", "load_study"]
+__all__ = ["build_model", "compare", "load_run", "load_study", "sde_coefficients"]
 
 # Imported on first use, so that `--help` and reports do not wait for JAX.
 _HOMES = {
     "build_model": "wideattn.study.models",
     "compare": "wideattn.study.runner",
+    "load_run": "wideattn.trained.run",
     "load_study": "wideattn.config.loading",
+    "sde_coefficients": "wideattn.theory.sde",
 }
 
 

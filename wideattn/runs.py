@@ -85,6 +85,8 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         record = storage.read_json(self.path / "run.json")
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            raise UserError(f"{self.path / 'run.json'} is damaged: it has no format_version.")
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{self.path} has format {record['format_version']}, and this wideattn reads up "

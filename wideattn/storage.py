@@ -77,6 +77,10 @@ def read_csv(path: epath.Path, text_columns: Sequence[str] = ()) -> pd.DataFrame
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
+    write(path, as_csv(table))
+
+
+def as_csv(table: pd.DataFrame, header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: Any) -> Any:
@@ -86,4 +90,4 @@ def write_csv(path: epath.Path, table: pd.DataFrame) -> None:
     safe = table.copy()
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(as_text)
-    write(path, safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))
+    return safe.rename(columns=as_text).to_csv(index=False, header=header, lineterminator="\n")

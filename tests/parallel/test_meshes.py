@@ -105,5 +105,5 @@ def test_a_mesh_that_cannot_work_is_refused_with_some_that_can(overrides, messag
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 def test_an_absent_platform_is_refused(platform):
-    with pytest.raises(UserError, match=f'mesh.platform = "{platform}"'):
+    with pytest.raises(UserError, match=f'no device for the platform "{platform}"'):
         programs_for(expand(tiny({"mesh.platform": platform}))[0])

@@ -43,7 +43,7 @@ def test_the_weights_tested_are_those_best_on_validation(out):
     for name in ("validation", "test"):
         split = data.splits[name]
         logits = evaluation.logits_of(programs, best, split, lambda _: None)
-        assert evaluation.scores(logits, split.labels)["loss"] == result[f"{name}_loss"]
+        assert evaluation.class_scores(logits, split.labels)["loss"] == result[f"{name}_loss"]
     np.testing.assert_array_equal(folder.predictions().prediction, logits.argmax(-1))
     assert list(folder.path.glob("events.out.tfevents.*"))
 

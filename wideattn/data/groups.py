@@ -8,23 +8,29 @@ import numpy as np
 from jaxtyping import Int
 
 from wideattn.config.data import DataConfig
-from wideattn.data.source import Example, Signature, Source, generated_sizes
+from wideattn.data.source import Example, Signature, Source, Tokens, generated_sizes
+from wideattn.data.tokenisers import numbered_tokens
 
 Sequences = Int[np.ndarray, "examples length"]
 NOT_SOLVABLE = ("a5", "s5")
 
 
+def permutations(group: str) -> list[tuple[int, ...]]:
+    """In lexicographic order, so 0 is the identity."""
+    return [
+        order
+        for order in itertools.permutations(range(int(group[1:])))
+        if group[0] == "s" or sum(x > y for x, y in itertools.combinations(order, 2)) % 2 == 0
+    ]
+
+
 @cache
 def products(group: str) -> Int[np.ndarray, "elements elements"]:
-    """Permutations in lexicographic order, so 0 is the identity. `a * b` applies a, then b."""
+    """`a * b` applies a, then b."""
     kind, n = group[0], int(group[1:])
     if kind == "z":
         return np.add.outer(np.arange(n), np.arange(n)) % n
-    elements = [
-        order
-        for order in itertools.permutations(range(n))
-        if kind == "s" or sum(x > y for x, y in itertools.combinations(order, 2)) % 2 == 0
-    ]
+    elements = permutations(group)
     index = {element: number for number, element in enumerate(elements)}
     return np.array([[index[tuple(b[k] for k in a)] for b in elements] for a in elements])
 
@@ -32,6 +38,10 @@ def products(group: str) -> Int[np.ndarray, "elements elements"]:
 def signature(config: DataConfig) -> Signature:
     order = len(products(config.group))
     return Signature(order + 1, order)
+
+
+def parse(text: str, config: DataConfig) -> Tokens:
+    return numbered_tokens(text, len(products(config.group)))
 
 
 def draw(

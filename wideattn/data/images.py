@@ -33,6 +33,18 @@ def read_pathfinder(config: DataConfig) -> Source:
     return Source(examples, ["apart", "connected"], origin, ordered=False)
 
 
+def parse(path: str, config: DataConfig) -> Tokens:
+    """Of an image file."""
+    side = _CIFAR_SIDE if config.task == "image" else config.side
+    try:
+        grey = np.asarray(Image.open(path).convert("L"))
+    except OSError as error:
+        raise ValueError(f"give the path of an image ({error})") from None
+    if grey.shape != (side, side):
+        raise ValueError(f"{path} is {grey.shape} pixels, and the model takes {side} a side")
+    return _tokens(grey, config.shrink)
+
+
 def _scale(config: DataConfig, side: int) -> str:
     if side % config.shrink:
         raise UserError(f"data.shrink = {config.shrink} must divide the images' side, {side}.")

@@ -35,10 +35,15 @@ def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
 
 @contextmanager
 def opened(file: epath.Path, config: DataConfig) -> Iterator[IO[str]]:
+    with file.open("rb") as raw, decoded(raw, str(file), config) as text:
+        yield text
+
+
+@contextmanager
+def decoded(raw: IO[bytes], file: str, config: DataConfig) -> Iterator[IO[str]]:
     """With every kind of line ending read as a newline, inside quotes too."""
     try:
-        with file.open("rb") as raw:
-            yield io.TextIOWrapper(raw, config.encoding)
+        yield io.TextIOWrapper(raw, config.encoding)
     except UnicodeError:
         raise UserError(
             f'{file} is not in data.encoding = "{config.encoding}". Save it as UTF-8, or set '
@@ -73,6 +78,8 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
                         values = dict(zip(header, row + [""] * len(header), strict=False))
                         yield Record(str(file), f"line {line}", values)
                     header = header or _header(row, file)
+                if len(header) == 1:  # only now, so that a title is reported as a missing column
+                    _check_row(row, 1, delimiter, f"{file}, line {line}")
                 line = above + rows.line_num + 1
         except csv.Error as error:
             raise UserError(

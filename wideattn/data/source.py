@@ -60,6 +60,8 @@ class Task:
     without_path: Literal["downloaded", "generated", "unavailable"]
     text: Literal["byte", "word", "chosen"] | None = None
     """The tokens that its strings become, if it yields strings."""
+    parse: Callable[[str, DataConfig], Tokens] | None = None
+    """Otherwise, the tokens of an input as a user types it."""
     baselines: tuple[str, ...] = ()
     """Beside those that every task has."""
     fresh: Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Any, Any]] | None = (

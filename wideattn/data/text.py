@@ -29,11 +29,11 @@ class _Row(NamedTuple):
     group: str | None
 
 
-def read(config: DataConfig) -> Source:
-    """A first pass finds the labels and every bad row, and a second yields the examples."""
+def read(config: DataConfig, labels: list[str] | None = None) -> Source:
+    """A first pass finds the labels, unless given, and every bad row. Then come the examples."""
     if not config.path:
         raise UserError('The task "text" needs your data: --set data.path=reviews.csv')
-    labels = _training_labels(config)
+    labels = labels or _training_labels(config)
     ids = {label: index for index, label in enumerate(labels)}
     faults: dict[tuple[str, str], list[str]] = defaultdict(list)
     count = 0
@@ -112,13 +112,13 @@ def _rows(config: DataConfig) -> Iterator[_Row]:
     file, columns = None, {}
     for split, record in layouts.split_records(config.path, config):
         if record.file != file:
-            file, columns = record.file, {key: _column(record, config, key) for key in keys}
-        cells = {key: _as_text(record, column) for key, column in columns.items()}
+            file, columns = record.file, {key: column_for(record, config, key) for key in keys}
+        cells = {key: as_text(record, column) for key, column in columns.items()}
         texts = tuple(cells[key] for key in ("text", "pair") if key in cells)
         yield _Row(split, record, texts, cells["label"], cells.get("group") or None)
 
 
-def _column(first: Record, config: DataConfig, key: str) -> str:
+def column_for(first: Record, config: DataConfig, key: str) -> str:
     wanted = getattr(config, f"{key}_column")
     found = [name for name in first.values if name.strip().casefold() == wanted.strip().casefold()]
     if len(found) == 1 or wanted in found:
@@ -132,7 +132,7 @@ def _column(first: Record, config: DataConfig, key: str) -> str:
     )
 
 
-def _as_text(record: Record, column: str) -> str:
+def as_text(record: Record, column: str) -> str:
     """The same text, whether a format stores a label as 1, 1.0 or "1"."""
     value: Any = record.values.get(column)
     if value is None or (isinstance(value, float) and value != value):
@@ -141,5 +141,8 @@ def _as_text(record: Record, column: str) -> str:
         raise UserError(f'{record.file}, {record.place}: "{column}" must hold a single value.')
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = value.decode() if isinstance(value, bytes) else str(value)
+    return cleaned(value.decode() if isinstance(value, bytes) else str(value))
+
+
+def cleaned(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())

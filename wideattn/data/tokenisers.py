@@ -19,6 +19,14 @@ def byte_tokens(data: bytes) -> Tokens:
     return np.frombuffer(data, np.uint8).astype(np.uint16) + 1
 
 
+def numbered_tokens(text: str, count: int) -> Tokens:
+    """Of numbers from 0, with spaces or commas between."""
+    words = text.replace(",", " ").split()
+    if wrong := [word for word in words if not (word.isdecimal() and int(word) < count)]:
+        raise ValueError(f"{wrong[0][:40]!r} is not a number from 0 to {count - 1}")
+    return np.array(list(map(int, words)), np.uint16) + 1
+
+
 def commonest_words(texts: Iterable[str], size: int) -> list[str]:
     """Ties go alphabetically, so ids depend on neither the process nor the texts' order."""
     counts = Counter(word for text in texts for word in WORD.findall(text))

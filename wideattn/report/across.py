@@ -66,8 +66,8 @@ def across(studies: Sequence[Findings]) -> list[Block]:
     missing = [task for task in PAPER_TASKS if all(f.study.data.task != task for f in studies)]
     caption = (
         f"Test scores in {metric.unit} of each study's deepest and widest shape, and wide minus "
-        f"deep in {metric.step}s, with 95% intervals corrected for {counted(len(cells), 'comparison')}. "
-        "This is a re-implementation "
+        f"deep in {metric.step}s, with 95% intervals corrected for "
+        f"{counted(len(cells), 'comparison')}. This is a re-implementation "
         f"of Brown et al. (arXiv 2210.00640), at these studies' own sizes. "
         f"Departures: {DEPARTURES}. "
         f"Failed runs: {', '.join(failed) or 'none'}. "

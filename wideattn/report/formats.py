@@ -33,13 +33,17 @@ _LATEX = str.maketrans(
 )
 
 
-def html(title: str, blocks: Sequence[Block]) -> str:
+def template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("wideattn.report", "."), autoescape=True, trim_blocks=True
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return templates.get_template(name)
+
+
+def html(title: str, blocks: Sequence[Block]) -> str:
     kinds = [(type(block).__name__, block) for block in blocks]
-    return templates.get_template("page.html").render(title=title, blocks=kinds)
+    return template("page.html").render(title=title, blocks=kinds)
 
 
 def markdown(title: str, blocks: Sequence[Block]) -> str:

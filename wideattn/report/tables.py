@@ -61,7 +61,7 @@ def cost(profile: pd.DataFrame) -> list[Table]:
     """A table for each kind of measurement."""
     swept = [column for column in profile if "." in column or column == "hold"]
     tables = []
-    swept += ["length"] * (profile.groupby("model").length.nunique().max() > 1)
+    swept += ["length"] if profile.groupby("model").length.nunique().max() > 1 else []
     for (mode, batch), rows in profile.groupby(["mode", "batch"], sort=False):
         cells = rows[[*swept, "shape", "readout", "kernel"]].copy()
         spread = rows.latency_p25_ms.map(figure) + " to " + rows.latency_p75_ms.map(figure)

@@ -9,6 +9,7 @@ from flax import nnx
 from wideattn.config.schema import Study, TrainConfig
 from wideattn.config.sweep import Run, single_run
 from wideattn.data import dataset
+from wideattn.data.source import Signature
 from wideattn.errors import UserError
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels, type_of
@@ -23,26 +24,30 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     """The untrained model that a run of this shape and seed starts from. Dropout is off."""
     run = single_run(study, Shape.parse(shape), seed, {})
     device = jax.local_devices()[0]
-    a = architecture(run, device.platform, capability=_capability(device))
+    a = architecture(run, device.platform, capability=capability_of(device))
     return Transformer(a, nnx.Rngs(jax.random.key(seed)))
 
 
 def architecture(
-    run: Run, platform: str, pipelined: bool = False, capability: float | None = None
+    run: Run,
+    platform: str,
+    pipelined: bool = False,
+    capability: float | None = None,
+    signature: Signature | None = None,
 ) -> Architecture:
-    settings = run.study.model.model_dump() | {"length": run.study.data.length}
+    settings: dict[str, Any] = run.study.model.model_dump() | {"length": run.study.data.length}
     settings["fast_readout"] &= not pipelined  # every stage runs the same program
     if settings["dtype"] == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
     kind = type_of(settings["attention"])
     if settings["causal"] and not kind.can_be_causal:
         raise UserError(f"{settings['attention']} cannot be causal: it does not set can_be_causal.")
-    signature = dataset.signature(run.study.data)
+    signature = signature or dataset.signature(run.study.data)
     a = Architecture(**settings, **run.shape._asdict(), **signature._asdict(), platform=platform)
     return a.model_copy(update={"kernel": kernels.chosen(a, capability)})
 
 
-def _capability(device: Any) -> float | None:
+def capability_of(device: Any) -> float | None:
     """Another maker's GPU has a name here, such as gfx942."""
     if device.platform != "gpu":
         return None
@@ -61,5 +66,7 @@ def programs_for(
 ) -> Programs:
     """Compiles nothing yet. `changes` are to the model's settings."""
     layout = layout or mesh.layout_for(run)
-    a = architecture(run, layout.device.platform, layout.splits_layers, _capability(layout.device))
+    a = architecture(
+        run, layout.device.platform, layout.splits_layers, capability_of(layout.device)
+    )
     return Programs(a.model_copy(update=changes), train or run.study.train, layout)

@@ -36,10 +36,7 @@ class Checkpoints:
         try:
             items = self._manager.restore(None, args=ocp.args.Composite(state=state, best=best))
         except Exception as error:  # Orbax raises many kinds, bare Exception among them
-            raise UserError(
-                f"The checkpoint in {self._folder} is damaged, or of another model "
-                f"({str(error)[:200]}). Train it afresh with --rerun {self._folder.parent.name}"
-            ) from error
+            raise _damaged(self._folder, error) from error
         return Snapshot(items.state, items.best)
 
     def __enter__(self) -> "Checkpoints":
@@ -49,3 +46,19 @@ class Checkpoints:
         # Closing waits for a save under way, and so for every host, which an error may have lost.
         if kind is None or issubclass(kind, (Stopped, RunFailed)) or jax.process_count() == 1:
             self._manager.close()
+
+
+def best_weights(folder: epath.Path, step: int, like: Weights) -> Weights:
+    """Writes nothing, unlike a manager, so the folder may be read-only."""
+    try:
+        with ocp.StandardCheckpointer() as reader:
+            return reader.restore(storage.absolute(folder) / str(step) / "best", like)
+    except Exception as error:
+        raise _damaged(folder, error) from error
+
+
+def _damaged(folder: epath.Path, error: Exception) -> UserError:
+    return UserError(
+        f"The checkpoint in {folder} is missing, damaged, or of another model "
+        f"({str(error)[:200]}). Train it afresh with --rerun {folder.parent.name}"
+    )

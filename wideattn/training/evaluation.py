@@ -36,7 +36,7 @@ def score(
     if programs.architecture.has_cls:
         logits = logits_of(programs, weights, split, after_batch)
         return Scored(
-            _scores(logits, split.labels), predictions_table(split.index, split.rows, logits)
+            class_scores(logits, split.labels), predictions_table(split.index, split.rows, logits)
         )
     # Every position's logits would not fit in memory, so each batch is scored as it comes.
     right, losses = np.empty((len(split), programs.architecture.length), bool), np.empty(len(split))
@@ -71,10 +71,11 @@ def in_batches(
     model: Frozen,
     tokens_of: Callable[[Examples], np.ndarray],
     lengths: Int[np.ndarray, " examples"],
+    most: float = math.inf,
 ) -> Iterator[tuple[Examples, np.ndarray]]:
     """Examples and their logits, shortest first, so that little padding is computed."""
     # What training holds at a time, so that this fits wherever training does.
-    size = programs.train.batch // programs.train.accumulate
+    size = int(min(programs.train.batch // programs.train.accumulate, most))
     order, own = np.argsort(lengths, kind="stable"), programs.layout.own_rows(size)
     previous = None
     for start in range(0, len(order), size):
@@ -101,7 +102,7 @@ def _losses(logits: Float[np.ndarray, "... classes"], labels: Int[np.ndarray, ".
     return -np.take_along_axis(log_softmax(logits, -1), labels[..., None], -1)[..., 0].astype(float)
 
 
-def _scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:
+def class_scores(logits: Logits, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:
     found = {name: example_scores(labels, logits.argmax(-1), name) for name in OF_CLASSES}
     found = {"loss": _losses(logits, labels)} | found
     return {name: float(values.mean()) for name, values in found.items()}

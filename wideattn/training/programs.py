@@ -50,7 +50,7 @@ class Frozen(NamedTuple):
 class Programs:
     def __init__(self, a: Architecture, train: TrainConfig, layout: MeshLayout) -> None:
         self.architecture, self.train, self.layout = a, train, layout
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", os.fspath(cache.root() / "compiled"))
         self.blueprint = Blueprint(a)
         self.compile_seconds: dict[Compiled, float] = {}

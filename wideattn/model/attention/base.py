@@ -37,7 +37,7 @@ def scaled(q: Array) -> Array:
     return q * q.shape[-1] ** -0.5
 
 
-def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Param:
+def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Variable:
     """Heads come first: otherwise the fast readout spends most of its time transposing these."""
     shape = (a.width, a.heads, a.head_dim)
     weight = matrix(rngs, shape, ("heads", None, "width"), 1, a.fan_in_initialised)

@@ -61,6 +61,6 @@ def softmax_attention(q: Heads, k: Heads, v: Heads, context: Context, a: Archite
         sharded = context.layout.on_shards(attend, [*inputs, heads], heads)
         return sharded(q, k, v, context.valid, context.noise.along(jnp.arange(q.shape[1])))
     # Off its own platform a kernel's stand-in runs, which only tests ask for.
-    options = {"causal": a.causal, "native": kernel == _FUSED.get(a.platform)}
-    attend = partial(fused.cudnn if kernel == "cudnn" else fused.splash, **options)
+    native, function = kernel == _FUSED.get(a.platform), getattr(fused, kernel)
+    attend = partial(function, causal=a.causal, native=native)
     return context.layout.on_shards(attend, inputs, heads)(q, k, v, context.valid)

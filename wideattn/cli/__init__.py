@@ -1,0 +1,45 @@
+"""Arguments in, one library call, output. Imports wait until a command needs them."""
+
+import signal
+import sys
+import traceback
+from typing import Any
+
+import typer
+
+from wideattn.allocator import keep_freed_memory
+from wideattn.cli import runs, studies, theory
+from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
+
+app = typer.Typer(
+    help="Should this Transformer be wide or deep? Train, profile and compare shapes.",
+    epilog="Exit status: 0 done, 1 some run failed, 2 bad usage or input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (studies, runs, theory):
+    app.add_typer(commands.app)
+
+
+def _stop(number: int, _: Any) -> None:
+    raise Stopped(number)
+
+
+def main() -> None:
+    keep_freed_memory()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="wideattn")
+    except UserError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(TRY_AGAIN if isinstance(error, WriteFailed) and error.may_pass else 2)
+    except Exception:  # Python's own status, 1, would tell a launcher that the study had finished
+        traceback.print_exc()
+        sys.exit(TRY_AGAIN)
+    except Stopped as stop:
+        but = ", without --rerun," * any(word.startswith("--rerun") for word in sys.argv)
+        typer.echo(f"Stopped. Run the same command{but} to go on.", err=True)
+        sys.exit(128 + stop.signal)

@@ -1,0 +1,126 @@
+"""The commands that use trained models."""
+
+import json
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from wideattn.errors import UserError
+
+app = typer.Typer()
+
+RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder: DIR/runs/NAME.")]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="data.KEY=VALUE",
+        help="Where the data is now (data.path), or how to read it, such as data.text_column.",
+    ),
+]
+
+
+@app.command()
+def evaluate(
+    run: RunPath,
+    split: Annotated[
+        Literal["train", "validation", "test"] | None,
+        typer.Option(help="Of the run's own data; by default test."),
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Score a new labelled table instead.")
+    ] = None,
+    overrides: Reading = None,
+) -> None:
+    """Score a finished run, and print the scores as JSON."""
+    if split and file:
+        raise UserError("Give --split or --file, not both.")
+    from wideattn.config.loading import parse_overrides
+    from wideattn.trained import evaluate, files
+    from wideattn.trained.run import load_run
+
+    trained = load_run(run)
+    config = files.reading(trained, parse_overrides(overrides or []), new_file=bool(file))
+    score = evaluate.on_file if file else evaluate.on_split
+    typer.echo(json.dumps(score(trained, config, file or split or "test"), indent=1))
+
+
+@app.command()
+def predict(
+    run: RunPath,
+    texts: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TEXT]...", help="By default, the lines of standard input."),
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A table, or a .txt file with a text a line.")
+    ] = None,
+    form: Annotated[Literal["table", "csv", "jsonl"], typer.Option("--format")] = "table",
+    overrides: Reading = None,
+) -> None:
+    """Print a label and probabilities for each text."""
+    if (texts and file) or not (texts or file or not sys.stdin.isatty()):
+        raise UserError("Give the texts in one way: as arguments, with --file, or through a pipe.")
+    from wideattn.config.loading import parse_overrides
+    from wideattn.trained import files
+    from wideattn.trained.run import load_run
+
+    trained = load_run(run)
+    config = files.reading(trained, parse_overrides(overrides or []), new_file=True)
+    count = trained.architecture.inputs
+    inputs = (
+        files.of_arguments(texts, count) if texts else files.of_file(file or "-", config, count)
+    )
+    for piece in files.predictions(trained, inputs, form):
+        typer.echo(piece.encode(), nl=False)
+
+
+@app.command()
+def explain(
+    run: RunPath,
+    texts: Annotated[list[str], typer.Argument(metavar="TEXT", help="In quotes; for pairs, two.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The page.")] = "explanation.html",
+) -> None:
+    """Write a page that shows the text coloured by each head's attention."""
+    from wideattn import storage
+    from wideattn.trained.explain import page
+    from wideattn.trained.run import load_run
+
+    html, summary = page(load_run(run), texts)
+    storage.write(storage.path_of(out), html)
+    typer.echo("\n".join([*summary, f"Page: {out}"]))
+
+
+@app.command()
+def faithfulness(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A study's folder.")],
+    examples: Annotated[int, typer.Option(min=2, help="A sample of the test set.")] = 200,
+    overrides: Reading = None,
+) -> None:
+    """Measure for each shape whether its attention marks the tokens that matter."""
+    from wideattn import storage
+    from wideattn.config.loading import parse_overrides
+    from wideattn.report import document, formats
+    from wideattn.study.folder import StudyFolder
+    from wideattn.trained.faithfulness import CAPTION, by_shape
+
+    study = StudyFolder(storage.path_of(folder))
+    table = by_shape(study, examples, parse_overrides(overrides or []))
+    storage.write_csv(study.path / "faithfulness.csv", table)
+    formats.show([document.Table("faithfulness", table.round(4), CAPTION)])
+
+
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="By default RUN/export.")] = None,
+) -> None:
+    """Write safetensors weights, and a jax.export artefact that runs on a CPU without wideattn."""
+    from wideattn import storage
+    from wideattn.trained.export import export
+    from wideattn.trained.run import load_run
+
+    trained = load_run(run)
+    folder = storage.path_of(out) if out else trained.folder.path / "export"
+    typer.echo("\n".join(str(folder / name) for name in export(trained, folder)))

@@ -1,0 +1,1 @@
+"""The two theory experiments: the covariance SDE, and log-depth constructions."""

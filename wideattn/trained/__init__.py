@@ -1,0 +1,1 @@
+"""Using a finished run: evaluating, predicting, explaining and exporting."""

@@ -1,0 +1,124 @@
+"""What each head of a trained model attends to, what it is worth, and whether that is faithful."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy.special import logsumexp, softmax
+
+from wideattn.console import progress
+from wideattn.model.weights import Blueprint, Weights
+from wideattn.trained import attribution
+from wideattn.trained.run import TrainedRun
+
+Example = Int[np.ndarray, "inputs length"]
+Map = Float[np.ndarray, "inputs n"]
+"""Over positions, with CLS first if the model has it."""
+
+REMOVED = 0.1
+RANDOM_DRAWS = 7
+
+
+class Head(NamedTuple):
+    layer: int
+    head: int
+    effect: float
+    """How far the log-odds of the predicted label fall without it."""
+    attends: Map
+
+
+class Reader:
+    """Compiled once for a run, in float32."""
+
+    def __init__(self, run: TrainedRun) -> None:
+        self.run = run
+        self.a = run.architecture.model_copy(update={"dtype": "float32", "kernel": "blocked"})
+        model = Blueprint(self.a).model
+
+        @jax.jit
+        def inputs(weights: Weights, tokens: Array) -> tuple:
+            streams, context = attribution.inputs_of_layers(model(weights), tokens)
+            return streams, context, attribution.read_out(model(weights), context.valid)
+
+        @partial(jax.jit, static_argnames="cls")
+        def back(weights: Weights, *arguments: Array, cls: bool = False) -> Array:
+            return attribution.passed_back(model(weights), *arguments, cls)  # type: ignore[call-arg,arg-type]
+
+        @jax.jit
+        def logits(weights: Weights, tokens: Array, kept: Float[Array, "layers heads"]) -> Array:
+            name = "blocks.attention.output"
+            without = model(weights | {name: weights[name] * kept[..., None, None]})
+            found = without(tokens[None] if self.a.inputs == 2 else tokens)[0]
+            return found if self.a.has_cls else found[jnp.maximum((tokens != 0).sum() - 1, 0)]
+
+        self._inputs, self._back, self._logits = (
+            partial(program, run.weights) for program in (inputs, back, logits)
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.a.order) == 1
+
+    def maps(self, tokens: Example, of_heads: bool) -> tuple[Map, np.ndarray]:
+        """The whole model's, and if asked [layers, heads, ...] each head's, rolled to the input."""
+        (streams, context, shares), order = self._inputs(tokens), self.a.order
+
+        def back(turn: int, shares: Array, cls: bool = False) -> Array:
+            return self._back(order[turn], streams[turn], context, shares, cls=cls)
+
+        heads = np.zeros((self.a.layers, self.a.heads, *shares.shape))
+        for turn in reversed(range(len(order))):
+            by_head = back(turn, shares, cls=self.a.pool == "cls" and turn == len(order) - 1)
+            for head in range(self.a.heads * of_heads):
+                own = by_head[:, head]
+                for below in reversed(range(turn)):
+                    own = attribution.rolled(own, back(below, own))
+                heads[order[turn], head] += own / order.count(order[turn])
+            shares = by_head.mean(1) if self.is_exact else attribution.rolled(shares, by_head)
+        return np.asarray(shares), heads
+
+    def heads(self, tokens: Example) -> list[Head]:
+        """The one whose removal moves the prediction most comes first."""
+        maps, every = self.maps(tokens, of_heads=True)[1], np.ones((self.a.layers, self.a.heads))
+        label = int(self._logits(tokens, every).argmax())
+
+        def log_odds(kept: np.ndarray) -> float:
+            logits = np.asarray(self._logits(tokens, kept), float)
+            return float(logits[label] - logsumexp(np.delete(logits, label)))
+
+        found: list[Head] = []
+        with progress("Removing each head", every.size) as update:
+            whole = log_odds(every)
+            for layer, head in np.ndindex(every.shape):
+                kept = every.copy()
+                kept[layer, head] = 0
+                found.append(Head(layer, head, whole - log_odds(kept), maps[layer, head]))
+                update(len(found))
+        return sorted(found, key=lambda head: -abs(head.effect))
+
+    def faithfulness(self, tokens: Example, rng: np.random.Generator) -> tuple[float, float]:
+        """How far the probabilities move without the most attended tokens, and without random ones.
+
+        The distance is total variation: for two labels, the change of either's probability.
+        """
+        attended = abs(self.maps(tokens, of_heads=False)[0][:, self.a.has_cls :])
+        rankings = [attended, *rng.random((RANDOM_DRAWS, *tokens.shape))]
+        batch = np.stack([tokens, *(self._without_top(tokens, ranking) for ranking in rankings)])
+        chances = softmax(self.run.logits(batch if self.a.inputs == 2 else batch[:, 0]), -1)
+        moved = abs(chances[1:] - chances[0]).sum(1, dtype=float) / 2
+        return moved[0], moved[1:].mean()
+
+    def _without_top(self, tokens: Example, ranking: Map) -> Example:
+        """What remains moves up, as if the text had been typed so."""
+        shorter = np.zeros_like(tokens)
+        for row, own, scores in zip(shorter, tokens, ranking, strict=True):
+            n = np.count_nonzero(own)
+            # Without its last token, a model with a target there would be asked something else.
+            removable = max(n - (not self.a.has_cls), 0)
+            top = np.argsort(-scores[:removable], kind="stable")[: math.ceil(REMOVED * removable)]
+            row[: n - len(top)] = np.delete(own[:n], top)
+        return shorter

@@ -1,0 +1,75 @@
+"""Where a model's attention falls, for any type of attention, without forming n × n weights."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from wideattn.model.attention.base import Attention, Stream
+from wideattn.model.context import Context
+from wideattn.model.transformer import Transformer
+
+Shares = Float[Array, "batch n"]
+"""Of the prediction, over positions."""
+
+
+def read_out(model: Transformer, valid: Bool[Array, "batch n"]) -> Shares:
+    """The positions that the classifier reads."""
+    pool = model.architecture.pool
+    if pool == "mean":
+        return valid / valid.sum(1, keepdims=True)
+    return jax.nn.one_hot((valid.sum(1) - 1) * (pool == "none"), valid.shape[1])
+
+
+def inputs_of_layers(
+    model: Transformer, tokens: Int[Array, "batch length"]
+) -> tuple[Float[Array, "layers batch n width"], Context]:
+    ids, context = model.begin(tokens)
+    order = jnp.array(model.architecture.order[:-1], int)
+    last, before = jax.lax.scan(
+        lambda x, index: (model.block(index)(x, context), x), model.embedding(ids), order
+    )
+    return jnp.concatenate([before, last[None]]), context
+
+
+def passed_back(
+    model: Transformer,
+    layer: Int[Array, ""],
+    x: Stream,
+    context: Context,
+    shares: Shares,
+    cls: bool,
+) -> Float[Array, "batch heads n"]:
+    """`shares` times each head's weights. With `cls` they are all on row 0, which is cheaper.
+
+    Attention is linear in its values, so this is the gradient with respect to them.
+    """
+    block, heads = model.block(layer), model.architecture.heads
+    z, probe = block.attention_input(x), _probe(block.attention)
+
+    def read(values: Float[Array, "batch n heads"]) -> Array:
+        wider = jnp.concatenate([z, values], -1)
+        mixed = probe.first_row(wider, context) if cls else probe(wider, context)
+        return (mixed * shares[:, : mixed.shape[1], None]).sum()
+
+    return jax.grad(read)(jnp.zeros((*z.shape[:2], heads), z.dtype)).mT * context.valid[:, None]
+
+
+def rolled(shares: Shares, by_head: Float[Array, "batch heads n"]) -> Shares:
+    """A step of rollout (Abnar and Zuidema, arXiv 2005.00928): half stays, as the residual does."""
+    return (shares + by_head.mean(1)) / 2
+
+
+def _probe(attention: Attention) -> Attention:
+    """The same weights on a wider stream, where head h carries extra channel h to output h."""
+    a = attention.architecture
+    own_channel = jnp.zeros((a.heads, a.head_dim, a.heads)).at[:, 0].set(jnp.eye(a.heads))
+    probe = nnx.clone(attention)
+    for name, weight in list(vars(probe).items()):
+        if name == "output":
+            setattr(probe, name, nnx.Param(own_channel))
+        elif name.endswith(("query", "key", "value")):
+            is_value = name.endswith("value")
+            parts = [weight[...] * (not is_value), own_channel * is_value]
+            setattr(probe, name, nnx.Param(jnp.concatenate(parts, -1)))
+    return probe

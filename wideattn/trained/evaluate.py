@@ -1,0 +1,70 @@
+"""Scoring a finished run, on a split of its own data or on a new file."""
+
+from typing import Any
+
+import numpy as np
+
+from wideattn.config.data import DataConfig
+from wideattn.console import progress, warn
+from wideattn.data import dataset, text
+from wideattn.data.dataset import Dataset, Split
+from wideattn.errors import UserError
+from wideattn.trained.run import TrainedRun, chunked
+from wideattn.training import evaluation
+
+
+def own_data(run: TrainedRun, config: DataConfig) -> Dataset:
+    try:
+        data = dataset.load(config)
+    except UserError as error:
+        raise UserError(f"{error} If the data has moved, give --set data.path=PATH") from error
+    if data.fingerprint != run.card["fingerprint"]:
+        raise UserError(
+            f"{run.folder.name} was trained on other data than data.path gives now (fingerprint "
+            f"{run.card['fingerprint']}, not {data.fingerprint}). To score new data, use --file."
+        )
+    return data
+
+
+def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
+    scores = _of(run, own_data(run, config).splits[name])
+    metric = run.study.compare.metric
+    recorded = run.result.get(f"{name}_{metric}")
+    if recorded not in (None, scores[metric]):
+        warn(
+            f"the run recorded {recorded}, on {run.result['mesh']} of {run.result['device']} in "
+            f"{run.result['dtype']}. Other hardware, meshes and batches round differently."
+        )
+    return {"split": name} | scores
+
+
+def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
+    """Every row of a labelled table, or for a language model every window of a text."""
+    config = config.model_copy(update={"path": path, "train_examples": None, "eval_examples": None})
+    if config.task == "lm":
+        splits = dataset.load(config).splits.values()
+        index, rows = (
+            np.concatenate([getattr(s, key) for s in splits]) for key in ("index", "rows")
+        )
+        return {"file": path} | _of(run, Split(next(iter(splits)).store, index, rows, True))
+    source = text.read(config, run.labels)
+    if not source.size:
+        raise UserError(f"{path} has no labelled text.")
+    logits, labels, cut = [], [], 0
+    with progress("Evaluating", source.size) as update:
+        for chunk in chunked(source.examples):
+            encoded = [run.encode(example.inputs) for example in chunk]
+            logits.append(run.logits(run.padded(encoded)))
+            labels += [example.label for example in chunk]
+            cut += sum(max(map(len, one)) > config.length for one in encoded)
+            update(len(labels))
+    scores = evaluation.class_scores(np.concatenate(logits), np.array(labels))
+    return {"file": path, "examples": len(labels), "cut": cut} | scores
+
+
+def _of(run: TrainedRun, split: Split) -> dict[str, Any]:
+    with progress("Evaluating", len(split)) as update:
+        scored = evaluation.score(
+            run.programs, run.weights, split, run.study.compare.metric, update
+        )
+    return {"examples": len(split)} | scored.scores

@@ -1,0 +1,94 @@
+"""What `predict` reads and writes, a chunk at a time."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import pandas as pd
+
+from wideattn import storage
+from wideattn.config.data import DataConfig
+from wideattn.config.keys import Settings, settings_of, validate
+from wideattn.data import archives, records, text
+from wideattn.errors import UserError
+from wideattn.trained.run import TrainedRun, chunked
+
+_OF_THE_FORMAT = ("encoding", "delimiter", "quoted", "skip_lines", "bad_rows", "group_column")
+_OF_READING = ("path", "text_column", "pair_column", "label_column", *_OF_THE_FORMAT)
+
+
+def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
+    """A new file keeps the names of the training file's columns, and not its format."""
+    allowed = [f"data.{name}" for name in _OF_READING]
+    if wrong := [key for key in overrides if key not in allowed]:
+        raise UserError(f"{wrong[0]} is fixed by the run. --set takes {', '.join(allowed)}.")
+    settings = settings_of(run.study)
+    if new_file:
+        settings |= {f"data.{name}": getattr(DataConfig(), name) for name in _OF_THE_FORMAT}
+        if run.architecture.inputs == 2:
+            settings["data.pair_column"] = run.study.data.pair_column or "pair"
+    return validate(settings | overrides).data
+
+
+def of_arguments(texts: list[str], inputs: int) -> Iterator[tuple[str, ...]]:
+    if len(texts) % inputs:
+        raise UserError("This run classifies pairs, so give the texts two at a time.")
+    return zip(*[iter(texts)] * inputs, strict=True)
+
+
+def of_file(path: str, config: DataConfig, inputs: int) -> Iterator[tuple[str, ...]]:
+    """A table's text columns; or of .txt and of "-", standard input, the lines."""
+    if path == "-":
+        with records.decoded(sys.stdin.buffer, "Standard input", config) as lines:
+            yield from _of_lines(lines, "Standard input", inputs)
+        return
+    file = archives.locate(path)
+    if file.is_dir():
+        raise UserError(f"{path} is a folder. Give a table, or a .txt file with a text a line.")
+    if file.suffix.lower() in (".txt", ""):
+        with records.opened(file, config) as lines:
+            yield from _of_lines(lines, path, inputs)
+        return
+    for record in records.read(file, config):
+        columns = (text.column_for(record, config, key) for key in ("text", "pair")[:inputs])
+        yield tuple(text.as_text(record, column) for column in columns)
+
+
+def _of_lines(lines: IO[str], name: str, inputs: int) -> Iterator[tuple[str, ...]]:
+    for number, line in enumerate(lines, 1):
+        texts = line.removesuffix("\n").split("\t", -1 if inputs == 2 else 0)
+        if len(texts) != inputs:
+            raise UserError(f"{name}, line {number}: expected two texts, with one tab between.")
+        yield tuple(texts)
+
+
+def predictions(run: TrainedRun, inputs: Iterable[tuple[str, ...]], form: str) -> Iterator[str]:
+    """The output, in pieces. Its rows are in the order of the inputs."""
+    names, count = ["text", "pair"][: run.architecture.inputs], 0
+    for chunk in chunked(inputs):
+        table = pd.concat([pd.DataFrame(chunk, columns=names), run.predict(chunk).round(6)], axis=1)
+        if form == "csv":
+            yield storage.as_csv(table, header=not count)
+        elif form == "jsonl":
+            yield "".join(_json_line(row, run.labels) for row in table.to_dict("records"))
+        else:
+            yield _aligned(table, names, max(map(len, ["label", *run.labels])), header=not count)
+        count += len(chunk)
+    if not count:
+        raise UserError("There is nothing to predict: the input has no row.")
+
+
+def _json_line(row: dict, labels: list[str]) -> str:
+    row["probabilities"] = {label: row.pop(f"p({label})") for label in labels}
+    return json.dumps(row, ensure_ascii=False) + "\n"
+
+
+def _aligned(table: pd.DataFrame, names: list[str], width: int, header: bool) -> str:
+    lines = [f"{'label':{width}}  probability  text"] * header
+    for row in table.to_dict("records"):
+        # repr shows a control character, which a terminal would obey.
+        texts = " ".join(repr(row[name][:50]) + "..." * (len(row[name]) > 50) for name in names)
+        label, note = repr(row["label"])[1:-1], f"  ({row['note']})" * bool(row["note"])
+        lines.append(f"{label:{width}}  {row['probability']:11.4f}  {texts}{note}")
+    return "\n".join(lines) + "\n"

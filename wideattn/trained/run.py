@@ -1,0 +1,168 @@
+"""A finished run's model, opened from its folder alone, on one device."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from etils import epath
+from jaxtyping import Float, Int
+from scipy.special import softmax
+
+from wideattn import provenance, storage
+from wideattn.config.sweep import Run
+from wideattn.console import warn
+from wideattn.data import dataset, text, tokenisers
+from wideattn.data.source import Tokens
+from wideattn.data.tasks import TASKS
+from wideattn.errors import UserError
+from wideattn.model.transformer import Transformer
+from wideattn.parallel import mesh
+from wideattn.runs import FORMAT_VERSION, RunFolder
+from wideattn.study.models import architecture, capability_of
+from wideattn.training import checkpoints, evaluation
+from wideattn.training.programs import Programs
+
+Input = str | Sequence[str]
+"""A text, or for a task of pairs two."""
+CHUNK = 1024
+
+
+def load_run(path: str | os.PathLike[str]) -> "TrainedRun":
+    """The weights that scored best on validation, ready to `predict`. Reads no data."""
+    return TrainedRun(RunFolder(storage.path_of(path)))
+
+
+class TrainedRun:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, (record, self.result) = folder, _finished(folder)
+        self.study, self.card = folder.study(), record["data"]
+        self.labels: list[str] = self.card["labels"]
+        if record["code"] != [provenance.model_hash(self.study.model.attention)]:
+            warn(f"{folder.name} was made by other model code than this version's")
+        data = self.study.data
+        by_words = TASKS[data.task].tokens(data) == "word"
+        self.words = storage.read_json(folder.path / "vocabulary.json") if by_words else None
+        sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
+        signature = dataset.assumed_signature(data)._replace(**sizes)
+
+        layout = mesh.one_device(mesh.devices_of("auto"))
+        # The kernel that training asked for may not exist here.
+        anywhere = {"model": self.study.model.model_copy(update={"kernel": "auto"})}
+        run = Run({}, self.study.model_copy(update=anywhere))
+        device = layout.device
+        self.architecture = architecture(
+            run, device.platform, False, capability_of(device), signature
+        )
+        self.programs = Programs(self.architecture, self.study.train, layout)
+        like = self.programs.abstract_state.weights
+        self.weights = checkpoints.best_weights(folder.checkpoints, self.result["steps"], like)
+        self._frozen = self.programs.freeze(self.weights)
+        self._tokenise = tokenisers.tokeniser(self.words)
+
+    @cached_property
+    def model(self) -> Transformer:
+        """An nnx.Module from tokens to logits, with dropout off."""
+        return self.programs.blueprint.model(self.weights)
+
+    def predict(self, inputs: Iterable[Input]) -> pd.DataFrame:
+        """A row an input: `label`, `probability`, a `note`, and `p(NAME)` for every label."""
+        chunks = chunked([inputs] if isinstance(inputs, str) else inputs)
+        return pd.concat(map(self._predictions, itertools.chain(chunks, [[]])), ignore_index=True)
+
+    def _predictions(self, inputs: list[Input]) -> pd.DataFrame:
+        encoded = [self.encode(one) for one in inputs]
+        chances = softmax(self.logits(self.padded(encoded)).astype(float), -1)
+        columns = {
+            "label": pd.array([self.labels[best] for best in chances.argmax(-1)], "str"),
+            "probability": chances.max(-1),
+            "note": pd.array(list(map(self.note, encoded)), "str"),
+        }
+        each = {f"p({name})": chances[:, index] for index, name in enumerate(self.labels)}
+        return pd.DataFrame(columns | each)
+
+    def texts_of(self, given: Input) -> list[str]:
+        """As training would have read them."""
+        texts = list(given) if isinstance(given, tuple | list) else [given]
+        if len(texts) != self.architecture.inputs or not all(isinstance(t, str) for t in texts):
+            wanted = "a pair of texts" if self.architecture.inputs == 2 else "one text"
+            raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
+        return list(map(text.cleaned, texts)) if self.study.data.task == "text" else texts  # type: ignore[arg-type,return-value]
+
+    def tokens_of(self, one: str) -> Tokens:
+        parse = TASKS[self.study.data.task].parse
+        try:
+            return parse(one, self.study.data) if parse else self._tokenise(one)
+        except ValueError as error:
+            raise UserError(f"Cannot read the input {one[:60]!r}: {error}.") from None
+
+    def encode(self, given: Input) -> list[Tokens]:
+        """Uncut."""
+        return list(map(self.tokens_of, self.texts_of(given)))
+
+    def kept(self, count: int) -> range:
+        """Of so many tokens. The next byte depends on a text's end; other tasks keep its start."""
+        length = self.architecture.length
+        return range(count)[-length:] if self.study.data.task == "lm" else range(count)[:length]
+
+    def note(self, encoded: list[Tokens]) -> str:
+        lengths = list(map(len, encoded))
+        if max(lengths) > (limit := self.architecture.length):
+            end = "last" if self.kept(max(lengths)).start else "first"
+            return f"cut to the {end} {limit:,} of {max(lengths):,} tokens"
+        return "" if min(lengths) else "empty: no token"
+
+    def padded(self, encoded: list[list[Tokens]]) -> Int[np.ndarray, "examples *pair length"]:
+        a = self.architecture
+        tokens = np.zeros((len(encoded), a.inputs, a.length), np.uint16)
+        for rows, sides in zip(tokens, encoded, strict=True):
+            for row, side in zip(rows, sides, strict=True):
+                kept = self.kept(len(side))
+                row[: len(kept)] = side[kept.start : kept.stop]
+        return tokens if a.inputs == 2 else tokens[:, 0]
+
+    def logits(
+        self, tokens: Int[np.ndarray, "examples *pair length"]
+    ) -> Float[np.ndarray, "examples classes"]:
+        """With a target at every position, those of each input's last."""
+        a = self.architecture
+        lengths = (tokens != 0).sum(-1).reshape(len(tokens), a.inputs).max(1)
+        logits = np.empty((len(tokens), a.classes), np.float32)
+        most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
+        batches = evaluation.in_batches(
+            self.programs, self._frozen, tokens.__getitem__, lengths, most
+        )
+        for examples, found in batches:
+            last = np.arange(len(examples)), np.maximum(lengths[examples] - 1, 0)
+            logits[examples] = found if a.has_cls else found[last]
+        return logits
+
+
+def chunked(items: Iterable) -> Iterator[list]:
+    remaining = iter(items)
+    return iter(lambda: list(itertools.islice(remaining, CHUNK)), [])
+
+
+def _finished(folder: RunFolder) -> tuple[dict, dict]:
+    """Its record and its result."""
+    path: epath.Path = folder.path
+    if not folder.started:
+        runs = sorted([*path.glob("runs/*/run.json"), *path.glob("*/run.json")])
+        hint = f"Give one run, such as {runs[0].parent}" if runs else "Give DIR/runs/RUN."
+        raise UserError(f"{path} is not a run's folder: it has no run.json. {hint}")
+    record, result = folder.record(), folder.result()
+    if result is None:
+        raise UserError(f"{path} is unfinished. Run its `wideattn compare` again to finish it.")
+    try:
+        if result["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has a newer format than this wideattn reads. Upgrade wideattn."
+            )
+        if result["status"] != "done":
+            raise UserError(f"{path} has no model, since it failed ({result['reason']}).")
+        _ = result["steps"], record["code"], record["data"]["labels"], record["data"]["vocabulary"]
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: run.json or result.json lacks {error}.") from None
+    return record, result
