@@ -36,6 +36,7 @@ def made_up(path, study, accuracies, baseline=0.6):
         scores = {"validation_accuracy": validation, "test_accuracy": test}
         scores["validation_balanced_accuracy"] = validation
         facts = {"parameters": 9, "forward_flops": 9, "dtype": "float32", "device": "cpu"}
+        facts |= {"steps": 1, "step_flops": 27, "depth": run.shape.layers}
         likeness = {"correlation": [0.1, 0.2], "rank": [3.0, 2.0]}
         facts["likeness"] = {"initial": likeness, "trained": likeness}
         place.finish({"status": "done", "devices": 1} | scores | facts)

@@ -1,6 +1,7 @@
 """Shapes of equal size: how equal they are, and the loss against shape, FLOPs and time."""
 
 import math
+from collections.abc import Callable
 
 import matplotlib as mpl
 import pandas as pd
@@ -60,16 +61,10 @@ def section(findings: Findings) -> list[Block]:
 
 @mpl.rc_context(STYLE)
 def _figure(findings: Findings) -> Figure:
-    def seconds(entry: Entry) -> float | None:
-        model = entry.run.study.model
-        readout = "fast" if model.fast_readout and model.pool == "cls" else "full"
-        step = findings.cost(entry, readout, training=True)
-        return step and step / 1000 * entry.mean_of("steps")
-
-    against = {
+    against: dict[str, Callable[[Entry], float | None]] = {
         "width / layers": lambda e: e.run.study.model.width / e.shape.layers,
-        "training TFLOPs": lambda e: e.facts["step_flops"] * e.mean_of("steps") / 1e12,
-        **({} if findings.profile is None else {"training time, s": seconds}),
+        "training TFLOPs": lambda e: e.training_tflops,
+        **({} if findings.profile is None else {"training time, s": findings.seconds}),
     }
     figure, grid = canvas(len(findings.points), len(against), sharey="row")
     for row, point in zip(grid, findings.points, strict=True):

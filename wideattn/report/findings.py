@@ -96,6 +96,10 @@ class Entry:
         """The result of one seed, for what all seeds share."""
         return next(iter(self.seeds.values())).result
 
+    @property
+    def training_tflops(self) -> float:
+        return self.facts["step_flops"] * self.mean_of("steps") / 1e12
+
     def beats(self, baseline: PerExample) -> bool:
         return statistics.beats(self.sign * self.scores(), self.sign * baseline)
 
@@ -175,6 +179,13 @@ class Findings:
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
         rows = rows[rows.length == entry.run.study.data.length]
         return float(rows[column].iloc[0]) if len(rows) else None
+
+    def seconds(self, entry: Entry) -> float | None:
+        """Of training one run, from the profile's median step."""
+        model = entry.run.study.model
+        readout = "fast" if model.fast_readout and model.pool == "cls" else "full"
+        step = self.cost(entry, readout, training=True) or self.cost(entry, "full", training=True)
+        return step and step / 1000 * entry.mean_of("steps")
 
 
 def finished(folder: StudyFolder, runs: list[Run]) -> list[Outcome]:

@@ -17,8 +17,13 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     """Writes every file, shows the table and the verdict, and returns the results."""
     found = findings.read(folder)
     results, words = records.results(found.outcomes), verdict(found)
-    storage.write_csv(folder.path / "results.csv", results)
-    storage.write_csv(folder.path / "comparison.csv", records.comparison(found))
+    numbers = {"results": results, "comparison": records.comparison(found)}
+    if found.points:
+        numbers |= {"scores": records.scores(found), "likeness": records.likeness(found)}
+    if found.points and found.study.data.task == "a5":
+        numbers["positions"] = records.by_position(found.outcomes)
+    for name, rows in numbers.items():
+        storage.write_csv(folder.path / f"{name}.csv", rows)
 
     overview = across([found]) if "model.attention" in found.study.sweep else []
     heading = [Heading("By type")] if overview else []

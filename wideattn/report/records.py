@@ -1,10 +1,11 @@
-"""results.csv and comparison.csv: the numbers behind a report, unrounded."""
+"""The numbers behind a report, unrounded."""
 
 from typing import Any
 
 import pandas as pd
 
 from wideattn.config.sweep import Run
+from wideattn.report import collapse
 from wideattn.report.findings import Findings, Outcome
 
 _OF_A_RESULT = (
@@ -55,3 +56,41 @@ def comparison(findings: Findings) -> pd.DataFrame:
     header = ["task", "attention", "shape", "metric", *findings.study.sweep]
     judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
     return pd.DataFrame(rows, columns=header + judged)
+
+
+def scores(findings: Findings) -> pd.DataFrame:
+    """A row a shape or baseline, at each point of the sweep: what the figures draw."""
+    rows, metric = [], findings.study.compare.metric
+    for point in findings.points:
+        for entry in point.entries:
+            test = entry.test
+            rows.append(
+                entry.run.point
+                | {"shape": str(entry.shape), "metric": metric, "seeds": len(entry.seeds)}
+                | {"score": test.mean, "low": test.low, "high": test.high}
+                | {"width": entry.run.study.model.width, "parameters": entry.facts["parameters"]}
+                | {"training_tflops": entry.training_tflops, "training_s": findings.seconds(entry)}
+            )
+        rows += [
+            point.settings | {"baseline": name, "metric": metric, "score": each.mean()}
+            for name, each in point.baselines.items()
+        ]
+    return pd.DataFrame(rows).convert_dtypes()
+
+
+def likeness(findings: Findings) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": name, "weights": when, "layer": layer, "correlation": correlation, "rank": rank}
+        for name, when, by_layer in collapse.measured(findings)
+        for layer, (correlation, rank) in enumerate(zip(*by_layer.values(), strict=True))
+    ).round(4)
+
+
+def by_position(outcomes: list[Outcome]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"run": one.run.name, "shape": str(one.run.shape), "seed": one.run.seed}
+        | one.run.point
+        | {"position": position, "accuracy": accuracy}
+        for one in outcomes
+        for position, accuracy in enumerate(one.result.get("test_accuracy_by_position", ()), 1)
+    )

@@ -92,7 +92,7 @@ def _linear(V: Covariances) -> Float[np.ndarray, "*paths m m m m"]:
 
 
 def _resnet(V: Covariances, s: Shaping) -> tuple[np.ndarray, np.ndarray]:
-    rho = correlations(V)
+    rho = np.where(np.eye(V.shape[-1]), 1, correlations(V))  # rounding near 1 would show in nu
     nu = (s.c_plus - s.c_minus) ** 2 / (2 * np.pi) * (np.sqrt(1 - rho**2) - rho * np.arccos(rho))
     return s.gamma**2 * nu * _scales(V), 2 * s.gamma**2 * _linear(V)
 
@@ -117,8 +117,8 @@ def _attention(
 
 
 def _scales(V: Covariances) -> Covariances:
-    variances = np.linalg.diagonal(V)
-    return np.sqrt(variances[..., :, None] * variances[..., None, :])
+    deviations = np.sqrt(np.linalg.diagonal(V))
+    return deviations[..., :, None] * deviations[..., None, :]
 
 
 def correlations(V: Covariances) -> Covariances:
