@@ -23,10 +23,22 @@ def gelu(x):
 
 def attend(a, z, w):
     """One head. `w` holds its own weights."""
-    scores = z @ w["query"] @ (z @ w["key"]).T / np.sqrt(a.head_dim)
-    if a.causal:
-        scores[np.triu_indices(len(z), 1)] = -np.inf
-    return softmax(scores) @ z @ w["value"]
+    q, k = z @ w["query"], z @ w["key"]
+    q, k = (rotate(q), rotate(k)) if a.positions == "rotary" else (q, k)
+    scores = q @ k.T / (a.head_dim if a.parameterisation == "completep" else np.sqrt(a.head_dim))
+    hidden = np.triu(np.full(scores.shape, -np.inf), 1) if a.causal else np.zeros(scores.shape)
+    if a.block != "shaped":
+        return softmax(scores + hidden) @ z @ w["value"]
+    scores /= a.shaped.tau0 * np.sqrt(a.width) if a.shaped.temperature else 1
+    weights = softmax(scores + hidden) - a.shaped.centring * softmax(hidden)
+    return (weights + a.shaped.identity * np.eye(len(z))) @ z @ w["value"]
+
+
+def rotate(x):
+    half = x.shape[1] // 2
+    angles = np.outer(np.arange(len(x)), 10_000 ** -(np.arange(half) / half))
+    turned = (x[:, :half] + 1j * x[:, half:]) * np.exp(1j * angles)
+    return np.hstack([turned.real, turned.imag])
 
 
 def of_head(w, head):
@@ -43,27 +55,52 @@ def of_head(w, head):
     return own
 
 
+def block(x, w, a, attend, branch):
+    def attention(z):
+        heads = [of_head(w, head) for head in range(a.heads)]
+        return sum(attend(a, z, own) @ own["output"] for own in heads)
+
+    def mlp(z, activation=gelu):
+        return dense(activation(dense(z, w, "mlp_in")), w, "mlp_out")
+
+    if a.block == "pre-ln":
+        x = x + branch * attention(norm(x, w, "attention_norm"))
+        return x + branch * mlp(norm(x, w, "mlp_norm"))
+    if a.block == "parallel":
+        z = norm(x, w, "attention_norm")
+        return x + branch * (attention(z) + mlp(z))
+    s, root = a.shaped, np.sqrt(a.width)
+    up, down = (1 + s.c_plus / root, 1 + s.c_minus / root) if a.block == "shaped" else (1, 0)
+    gain, keep = np.sqrt(2 / (up**2 + down**2)), np.sqrt(1 - s.gamma**2)
+    x = keep * x + s.gamma * attention(x)
+    return keep * x + s.gamma * mlp(x, lambda h: gain * (up * h.clip(0) + down * h.clip(max=0)))
+
+
 def encode(weights, a, tokens, attend):
-    x = weights["embedding.tokens"][tokens[tokens > 0]]
-    x = np.vstack([weights["embedding.cls"], x * (a.width**0.5 if a.scale_embeddings else 1)])
-    for position, channel in np.ndindex(x.shape):
+    x = weights["embedding.tokens"][tokens[tokens > 0]] * (
+        a.width**0.5 if a.scale_embeddings else 1
+    )
+    x = x if a.pool == "none" else np.vstack([weights["embedding.cls"], x])
+    if a.positions == "learned":
+        x += weights["embedding.learned_positions"][: len(x)]
+    for position, channel in np.ndindex(x.shape) if a.positions == "sinusoidal" else ():
         angle = position / 10_000 ** (2 * (channel // 2) / a.width)
         x[position, channel] += np.cos(angle) if channel % 2 else np.sin(angle)
+    branch = a.base_depth / a.layers if a.parameterisation == "completep" else 1
     for layer in range(a.layers):
         w = {k.removeprefix("blocks."): v[layer] for k, v in weights.items() if "blocks." in k}
-        z = norm(x, w, "attention_norm")
-        for head in range(a.heads):
-            own = of_head(w, head)
-            x = x + attend(a, z, own) @ own["output"]
-        x = x + dense(gelu(dense(norm(x, w, "mlp_norm"), w, "mlp_in")), w, "mlp_out")
+        x = block(x, w, a, attend, branch)
     x = norm(x, weights, "final_norm")
-    return x[0] if a.pool == "cls" else x.mean(0)
+    return {"cls": x[0], "mean": x.mean(0), "none": x}[a.pool]
 
 
 def logits(weights, a, batch, attend=attend):
     weights = {name: np.asarray(value, np.float64) for name, value in weights.items()}
     rows = np.asarray(batch).reshape(len(batch) * a.inputs, -1)
-    features = np.stack([encode(weights, a, row, attend) for row in rows]).reshape(len(batch), -1)
-    for name in ("hidden", "narrow")[: a.inputs]:
-        features = np.maximum(dense(features, weights, name), 0)
-    return dense(features, weights, "logits")
+    features = np.stack([encode(weights, a, row, attend) for row in rows])
+    if a.pool != "none":
+        features = features.reshape(len(batch), -1)
+        for name in ("hidden", "narrow")[: a.inputs]:
+            features = np.maximum(dense(features, weights, name), 0)
+    scale = a.base_width / features.shape[-1] if a.parameterisation == "completep" else 1
+    return dense(features * scale, weights, "logits")

@@ -9,6 +9,7 @@ from tests.report.folders import made_up
 from tests.studies import tiny
 from wideattn import storage
 from wideattn.errors import UserError
+from wideattn.metrics import METRICS
 from wideattn.report import formats, publish
 from wideattn.report.document import Table
 from wideattn.study.folder import StudyFolder
@@ -96,3 +97,11 @@ def test_negative_numbers_stay_numbers_in_csv(tmp_path):
 def test_reports_import_no_jax():
     code = "import sys, wideattn.cli, wideattn.report.publish; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_with_a_metric_where_lower_is_better_the_verdict_turns_round(tmp_path, monkeypatch):
+    monkeypatch.setitem(METRICS, "accuracy", METRICS["bits_per_byte"])
+    folder = made_up(tmp_path, tiny(), lambda run: (0.5, 0.2 if run.shape.layers == 1 else 0.3))
+    publish.report(folder)
+    (row,) = pd.read_csv(tmp_path / "comparison.csv").itertuples()
+    assert (row.verdict, round(row.difference, 3)) == ("better", -0.1)
