@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow lint figures gpu-check
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+figures: install
+	$(BIN)/python experiments/figures.py
 
 gpu-check: install
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[cuda]" torch

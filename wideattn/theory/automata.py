@@ -2,6 +2,7 @@
 
 import itertools
 import tomllib
+from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Automaton(NamedTuple):
 
     def answers(self, symbols: Int[np.ndarray, "examples n"]) -> Int[np.ndarray, "examples n"]:
         """For every prefix, a step at a time."""
-        maps = itertools.accumulate(
+        maps: Iterator[Map] = itertools.accumulate(
             self.moves[symbols.T], lambda so_far, move: np.take_along_axis(move, so_far, 1)
         )
         return np.stack([self.class_of(each) for each in maps], 1)

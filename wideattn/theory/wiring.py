@@ -4,6 +4,7 @@ The blocks are the package's "unshaped" ones: softmax attention and a ReLU MLP, 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -89,12 +90,11 @@ def assemble(
     head_dim = max(len(reads) for layer in layers for reads in layer[:4])
     width, mlp_dim = tokens.shape[1], max(len(mlp.reads) for mlp in mlps)
 
-    def stacked(each: list[Reads], rows: int) -> np.ndarray:
+    def stacked(each: Sequence[Reads], rows: int) -> np.ndarray:
         return np.stack([np.pad(x, ((0, rows - len(x)), (0, 0))) for x in each])
 
     query, key, value, into = (
-        stacked([layer[part] for layer in layers], head_dim)[:, None]
-        for part in range(4)  # type: ignore[misc]
+        stacked(each, head_dim)[:, None] for each in zip(*(one[:4] for one in layers), strict=True)
     )
     weights = {
         "embedding.tokens": tokens,

@@ -116,7 +116,7 @@ class Reader:
         """What remains moves up, as if the text had been typed so."""
         shorter = np.zeros_like(tokens)
         for row, own, scores in zip(shorter, tokens, ranking, strict=True):
-            n = np.count_nonzero(own)
+            n = int(np.count_nonzero(own))
             # Without its last token, a model with a target there would be asked something else.
             removable = max(n - (not self.a.has_cls), 0)
             top = np.argsort(-scores[:removable], kind="stable")[: math.ceil(REMOVED * removable)]

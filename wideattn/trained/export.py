@@ -1,6 +1,7 @@
 """A finished run in forms that need no wideattn."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from etils import epath
@@ -20,7 +21,7 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
 
     def logits(tokens: jax.Array) -> jax.Array:
         # An example at a time, so that the batch can have any size.
-        model = Blueprint(a).model(jax.tree.map(jax.numpy.asarray, weights))
+        model = Blueprint(a).model(jax.tree.map(jnp.asarray, weights))
         return jax.lax.map(lambda one: model(one[None])[0], tokens)
 
     shape = (*jax.export.symbolic_shape("batch"), *[2] * (a.inputs == 2), a.length)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from wideattn.config.keys import Settings
 from wideattn.console import progress
@@ -24,7 +25,7 @@ def by_shape(folder: StudyFolder, examples: int, overrides: Settings) -> pd.Data
     for point in findings.read(folder).points:
         for entry in point.entries:
             runs = (TrainedRun(one.folder) for one in entry.seeds.values())
-            top, random = np.moveaxis([_of(run, examples, overrides) for run in runs], -1, 0)
+            top, random = np.stack([_of(run, examples, overrides).T for run in runs], 1)
             gain = statistics.estimate(top - random)
             names = {"shape": str(entry.shape), "seeds": len(top), "examples": top.shape[1]}
             moves = {"top": top.mean(), "random": random.mean(), "gain": gain.mean}
@@ -32,7 +33,7 @@ def by_shape(folder: StudyFolder, examples: int, overrides: Settings) -> pd.Data
     return pd.DataFrame(rows)
 
 
-def _of(run: TrainedRun, examples: int, overrides: Settings) -> list[tuple[float, float]]:
+def _of(run: TrainedRun, examples: int, overrides: Settings) -> Float[np.ndarray, "examples 2"]:
     """Every run meets the same examples and the same random removals."""
     test = evaluate.own_data(run, files.reading(run, overrides, new_file=False)).test
     reader, rng, moves = Reader(run), np.random.default_rng(0), []
@@ -41,4 +42,4 @@ def _of(run: TrainedRun, examples: int, overrides: Settings) -> list[tuple[float
         for tokens in test.tokens(chosen):
             moves.append(reader.faithfulness(np.atleast_2d(tokens), rng))
             update(len(moves))
-    return moves
+    return np.array(moves)

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from etils import epath
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
@@ -147,7 +146,7 @@ def chunked(items: Iterable) -> Iterator[list]:
 
 def _finished(folder: RunFolder) -> tuple[dict, dict]:
     """Its record and its result."""
-    path: epath.Path = folder.path
+    path = folder.path
     if not folder.started:
         runs = sorted([*path.glob("runs/*/run.json"), *path.glob("*/run.json")])
         hint = f"Give one run, such as {runs[0].parent}" if runs else "Give DIR/runs/RUN."

@@ -1,0 +1,87 @@
+"""Rebuilds every figure of the docs from the CSV files in results/. Run it as `make figures`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+
+from wideattn.report import theory
+from wideattn.report.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
+from wideattn.report.document import Figure
+
+RESULTS = Path(__file__).parent / "results"
+OUT = Path(__file__).parents[1] / "docs" / "figures"
+
+
+def read(study: str) -> dict[str, pd.DataFrame]:
+    return {file.stem: pd.read_csv(file) for file in (RESULTS / study).glob("*.csv")}
+
+
+def marks(axes: Axes, shapes: pd.DataFrame, x: pd.Series, scale: int = 1) -> None:
+    for colour, row, at in zip(COLOURS, shapes.itertuples(), x, strict=False):
+        style = {"fmt": "o", "capsize": 3, "color": colour, "label": row.shape}
+        axes.errorbar(at, scale * row.score, scale * (row.high - row.score), **style)
+
+
+def imdb() -> Figure:
+    tables, (figure, ((by_shape, by_cost),)) = (
+        read("imdb-byte-small"),
+        canvas(1, 2, 2.3, sharey=True),
+    )
+    shapes, baselines = (tables["scores"].dropna(subset=key) for key in ("shape", "baseline"))
+    single = tables["profile"].query("mode == 'inference' and batch == 1 and readout == 'fast'")
+    marks(by_shape, shapes, shapes["shape"], 100)
+    marks(by_cost, shapes, single.set_index("shape").latency_ms[shapes["shape"]], 100)
+    for axes in (by_shape, by_cost):
+        for row, dashes in zip(baselines.itertuples(), (":", "--"), strict=False):
+            axes.axhline(100 * row.score, ls=dashes, color="0.4", lw=1, label=row.baseline)
+    by_shape.set(xlabel="layers × heads", ylabel="test accuracy, %", xlim=(-0.5, 2.5))
+    by_cost.set(xlabel="latency at batch 1, ms", xlim=0)
+    return rendered(figure, "imdb", "")
+
+
+def aspect_ratio() -> Figure:
+    shapes, (figure, (row,)) = (
+        read("lm-small")["scores"].dropna(subset="shape"),
+        canvas(1, 3, sharey=True),
+    )
+    layers = shapes["shape"].str.partition("x")[0].astype(int)
+    against = {
+        "width / layers": shapes.width / layers,
+        "training TFLOPs": shapes.training_tflops,
+        "training time, s": shapes.training_s,
+    }
+    for axes, (label, x) in zip(row, against.items(), strict=True):
+        marks(axes, shapes, x)
+        axes.set_xlabel(label)
+    row[0].set(xscale="log", ylabel="test bits per byte")
+    plain_ticks(row[0])
+    return rendered(figure, "aspect-ratio", "")
+
+
+def a5() -> Figure:
+    figure, (row,) = canvas(1, 2, sharey=True)
+    for axes, (along, key) in zip(row, [("depth", "shape"), ("width", "model.width")], strict=True):
+        means = read(f"a5-by-{along}-small")["positions"].groupby([key, "position"]).accuracy.mean()
+        for colour, (name, accuracy) in zip(COLOURS, means.unstack(0).items(), strict=False):
+            style = ("o-", name) if along == "depth" else ("s--", f"width {name}")
+            axes.plot(100 * accuracy, style[0], label=style[1], color=colour, ms=4)
+        axes.axhline(95, color="0.4", lw=0.7)
+        axes.set(xlabel="position", title=f"by {along}")
+    row[0].set_ylabel("test accuracy, %")
+    return rendered(figure, "a5", "")
+
+
+def of_theory() -> Iterator[Figure]:
+    for block in (*theory.covariance(read("covariance")), *theory.logdepth(read("logdepth"))):
+        if isinstance(block, Figure) and block.name in ("correlation", "ablation", "logdepth"):
+            yield block
+
+
+if __name__ == "__main__":
+    OUT.mkdir(exist_ok=True)
+    with mpl.rc_context(STYLE):
+        for one in (imdb(), aspect_ratio(), a5(), *of_theory()):
+            (OUT / f"{one.name}.png").write_bytes(one.png)
