@@ -82,7 +82,8 @@ def covariance(tables: Tables) -> list[Block]:
             stopping,
             "stopping",
             "Attention alone, from 100 times the covariance: when an eigenvalue first leaves "
-            "[1e-4, 1e4], capped at 1.",
+            "[1e-4, 1e4], capped at 1. From so large a start a finite network's softmax "
+            "saturates, which the SDE leaves out, so the SDE stops far sooner.",
         ),
     ]
 
