@@ -87,12 +87,15 @@ class RunFolder:
         record = storage.read_json(self.path / "run.json")
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise UserError(f"{self.path / 'run.json'} is damaged: it has no format_version.")
-        if record["format_version"] > FORMAT_VERSION:
+        self.check_format(record["format_version"])
+        return record
+
+    def check_format(self, version: int) -> None:
+        if version > FORMAT_VERSION:
             raise UserError(
-                f"{self.path} has format {record['format_version']}, and this wideattn reads up "
+                f"{self.path} has format {version}, and this wideattn reads up "
                 f"to {FORMAT_VERSION}. Upgrade wideattn."
             )
-        return record
 
     def study(self) -> Study:
         return load_study(self.path / "config.toml")

@@ -84,6 +84,23 @@ def test_predictions_have_names_and_notes(run):
     assert found.note.tolist() == ["", "", "empty: no token", "cut to the first 12 of 31 tokens"]
     np.testing.assert_allclose(found["p(=up)"] + found["p(<down>)"], 1)
     assert len(run.predict("one text")) == 1 and run.predict([]).empty
+    assert run.predict("GOOD FILM").note[0] == "made of unknown words only"
+
+
+def test_a_column_keeps_its_index_and_a_table_is_refused(run):
+    table = pd.DataFrame({"text": ["so good", "so bad"]}, index=[7, 3])
+    assert run.predict(table.text).label.to_dict() == {7: "=up", 3: "<down>"}
+    with pytest.raises(UserError, match="column of texts"):
+        run.predict(table)
+
+
+def test_empty_texts_of_one_column_keep_their_rows_and_half_a_character_is_named(run, tmp_path):
+    pd.DataFrame({"review": ["good", "", "bad"]}).to_csv(tmp_path / "a.csv", index=False)
+    table = pd.read_csv(io.StringIO(predicted(run, tmp_path / "a.csv")), na_filter=False)
+    assert table.text.tolist() == ["good", "", "bad"]
+    (tmp_path / "a.jsonl").write_text(r'{"review": "good \ud83d"}')
+    with pytest.raises(UserError, match="half of a character"):
+        predicted(run, tmp_path / "a.jsonl")
 
 
 def test_files_of_every_form_give_the_same_rows_in_order(run, tmp_path, monkeypatch):
@@ -114,6 +131,9 @@ def test_the_command_reads_a_pipe(run):
         (lambda run: (run / "result.json").write_text("{}"), "damaged"),
         (lambda run: (run / "run.json").write_text('{"format_version": 99}'), "Upgrade"),
         (lambda run: (run / "vocabulary.json").unlink(), "vocabulary.json"),
+        (lambda run: (run / "vocabulary.json").write_text("[]"), "vocabulary.json is damaged"),
+        (lambda run: (run / "config.toml").unlink(), "has no config.toml"),
+        (lambda run: (run / "config.toml").write_text(""), "config.toml is damaged"),
         (lambda run: shutil.rmtree(run / "checkpoints" / "120" / "best" / "d"), "checkpoint"),
     ],
 )

@@ -16,7 +16,7 @@ Reading = Annotated[
     typer.Option(
         "--set",
         metavar="data.KEY=VALUE",
-        help="Where the data is now (data.path), or how to read it, such as data.text_column.",
+        help="How to read the data, such as data.text_column; or where a run's own is now.",
     ),
 ]
 
@@ -60,6 +60,8 @@ def predict(
     overrides: Reading = None,
 ) -> None:
     """Print a label and probabilities for each text."""
+    if texts == ["-"] and not file:
+        texts, file = None, "-"
     if (texts and file) or not (texts or file or not sys.stdin.isatty()):
         raise UserError("Give the texts in one way: as arguments, with --file, or through a pipe.")
     from wideattn.config.loading import parse_overrides
@@ -87,7 +89,10 @@ def explain(
     from wideattn.trained.explain import page
     from wideattn.trained.run import load_run
 
-    html, summary = page(load_run(run), texts)
+    trained = load_run(run)
+    if len(texts) > trained.architecture.inputs:
+        raise UserError(f"That is {len(texts)} texts. Put a text with spaces in quotes.")
+    html, summary = page(trained, texts)
     storage.write(storage.path_of(out), html)
     typer.echo("\n".join([*summary, f"Page: {out}"]))
 

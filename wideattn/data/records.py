@@ -73,7 +73,8 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
             for row in rows:
                 if len(header) > 1:
                     _check_row(row, len(header), delimiter, f"{file}, line {line}")
-                if any(cell.strip() for cell in row):
+                # In a table of one column, "" is how an empty text is saved.
+                if any(cell.strip() for cell in row) or (row and len(header) == 1):
                     if header:
                         values = dict(zip(header, row + [""] * len(header), strict=False))
                         yield Record(str(file), f"line {line}", values)

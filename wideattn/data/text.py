@@ -17,7 +17,7 @@ MOST_CLASSES = 1000
 _PLACES_SHOWN = 10
 # Labels may be any strings, so these only get a warning.
 _AS_IF_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")
-_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a cut emoji
+SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a cut emoji
 _RARE = 3  # too few for each split to get one
 
 
@@ -42,8 +42,10 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
             faults[fault, row.record.file].append(row.record.place)
         count += not fault
     found = "; ".join(f"{file} has {fault} at {_some(at)}" for (fault, file), at in faults.items())
+    if any("train lacks" in fault for fault, _ in faults):
+        found += f". The labels of train are {_some(labels)}"
     if found and config.bad_rows == "refuse":
-        raise UserError(f"{found}. Mend them, or leave them out with --set data.bad_rows=skip")
+        raise UserError(f"{found}. Mend the rows, or leave them out with --set data.bad_rows=skip")
     if found:
         warn(f"left out: {found}")
     left_out = f", without {sum(map(len, faults.values())):,} bad row(s)" if found else ""
@@ -92,7 +94,7 @@ def _fault(row: _Row, labels: Container[str]) -> str | None:
         for name, v in row.record.values.items()
     ):
         return "the header again"
-    if any(_SURROGATE.search(text) for text in (*row.texts, row.label)):
+    if any(SURROGATE.search(text) for text in (*row.texts, row.label)):
         return "half of a character"
     if not all(row.texts):
         return "an empty text"
@@ -127,7 +129,7 @@ def column_for(first: Record, config: DataConfig, key: str) -> str:
     listed = ", ".join(f'"{name[:60]}"' for name in first.values)
     raise UserError(
         f'{first.file} has, at {first.place}, {problem} for data.{key}_column = "{wanted}". '
-        f"Columns found: {listed}. "
+        f"Columns found: {listed}. Choose one with --set data.{key}_column=NAME. "
         "If those are not its header, set data.skip_lines to pass a title, or data.delimiter."
     )
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp, softmax
 
 from wideattn.console import progress
+from wideattn.errors import UserError
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.trained import attribution
 from wideattn.trained.run import TrainedRun
@@ -35,6 +36,8 @@ class Reader:
     """Compiled once for a run, in float32."""
 
     def __init__(self, run: TrainedRun) -> None:
+        if run.study.data.task in ("image", "pathfinder"):  # deleting a pixel would shear the rest
+            raise UserError(f"Only texts can be explained, and {run.name} reads images.")
         self.run = run
         self.a = run.architecture.model_copy(update={"dtype": "float32", "kernel": "blocked"})
         model = Blueprint(self.a).model

@@ -6,9 +6,10 @@ import numpy as np
 
 from wideattn.config.data import DataConfig
 from wideattn.console import progress, warn
-from wideattn.data import dataset, text
+from wideattn.data import archives, dataset, text
 from wideattn.data.dataset import Dataset, Split
 from wideattn.errors import UserError
+from wideattn.trained import files
 from wideattn.trained.run import TrainedRun, chunked
 from wideattn.training import evaluation
 
@@ -17,10 +18,12 @@ def own_data(run: TrainedRun, config: DataConfig) -> Dataset:
     try:
         data = dataset.load(config)
     except UserError as error:
+        if config.path != run.study.data.path:
+            raise
         raise UserError(f"{error} If the data has moved, give --set data.path=PATH") from error
     if data.fingerprint != run.card["fingerprint"]:
         raise UserError(
-            f"{run.folder.name} was trained on other data than data.path gives now (fingerprint "
+            f"{run.name} was trained on other data than data.path gives now (fingerprint "
             f"{run.card['fingerprint']}, not {data.fingerprint}). To score new data, use --file."
         )
     return data
@@ -33,13 +36,16 @@ def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
     if recorded not in (None, scores[metric]):
         warn(
             f"the run recorded {recorded}, on {run.result['mesh']} of {run.result['device']} in "
-            f"{run.result['dtype']}. Other hardware, meshes and batches round differently."
+            f"{run.result['dtype']}. Other hardware, meshes and batches round differently; "
+            "a large gap means that the run's files have been changed."
         )
     return {"split": name} | scores
 
 
 def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
     """Every row of a labelled table, or for a language model every window of a text."""
+    if not path.startswith(archives.TFDS):
+        files.existing(path)
     config = config.model_copy(update={"path": path, "train_examples": None, "eval_examples": None})
     if config.task == "lm":
         splits = dataset.load(config).splits.values()

@@ -7,7 +7,6 @@ import numpy as np
 import regex
 
 from wideattn.data.tokenisers import BYTE_VOCABULARY, WORD
-from wideattn.errors import UserError
 from wideattn.report import formats
 from wideattn.trained.attention import RANDOM_DRAWS, REMOVED, Map, Reader
 from wideattn.trained.run import Input, TrainedRun
@@ -17,8 +16,6 @@ _CUT_SHOWN = 200
 
 def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     """The page, and its summary."""
-    if run.study.data.task in ("image", "pathfinder"):
-        raise UserError("explain shows a text, and this run reads images. Try `faithfulness`.")
     reader, a = Reader(run), run.architecture
     tokens = run.padded([run.encode(given)]).reshape(a.inputs, a.length)
     sides = [list(_pieces(run, text)) for text in run.texts_of(given)]
@@ -29,8 +26,11 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
         texts = [_coloured(*side) for side in zip(sides, attends[:, a.has_cls :], strict=True)]
         return {"texts": texts, "on_cls": attends[:, 0].mean() if a.has_cls else None}
 
+    label = prediction.label
+    if run.study.data.task == "lm":
+        label = f"the byte 0x{label}, {repr(bytes.fromhex(label))[1:]}"
     summary = [
-        f"Prediction: {prediction.label}, with probability {prediction.probability:.3f}.",
+        f"Prediction: {label}, with probability {prediction.probability:.3f}.",
         *[f"The input is {prediction.note}."] * bool(prediction.note),
         f"Faithfulness: without the {REMOVED:.0%} of tokens attended to most, the probabilities "
         f"move by {top:.3f}; without as many random ones, by {random:.3f} (the mean of "
@@ -40,7 +40,7 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
         else f"An approximation: attention rollout through {len(a.order)} layers.",
     ]
     html = formats.template("explanation.html").render(
-        title=f"What {run.folder.name} attends to",
+        title=f"What {run.name} attends to",
         summary=summary,
         whole=shown(reader.maps(tokens, of_heads=False)[0]),
         heads=[head._asdict() | shown(head.attends) for head in heads],

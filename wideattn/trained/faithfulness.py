@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from wideattn.config.keys import Settings
-from wideattn.console import progress
+from wideattn.console import progress, warn
 from wideattn.report import findings
 from wideattn.study import statistics
 from wideattn.study.folder import StudyFolder
@@ -16,13 +16,16 @@ from wideattn.trained.run import TrainedRun
 CAPTION = (
     f"How far the predicted probabilities move without the {REMOVED:.0%} of tokens attended to "
     "most (top), and without as many random ones. The gain is their difference, with a 95% "
-    "interval over seeds and test examples. Deep shapes are read by attention rollout."
+    "interval over seeds and test examples, given two seeds or more. "
+    "Deep shapes are read by attention rollout."
 )
 
 
 def by_shape(folder: StudyFolder, examples: int, overrides: Settings) -> pd.DataFrame:
-    rows = []
-    for point in findings.read(folder).points:
+    rows, found = [], findings.read(folder)
+    if found.unfinished:
+        warn(f"left out, since they are unfinished: {', '.join(found.unfinished)}")
+    for point in found.points:
         for entry in point.entries:
             runs = (TrainedRun(one.folder) for one in entry.seeds.values())
             top, random = np.stack([_of(run, examples, overrides).T for run in runs], 1)

@@ -1,16 +1,19 @@
 """What `predict` reads and writes, a chunk at a time."""
 
+import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 import pandas as pd
+from etils import epath
 
 from wideattn import storage
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import Settings, settings_of, validate
-from wideattn.data import archives, records, text
+from wideattn.console import warn
+from wideattn.data import records, text
 from wideattn.errors import UserError
 from wideattn.trained.run import TrainedRun, chunked
 
@@ -21,8 +24,14 @@ _OF_READING = ("path", "text_column", "pair_column", "label_column", *_OF_THE_FO
 def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
     """A new file keeps the names of the training file's columns, and not its format."""
     allowed = [f"data.{name}" for name in _OF_READING]
+    if new_file and "data.path" in overrides:
+        raise UserError(
+            "data.path is where the run's own data is. Give new data with --file alone."
+        )
     if wrong := [key for key in overrides if key not in allowed]:
-        raise UserError(f"{wrong[0]} is fixed by the run. --set takes {', '.join(allowed)}.")
+        raise UserError(
+            f"{wrong[0]} cannot be set for a finished run. --set takes {', '.join(allowed)}."
+        )
     settings = settings_of(run.study)
     if new_file:
         settings |= {f"data.{name}": getattr(DataConfig(), name) for name in _OF_THE_FORMAT}
@@ -31,9 +40,17 @@ def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
     return validate(settings | overrides).data
 
 
+def existing(path: str) -> epath.Path:
+    if not (file := storage.path_of(path)).exists():
+        raise UserError(f"--file {path} does not exist.")
+    return file
+
+
 def of_arguments(texts: list[str], inputs: int) -> Iterator[tuple[str, ...]]:
     if len(texts) % inputs:
         raise UserError("This run classifies pairs, so give the texts two at a time.")
+    if len(texts) == 1 and texts[0].lower().endswith(tuple(records.FORMATS)):
+        warn(f"{texts[0]!r} is taken as a text. To read a file, use --file")
     return zip(*[iter(texts)] * inputs, strict=True)
 
 
@@ -41,22 +58,24 @@ def of_file(path: str, config: DataConfig, inputs: int) -> Iterator[tuple[str, .
     """A table's text columns; or of .txt and of "-", standard input, the lines."""
     if path == "-":
         with records.decoded(sys.stdin.buffer, "Standard input", config) as lines:
-            yield from _of_lines(lines, "Standard input", inputs)
+            yield from _of_lines(lines, "Standard input", config, inputs)
         return
-    file = archives.locate(path)
+    file = existing(path)
     if file.is_dir():
         raise UserError(f"{path} is a folder. Give a table, or a .txt file with a text a line.")
     if file.suffix.lower() in (".txt", ""):
         with records.opened(file, config) as lines:
-            yield from _of_lines(lines, path, inputs)
+            yield from _of_lines(lines, path, config, inputs)
         return
     for record in records.read(file, config):
         columns = (text.column_for(record, config, key) for key in ("text", "pair")[:inputs])
         yield tuple(text.as_text(record, column) for column in columns)
 
 
-def _of_lines(lines: IO[str], name: str, inputs: int) -> Iterator[tuple[str, ...]]:
-    for number, line in enumerate(lines, 1):
+def _of_lines(
+    lines: IO[str], name: str, config: DataConfig, inputs: int
+) -> Iterator[tuple[str, ...]]:
+    for number, line in itertools.islice(enumerate(lines, 1), config.skip_lines, None):
         texts = line.removesuffix("\n").split("\t", -1 if inputs == 2 else 0)
         if len(texts) != inputs:
             raise UserError(f"{name}, line {number}: expected two texts, with one tab between.")
@@ -67,7 +86,8 @@ def predictions(run: TrainedRun, inputs: Iterable[tuple[str, ...]], form: str) -
     """The output, in pieces. Its rows are in the order of the inputs."""
     names, count = ["text", "pair"][: run.architecture.inputs], 0
     for chunk in chunked(inputs):
-        table = pd.concat([pd.DataFrame(chunk, columns=names), run.predict(chunk).round(6)], axis=1)
+        found = run.predict(chunk).round(6)  # first, since it names a text that pandas would refuse
+        table = pd.concat([pd.DataFrame(chunk, columns=names), found], axis=1)
         if form == "csv":
             yield storage.as_csv(table, header=not count)
         elif form == "jsonl":

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 
 from wideattn import provenance, storage
+from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
 from wideattn.data import dataset, text, tokenisers
@@ -19,7 +20,7 @@ from wideattn.data.tasks import TASKS
 from wideattn.errors import UserError
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
-from wideattn.runs import FORMAT_VERSION, RunFolder
+from wideattn.runs import RunFolder
 from wideattn.study.models import architecture, capability_of
 from wideattn.training import checkpoints, evaluation
 from wideattn.training.programs import Programs
@@ -37,13 +38,16 @@ def load_run(path: str | os.PathLike[str]) -> "TrainedRun":
 class TrainedRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, (record, self.result) = folder, _finished(folder)
-        self.study, self.card = folder.study(), record["data"]
+        self.study, self.card = _settings(folder), record["data"]
+        self.name = storage.absolute(folder.path).name
         self.labels: list[str] = self.card["labels"]
         if record["code"] != [provenance.model_hash(self.study.model.attention)]:
-            warn(f"{folder.name} was made by other model code than this version's")
+            warn(f"{self.name} was made by other model code than this version's")
         data = self.study.data
         by_words = TASKS[data.task].tokens(data) == "word"
         self.words = storage.read_json(folder.path / "vocabulary.json") if by_words else None
+        if by_words and len(self.words or []) != self.card["vocabulary"]:
+            raise UserError(f"{folder.path / 'vocabulary.json'} is damaged, or of another run.")
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
         signature = dataset.assumed_signature(data)._replace(**sizes)
 
@@ -68,8 +72,11 @@ class TrainedRun:
 
     def predict(self, inputs: Iterable[Input]) -> pd.DataFrame:
         """A row an input: `label`, `probability`, a `note`, and `p(NAME)` for every label."""
+        if isinstance(inputs, pd.DataFrame):  # iterating over it would give the columns' names
+            raise UserError("Give the table's column of texts, or for pairs zip(a, b).")
         chunks = chunked([inputs] if isinstance(inputs, str) else inputs)
-        return pd.concat(map(self._predictions, itertools.chain(chunks, [[]])), ignore_index=True)
+        table = pd.concat(map(self._predictions, itertools.chain(chunks, [[]])), ignore_index=True)
+        return table.set_axis(inputs.index) if isinstance(inputs, pd.Series) else table
 
     def _predictions(self, inputs: list[Input]) -> pd.DataFrame:
         encoded = [self.encode(one) for one in inputs]
@@ -88,6 +95,10 @@ class TrainedRun:
         if len(texts) != self.architecture.inputs or not all(isinstance(t, str) for t in texts):
             wanted = "a pair of texts" if self.architecture.inputs == 2 else "one text"
             raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
+        if broken := [one for one in map(str, texts) if text.SURROGATE.search(one)]:
+            raise UserError(
+                f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8."
+            )
         return list(map(text.cleaned, texts)) if self.study.data.task == "text" else texts  # type: ignore[arg-type,return-value]
 
     def tokens_of(self, one: str) -> Tokens:
@@ -111,7 +122,10 @@ class TrainedRun:
         if max(lengths) > (limit := self.architecture.length):
             end = "last" if self.kept(max(lengths)).start else "first"
             return f"cut to the {end} {limit:,} of {max(lengths):,} tokens"
-        return "" if min(lengths) else "empty: no token"
+        if not min(lengths):
+            return "empty: no token"
+        unknown = self.words and any((side == tokenisers.UNKNOWN).all() for side in encoded)
+        return "made of unknown words only" if unknown else ""
 
     def padded(self, encoded: list[list[Tokens]]) -> Int[np.ndarray, "examples *pair length"]:
         a = self.architecture
@@ -126,7 +140,7 @@ class TrainedRun:
         self, tokens: Int[np.ndarray, "examples *pair length"]
     ) -> Float[np.ndarray, "examples classes"]:
         """With a target at every position, those of each input's last."""
-        a = self.architecture
+        a, tokens = self.architecture, np.asarray(tokens, np.uint16)
         lengths = (tokens != 0).sum(-1).reshape(len(tokens), a.inputs).max(1)
         logits = np.empty((len(tokens), a.classes), np.float32)
         most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
@@ -144,9 +158,24 @@ def chunked(items: Iterable) -> Iterator[list]:
     return iter(lambda: list(itertools.islice(remaining, CHUNK)), [])
 
 
+def _settings(folder: RunFolder) -> Study:
+    file = folder.path / "config.toml"
+    if not file.exists():
+        raise UserError(f"{folder.path} is damaged: it has no config.toml.")
+    try:
+        study = folder.study()
+    except UserError as error:
+        raise UserError(f"{file} is damaged: {error}") from None
+    if study.model.classifier_dim is None:  # every run's own file sets it
+        raise UserError(f"{file} is damaged: it is incomplete.")
+    return study
+
+
 def _finished(folder: RunFolder) -> tuple[dict, dict]:
     """Its record and its result."""
     path = folder.path
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
     if not folder.started:
         runs = sorted([*path.glob("runs/*/run.json"), *path.glob("*/run.json")])
         hint = f"Give one run, such as {runs[0].parent}" if runs else "Give DIR/runs/RUN."
@@ -155,13 +184,11 @@ def _finished(folder: RunFolder) -> tuple[dict, dict]:
     if result is None:
         raise UserError(f"{path} is unfinished. Run its `wideattn compare` again to finish it.")
     try:
-        if result["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has a newer format than this wideattn reads. Upgrade wideattn."
-            )
+        folder.check_format(result["format_version"])
         if result["status"] != "done":
             raise UserError(f"{path} has no model, since it failed ({result['reason']}).")
-        _ = result["steps"], record["code"], record["data"]["labels"], record["data"]["vocabulary"]
+        _ = result["steps"], record["code"]
+        _ = [record["data"][key] for key in ("labels", "vocabulary", "fingerprint")]
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged: run.json or result.json lacks {error}.") from None
     return record, result

@@ -60,5 +60,5 @@ def best_weights(folder: epath.Path, step: int, like: Weights) -> Weights:
 def _damaged(folder: epath.Path, error: Exception) -> UserError:
     return UserError(
         f"The checkpoint in {folder} is missing, damaged, or of another model "
-        f"({str(error)[:200]}). Train it afresh with --rerun {folder.parent.name}"
+        f"({type(error).__name__}). Restore it, or train the run afresh with `compare --rerun`."
     )
