@@ -33,6 +33,17 @@ def test_a_users_automaton_recognises_multiples_of_three():
     assert found[:, 0].all()  # the empty string
 
 
+def test_a_dead_state_does_not_make_long_strings_look_solved(tmp_path):
+    (tmp_path / "brackets.toml").write_text(
+        'start = "0"\naccept = ["0"]\n[transitions]\n0 = { in = "1", out = "dead" }\n'
+        '1 = { in = "2", out = "0" }\n2 = { in = "dead", out = "1" }\n'
+        'dead = { in = "dead", out = "dead" }\n'
+    )
+    brackets = automata.read(epath.Path(tmp_path / "brackets.toml"))
+    *_, too_few, enough = logdepth.of_language("", brackets, 128, 8, np.random.default_rng(0))
+    assert too_few["longest_solved"] < 70 and enough["longest_solved"] == 128
+
+
 @pytest.mark.parametrize(("states", "cyclic"), [(1, False), (6, False), (50, True)])
 def test_both_codes_of_a_map_run_an_automaton(states, cyclic):
     rng = np.random.default_rng(states)

@@ -153,10 +153,18 @@ def test_the_solver_gives_the_resnets_log_normal_variance():
 
 def test_paths_that_blow_up_are_counted_and_stop():
     attention = partial(sde.coefficients, s=sde.Shaping(0.8), part="attention")
-    paths = sde.solve(np.stack([V2, 1000 * V2]), attention, 0.1, 50, np.random.default_rng(0))
+    paths = sde.solve(np.stack([V2, 9000 * V2]), attention, 0.1, 50, np.random.default_rng(0))
     assert sde.blown_up(paths[-1]).tolist() == [False, True]
     never, early = sde.stopping_times(paths, 0.1)
     assert never == np.inf and 0 < early < 0.02
+
+
+def test_stopping_from_a_large_start_does_not_depend_on_the_step():
+    attention = partial(sde.coefficients, s=sde.Shaping(1.0), part="attention")
+    start, rng = np.repeat(100 * V2[None], 300, 0), np.random.default_rng(0)
+    coarse, fine = (sde.solve(start, attention, 0.02, steps, rng)[-1] for steps in (2, 400))
+    assert sde.blown_up(coarse).mean() == pytest.approx(sde.blown_up(fine).mean(), abs=0.1)
+    assert sde.blown_up(coarse).mean() < 0.5  # one whole step of 0.01 would lose nearly all
 
 
 def test_the_command_writes_every_table_and_figure(tmp_path):

@@ -71,7 +71,7 @@ def _check_known(key: str) -> None:
     if name in known or re.fullmatch(r"mesh\.shapes\.[^.]+\.(data|fsdp|tensor|pipeline)", key):
         return
     known.append("mesh.shapes.6x8.pipeline")
-    close = [other for other in known if name in (other.rpartition(".")[2], other.split(".")[0])]
+    close = [k for k in known if k.startswith(f"{name}.") or name == k.rpartition(".")[2]]
     close = close or [other for other in known if owner_of(other) == (owner_of(name) or "")]
     close = close or [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
     close = close or difflib.get_close_matches(name, known, n=1)

@@ -40,7 +40,7 @@ class ModelConfig(Section):
     attention: types.AttentionName = "softmax"
     """A built-in type, or your own as "my_module:MyAttention"."""
     width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
-    """Size of the residual stream."""
+    """Size of the residual stream. Under hold = "params", the MLP keeps mlp_dim / width."""
     head_dim: Count = 64
     """Size of one head, whatever the number of heads."""
     mlp_dim: Count = 2048
@@ -106,5 +106,12 @@ class ModelConfig(Section):
             if getattr(self, key) == value and self.attention != "softmax":
                 raise ValueError(f'model.{key} = "{value}" needs softmax attention')
         if self.parameterisation == "completep" and self.block in UNNORMALISED:
-            raise ValueError(f"CompleteP is for blocks with LayerNorm, not {self.block} ones")
+            raise ValueError(
+                f"CompleteP is for blocks with LayerNorm, not {self.block} ones; "
+                "set model.parameterisation = standard"
+            )
+        if self.block == "shaped" and self.shaped.c_plus == self.shaped.c_minus == -(
+            self.width**0.5
+        ):
+            raise ValueError("with these c_plus and c_minus, both of the ReLU's slopes are 0")
         return self

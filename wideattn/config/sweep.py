@@ -126,8 +126,9 @@ def _held(study: Study, shape: Shape) -> Settings:
         if abs(nearest / budget - 1) > _NEAR_ENOUGH:
             raise UserError(
                 f"No width brings {shape} within {_NEAR_ENOUGH:.0%} of parameters = {budget:,}: "
-                f"the nearest, {width}, gives {nearest:,}. Raise the budget, or take fewer layers "
-                "or a smaller model.head_dim."
+                f"the nearest, {width}, gives {nearest:,}. Raise the budget, or take fewer layers, "
+                "a smaller model.head_dim, or a smaller ratio of model.mlp_dim to model.width, "
+                f"which is {model.mlp_dim} / {model.width}."
             )
         held |= {"model.width": width, "model.mlp_dim": mlp_dim}
     return held

@@ -32,8 +32,8 @@ def plan(study: Study) -> list[Block]:
     limit = memory.available(layout, study.mesh)
     points = len(runs) // len(study.family) // len(study.seeds)
     caption = (
-        "GFLOPs are for one full-length example, by formula. Memory is the compiler's figure for "
-        "a training step on one device, with the optimiser and the best weights."
+        "FLOPs are by formula, at full length; GFLOPs are for one example. Memory is the "
+        "compiler's figure for a training step on one device, with the optimiser and best weights."
     )
     return [
         Paragraph(

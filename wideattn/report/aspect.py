@@ -26,9 +26,10 @@ def suggested_depth(weights: float) -> float:
 def suggestion(weights: int) -> Paragraph:
     depth = suggested_depth(weights)
     beyond = " That is an extrapolation: they fitted depths {} to {}.".format(*_FITTED)
+    layers = f"{depth:.2g} layers" if depth >= 1 else "less than one layer"
     return Paragraph(
         f"For {weights:,} weights in the blocks, Levine et al.'s law for language models suggests "
-        f"{depth:.2g} layers of width {math.exp(_A + _B * depth):,.0f}."
+        f"{layers} of width {math.exp(_A + _B * depth):,.0f}."
         + beyond
         * (not _FITTED[0] <= depth <= _FITTED[1])
     )
@@ -50,7 +51,11 @@ def widths(study: Study, runs: list[Run]) -> Table:
                 "off the budget": f"{weights / budget - 1:+.1%}",
             }
         )
-    caption = "The widths chosen. Weights are the blocks' matrices, without embeddings and biases."
+    caption = (
+        f"The widths chosen. The MLP keeps the ratio model.mlp_dim / model.width = "
+        f"{study.model.mlp_dim} / {study.model.width}. Weights are the blocks' matrices, without "
+        "embeddings and biases."
+    )
     return Table("widths", pd.DataFrame(rows), caption)
 
 

@@ -68,7 +68,7 @@ def cost(findings: Findings) -> Figure:
         row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label)
     caption = (
         "Against the cost of inference at batch 1. Hollow marks compute every row, as the paper "
-        "does; filled marks use the fast readout, which gives the same logits."
+        "does; filled marks, if any, use the fast readout, which gives the same logits."
     )
     return rendered(figure, "cost", caption)
 

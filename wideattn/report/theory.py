@@ -36,11 +36,13 @@ def _lines(axes: Axes, table: pd.DataFrame, x: str, y: str, suffix: str = "", **
 @mpl.rc_context(STYLE)
 def covariance(tables: Tables) -> list[Block]:
     agreement, bins, gamma = tables["agreement"].iloc[0], tables["distribution"], tables["gamma"]
-    last = tables["correlation"].groupby("model", sort=False).correlation.last()
+    last = tables["correlation"].groupby("model", sort=False).correlation.last(skipna=False)
     ks, blown = agreement.ks, (int(agreement.network_blown_up), int(agreement.sde_blown_up))
     summary = [
         f"KS distance between the shaped network's final correlation and the SDE's: {ks:.3f}.",
-        "Mean final correlation: " + ", ".join(f"{k} {v:.3f}" for k, v in last.items()) + ".",
+        "Mean final correlation: "
+        + ", ".join(f"{k} {v:.3f}".replace("nan", "all blew up") for k, v in last.items())
+        + ".",
         f"Of {agreement.samples:,.0f} paths each, {blown[0]:,} of the network and {blown[1]:,} of "
         "the SDE blew up. Means and distances are of the others.",
     ]
@@ -83,7 +85,7 @@ def covariance(tables: Tables) -> list[Block]:
             "stopping",
             "Attention alone, from 100 times the covariance: when an eigenvalue first leaves "
             "[1e-4, 1e4], capped at 1. From so large a start a finite network's softmax "
-            "saturates, which the SDE leaves out, so the SDE stops far sooner.",
+            "saturates, which the SDE leaves out, so the two need not agree.",
         ),
     ]
 

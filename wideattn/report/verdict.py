@@ -123,7 +123,9 @@ def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
     if inside := [(entry, ms) for entry, ms in timed if ms <= budget]:
         best, ms = max(inside, key=lambda item: item[0].merit)
         names = ", ".join(str(entry.shape) for entry, _ in inside)
-        yield f"Within {limit}: {names}. The best on validation is {best.shape}, at {ms:.3g} ms."
+        but = "" if point.learned(best) else f", but it does not beat the {point.floor}"
+        choice = f"The best on validation is {best.shape}, at {ms:.3g} ms{but}."
+        yield f"Within {limit}: {names}. {choice}"
     elif timed:
         quickest, ms = min(timed, key=lambda item: item[1])
         yield f"No shape is within {limit}. The quickest is {quickest.shape}, at {ms:.3g} ms."

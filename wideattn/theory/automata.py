@@ -29,6 +29,18 @@ class Automaton(NamedTuple):
         )
         return np.stack([self.class_of(each) for each in maps], 1)
 
+    def strings(self, count: int, n: int, rng: np.random.Generator) -> Int[np.ndarray, "count n"]:
+        """Uniform ones fall into a dead state at once, so these shun it for 0 to n symbols."""
+        states = np.arange(self.moves.shape[1])
+        dead = (self.moves == states).all(0)
+        at = np.full(count, self.classes.any((0, 2)).argmax())
+        symbols, careful_for = np.empty((count, n), int), np.linspace(n, 0, count)
+        for position in range(n):
+            shunned = dead[self.moves[:, at]] & (position < careful_for)
+            symbols[:, position] = (rng.random(shunned.shape) - shunned).argmax(0)
+            at = self.moves[symbols[:, position], at]
+        return symbols
+
     def class_of(self, maps: Map) -> Int[np.ndarray, " *maps"]:
         return self.classes[:, np.arange(maps.shape[-1]), maps].sum(-1).argmax(0)
 

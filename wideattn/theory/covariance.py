@@ -23,6 +23,7 @@ _STEP = 0.01 / 8
 """Of the solver, in time × γ². A step of 0.01 at γ = 1 overstates the variance by a tenth."""
 _SIDE_SAMPLES = 1024
 """For all but the main comparison."""
+_MOST_ENTRIES = 2**25
 
 
 class Experiment(NamedTuple):
@@ -37,13 +38,23 @@ class Experiment(NamedTuple):
         start = sde.checked(self.start)
         if start.ndim > 2 or not 2 <= len(start) <= self.network.width // 2:
             raise UserError("The covariance must be of 2 tokens or more, and at most half --width.")
+        if self.samples * len(start) ** 4 > _MOST_ENTRIES:
+            raise UserError(
+                f"The SDE's memory grows as tokens⁴, so for {len(start)} tokens --samples can be "
+                f"at most {_MOST_ENTRIES // len(start) ** 4:,}."
+            )
+        shaping = self.network.shaping
+        if shaping.c_plus == shaping.c_minus == -(self.network.width**0.5):
+            raise UserError(
+                "With c_plus = c_minus = -sqrt(width), both of the ReLU's slopes are 0."
+            )
         return self._replace(start=start)
 
     def of_networks(self, network: Network) -> Paths:
         return networks.sample(network, self._starts(), self.depth, self._rng(0))
 
-    def of_sde(self, shaping: sde.Shaping, part: sde.Part = "block", finer: int = 1) -> Paths:
-        steps = finer * math.ceil(self.horizon * max(shaping.gamma**2, 1 / 8) / _STEP)
+    def of_sde(self, shaping: sde.Shaping, part: sde.Part = "block") -> Paths:
+        steps = math.ceil(self.horizon * max(shaping.gamma**2, 1 / 8) / _STEP)
         coefficients = partial(sde.coefficients, s=shaping, part=part)
         return sde.solve(self._starts(), coefficients, self.horizon, steps, self._rng(1))
 
@@ -129,7 +140,7 @@ def _stopping(side: Experiment) -> Iterator[dict[str, Any]]:
     bad = side._replace(start=BAD_START * side.start, depth=side.network.width)
     for gamma in (0.05, *GAMMAS):
         network = bad.network._replace(shaping=bad.network.shaping._replace(gamma=gamma), mlp=False)
-        both = bad.of_networks(network), bad.of_sde(network.shaping, "attention", finer=2)
+        both = bad.of_networks(network), bad.of_sde(network.shaping, "attention")
         for name, paths in zip(("network", "SDE"), both, strict=True):
             times = sde.stopping_times(paths, 1)
             tenth, median = np.quantile(times.clip(max=1), [0.1, 0.5])

@@ -20,7 +20,7 @@ def of_language(
 ) -> Iterator[Row]:
     """The model is causal and answers at every position, so a string tests all its prefixes."""
     model = regular.construct(automaton, length)
-    symbols = rng.integers(len(automaton.moves), size=(samples, length))
+    symbols = automaton.strings(samples, length, rng)
     expected = automaton.answers(symbols)
     for loops in _loops(name, length):
         right = model.answers(regular.tokens_of(symbols), loops)[:, 1:] == expected

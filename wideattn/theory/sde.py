@@ -19,6 +19,8 @@ Coefficients = tuple[
 Part = Literal["block", "attention", "resnet"]
 HEALTHY = (1e-4, 1e4)
 """A path stops when an eigenvalue leaves this range."""
+_MOST_CHANGE, _MOST_PARTS = 0.02, 10_000
+"""Of V in a part of a step, as its relative drift plus its relative variance; and such parts."""
 
 
 class Shaping(NamedTuple):
@@ -138,16 +140,30 @@ def solve(
     steps: int,
     rng: np.random.Generator,
 ) -> Float[np.ndarray, "times paths m m"]:
-    """Euler-Maruyama. A path that overflows or stops being positive definite is NaN from there."""
-    (a, b), dt = np.triu_indices(start.shape[-1]), horizon / steps
+    """Euler-Maruyama, in which each path splits a step as finely as its own coefficients need.
 
-    def advance(V: Covariances) -> Covariances:
-        drift, diffusion = coefficients_at(V)
-        fine = np.isfinite(diffusion).all((1, 2), keepdims=True)
-        noise = root(np.where(fine, diffusion, 0)) @ rng.standard_normal((*drift.shape, 1))
+    A path is NaN once it outgrows `HEALTHY`, stops being positive definite or cannot be followed.
+    """
+    a, b = np.triu_indices(start.shape[-1])
+
+    def part_of_a_step(V: Covariances, left: np.ndarray) -> tuple[Covariances, np.ndarray]:
+        (drift, diffusion), size = coefficients_at(V), V.max((1, 2))
+        rate = abs(drift).max(1) / size + diffusion.max((1, 2)) / size**2
+        dt = np.minimum(left, _MOST_CHANGE / rate)[:, None]
+        noise = root(np.nan_to_num(diffusion)) @ rng.standard_normal((*drift.shape, 1))
         after = np.empty_like(V)
         after[:, a, b] = after[:, b, a] = V[:, a, b] + drift * dt + noise[..., 0] * dt**0.5
-        return np.where(fine & (_eigenvalues(after)[:, :1, None] > 0), after, np.nan)
+        values = _eigenvalues(after)
+        fine = (values[:, 0] > 0) & (values[:, -1] <= HEALTHY[1])
+        return np.where(fine[:, None, None], after, np.nan), np.where(fine, left - dt[:, 0], 0)
+
+    def advance(V: Covariances) -> Covariances:
+        left = np.full(len(V), horizon / steps)
+        for _ in range(_MOST_PARTS):
+            if not (going := left > 0).any():
+                break
+            V[going], left[going] = part_of_a_step(V[going], left[going])
+        return np.where(left[:, None, None] > 0, np.nan, V)
 
     return np.stack(list(iterated(advance, start, steps)))
 
