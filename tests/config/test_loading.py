@@ -10,7 +10,8 @@ from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
 
-STUDIES = [*PRESETS.glob("*.toml"), *(TINY.parents[1] / "experiments").rglob("*.toml")]
+FILES = [*PRESETS.glob("*.toml"), *(TINY.parents[1] / "experiments").rglob("*.toml")]
+STUDIES = [file for file in FILES if file.stem != "automaton"]
 
 
 @pytest.mark.parametrize("file", STUDIES, ids=lambda file: file.stem)

@@ -153,7 +153,7 @@ def test_the_solver_gives_the_resnets_log_normal_variance():
 
 def test_paths_that_blow_up_are_counted_and_stop():
     attention = partial(sde.coefficients, s=sde.Shaping(0.8), part="attention")
-    paths = sde.solve(np.stack([V2, 9000 * V2]), attention, 0.1, 50, np.random.default_rng(0))
+    paths = sde.solve(np.stack([V2, 5000 * V2]), attention, 0.1, 50, np.random.default_rng(0))
     assert sde.blown_up(paths[-1]).tolist() == [False, True]
     never, early = sde.stopping_times(paths, 0.1)
     assert never == np.inf and 0 < early < 0.02
