@@ -16,9 +16,10 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2
 
-# The TPU compiler is large, and only Linux has it.
+# Only Linux has the TPU compiler, and not every package index serves it.
 test-slow: install
-	if [ "$$(uname -sm)" = "Linux x86_64" ]; then $(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"; fi
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]" \
+		|| echo "WARNING: no TPU compiler, so the tests that compile for a TPU are SKIPPED."
 	$(BIN)/pytest -n 2 -m slow
 
 lint: install

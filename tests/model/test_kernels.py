@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import pytest
 
 from tests.model.models import (
@@ -9,7 +10,7 @@ from tests.model.models import (
     tokens_of,
 )
 from wideattn.errors import UserError
-from wideattn.model.attention import kernels
+from wideattn.model.attention import fused, kernels
 from wideattn.model.dropout import Noise
 from wideattn.model.weights import Blueprint
 
@@ -55,6 +56,19 @@ def test_the_kernel_that_is_recorded_is_the_one_in_the_program():
         forward = jax.make_jaxpr(lambda w, noise: Blueprint(a).model(w)(tokens_of([9]), noise))
         holds_splash = "pallas_call" in str(forward(random_weights(a), noise))
         assert holds_splash == (kernels.used(a, training) == "splash") == (not training)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_splash_and_its_gradient_lower_for_a_tpu(causal):
+    """Pallas checks blocks and operations as it lowers, which needs no TPU compiler."""
+    valid = jnp.arange(150) < jnp.array([[150], [7]])
+    heads = jax.ShapeDtypeStruct((2, 2, 150, 64), jnp.bfloat16)
+
+    def total(q, k, v):
+        return fused.splash(q, k, v, valid, causal=causal, native=True).sum()
+
+    traced = jax.jit(jax.grad(total, (0, 1, 2))).trace(heads, heads, heads)
+    assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()
 
 
 @pytest.mark.parametrize(
