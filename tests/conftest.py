@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["no_proxy"] = "127.0.0.1,localhost"
 # Tiny models spend their time compiling, and most of that optimising.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# A background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
