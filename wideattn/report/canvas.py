@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from wideattn.report.document import Figure
 
@@ -43,6 +43,8 @@ def rendered(figure: Any, name: str, caption: str) -> Figure:
 
 def plain_ticks(axes: Axes) -> None:
     low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
+    logarithmic = LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5))
+    # Over a short range that one falls back to ticks so close that their labels collide.
+    axes.xaxis.set_major_locator(logarithmic if high > 5 * low else MaxNLocator(4))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
