@@ -33,15 +33,14 @@ def accuracy(findings: Findings) -> Table:
         ]
     origins = "; ".join(dict.fromkeys(point.data["origin"] for point in findings.points))
     count = sum(len(point.comparisons) for point in findings.points)
-    scores = f"Test {metric.words} on {origins}, with baselines."
-    caption = (
-        f"{scores} Differences are from "
-        f"{study.reference}, in {metric.step}s, paired by seed. 95% intervals cover seed and "
-        f"test-set noise; those of differences are corrected for {counted(count, 'comparison')}. "
-        f"Differences within {margin(findings)} count as equivalent."
-    )
-    if not count:
-        caption = f"{scores} 95% intervals cover seed and test-set noise."
+    method = "95% intervals cover seed and test-set noise"
+    if count:
+        method = (
+            f"Differences are from {study.reference}, in {metric.step}s, paired by seed. "
+            f"{method}; those of differences are corrected for {counted(count, 'comparison')}. "
+            f"Differences within {margin(findings)} count as equivalent"
+        )
+    caption = f"Test {metric.words} on {origins}, with baselines. {method}."
     return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
 
 
