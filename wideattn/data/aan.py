@@ -1,5 +1,6 @@
 """Long Range Arena's matching task: does one paper of the ACL Anthology Network cite another?"""
 
+import itertools
 from collections.abc import Iterator
 
 from wideattn.config.data import DataConfig
@@ -27,6 +28,7 @@ def _examples(path: str) -> Iterator[Example]:
         archives.locate(path), r"new_aan_pairs\.(train|eval|test)\.tsv"
     ):
         found.append(match[1])
+        places = itertools.count()
         for number, line in enumerate(file, 1):
             fields = line.removeprefix(b"\xef\xbb\xbf").strip().split(b"\t")
             if fields == [b""]:
@@ -38,7 +40,7 @@ def _examples(path: str) -> Iterator[Example]:
                     f"texts, with tabs between and no header.{ids_only}"
                 )
             inputs = byte_tokens(fields[3]), byte_tokens(fields[4])
-            yield Example(SPLIT_NAMES[match[1]], inputs, _LABELS[fields[0]])
+            yield Example(SPLIT_NAMES[match[1]], inputs, _LABELS[fields[0]], place=next(places))
     if sorted(found) != ["eval", "test", "train"]:
         raise UserError(
             f"{path} must hold new_aan_pairs.train.tsv, .eval.tsv and .test.tsv, once each, "

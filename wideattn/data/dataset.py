@@ -24,7 +24,9 @@ from wideattn.provenance import digest
 class Split:
     store: UInt16[np.ndarray, "all_examples *pair length"]
     index: Int[np.ndarray, " examples"]
-    """Where this split's examples stand in the store, and so in the source."""
+    """Where this split's examples stand in the store."""
+    examples: Int[np.ndarray, " examples"]
+    """Where they stand in the source, which also has the rows that were left out."""
     rows: Shaped[np.ndarray, " examples"]
     """Of type `preparation.ROW`."""
     per_position: bool = False
@@ -103,6 +105,7 @@ class Dataset:
 def load(config: DataConfig) -> Dataset:
     folder = preparation.prepared(config)
     rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_text())
+    places = np.load(folder / "places.npy")
     per_position = config.task in PER_POSITION
     pair = (2,) if per_position or assumed_signature(config).inputs == 2 else ()
     store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), *pair, config.length)
@@ -114,7 +117,7 @@ def load(config: DataConfig) -> Dataset:
         # A larger cap takes the same examples and more.
         sample = np.random.default_rng([config.seed, number]).permutation(len(index))[:cap]
         index = index[np.sort(sample)]
-        return Split(store, index, rows[index], per_position)
+        return Split(store, index, places[index], rows[index], per_position)
 
     caps = (config.train_examples, config.eval_examples, config.eval_examples)
     train, validation, test = (split(number, cap) for number, cap in enumerate(caps))

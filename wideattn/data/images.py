@@ -1,6 +1,7 @@
 """Images as sequences of grey pixels, row by row: CIFAR-10 and Pathfinder."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -69,11 +70,13 @@ def _cifar(config: DataConfig) -> Iterator[Example]:
     found = set()
     for match, file in archives.members(path, r"(data_batch_\d|test_batch)\.bin"):
         found.add(split := "test" if match[1] == "test_batch" else "train")
+        places = itertools.count()
         while record := file.read(_CIFAR_RECORD):
             if len(record) < _CIFAR_RECORD or record[0] > 9:
                 raise UserError(f"{match.string} is cut short, or not in CIFAR-10's binary layout.")
             grey = _LUMA @ np.frombuffer(record, np.uint8, offset=1).reshape(3, -1)
-            yield Example(split, (_tokens(grey.reshape(32, 32), config.shrink),), record[0])
+            tokens = _tokens(grey.reshape(32, 32), config.shrink)
+            yield Example(split, (tokens,), record[0], place=next(places))
     if len(found) < 2:
         raise UserError(
             f"{path} lacks data_batch_1.bin or test_batch.bin. Give CIFAR-10's binary version."
@@ -83,15 +86,17 @@ def _cifar(config: DataConfig) -> Iterator[Example]:
 def _pathfinder(path: epath.Path, config: DataConfig) -> Iterator[Example]:
     """Two passes, since an archive may hold the images before their labels."""
     folder = f"pathfinder{config.side}/{config.level}"
-    labels = {}
-    for match, file in archives.members(path, rf"{re.escape(folder)}/metadata/\d+\.npy"):
+    labels, listed_at = {}, {}
+    for match, file in archives.members(path, rf"{re.escape(folder)}/metadata/(\d+)\.npy"):
         for number, line in enumerate(file, 1):  # text, despite the name
             if fields := line.decode(errors="replace").split():
                 if len(fields) < 4 or fields[3] not in ("0", "1"):
                     raise UserError(f"{match.string}, line {number}: field 4 must be 0 or 1.")
-                labels[f"{fields[0]}/{fields[1]}"] = int(fields[3])
+                image = f"{fields[0]}/{fields[1]}"
+                labels[image], listed_at[image] = int(fields[3]), (int(match[1]), number)
     if not labels:
         raise UserError(f"{path} has no {folder}/metadata/*.npy; see data.side and data.level.")
+    places = {image: n for n, image in enumerate(sorted(listed_at, key=listed_at.__getitem__))}
 
     for match, file in archives.members(path, rf"{re.escape(folder)}/(imgs/\d+/[^/]+\.png)"):
         if (label := labels.pop(match[1], None)) is None:
@@ -107,6 +112,6 @@ def _pathfinder(path: epath.Path, config: DataConfig) -> Iterator[Example]:
             raise UserError(
                 f"{match.string} is {grey.shape} pixels, and data.side = {config.side}."
             )
-        yield Example("train", (_tokens(grey, config.shrink),), label)
+        yield Example("train", (_tokens(grey, config.shrink),), label, place=places[match[1]])
     if labels:
         raise UserError(f"{path} lacks {len(labels):,} listed image(s), such as {min(labels)}.")

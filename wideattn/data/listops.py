@@ -1,6 +1,7 @@
 """ListOps (Nangia and Bowman, 2018): generated, or read from LRA's files or the original ones."""
 
 import io
+import itertools
 import re
 import statistics
 from collections.abc import Callable, Iterator
@@ -69,6 +70,7 @@ def _from_files(path: str) -> Iterator[Example]:
 
 def _rows(file: IO[bytes], name: str, split: str) -> Iterator[Example]:
     """LRA's files have a header and the label last. The original ones have the label first."""
+    places = itertools.count()
     for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", errors="replace"), 1):
         fields = [field.strip(' "') for field in line.strip().split("\t")]
         if fields == [""] or [field.lower() for field in fields] == ["source", "target"]:
@@ -82,7 +84,7 @@ def _rows(file: IO[bytes], name: str, split: str) -> Iterator[Example]:
                 raise ValueError(f"the label is {label}, but the expression's value is {value}")
         except ValueError as error:
             raise UserError(f"{name}, line {number}: {error}.") from None
-        yield Example(split, (tokens,), value, nesting(tokens))
+        yield Example(split, (tokens,), value, nesting(tokens), place=next(places))
 
 
 def tokenise(expression: str) -> Tokens:

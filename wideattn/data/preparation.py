@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from jaxtyping import Int, Shaped
 
 from wideattn.config.data import DataConfig
 from wideattn.console import progress, warn
@@ -20,6 +21,8 @@ from wideattn.provenance import digest, source_hash
 ROW = np.dtype(
     [("split", "i1"), ("label", "i4"), ("length", "i4"), ("depth", "i2"), ("digest", "u8")]
 )
+Rows = Shaped[np.ndarray, " examples"]
+Places = Int[np.ndarray, " examples"]
 
 
 def prepared(config: DataConfig) -> Path:
@@ -48,19 +51,20 @@ def _prepare(config: DataConfig, folder: Path) -> None:
     try:
         source = TASKS[config.task].read(config)
         with (folder / "tokens").open("wb") as tokens:
-            rows, words = _store(source, config, folder, tokens)
+            rows, places, words = _store(source, config, folder, tokens)
     except archives.DAMAGE as error:
         raise archives.damaged(config.path, error) from error
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot prepare {config.path or config.task}: {error}.") from error
     np.save(folder / "rows.npy", rows)
+    np.save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
     facts = {"labels": source.labels, "origin": source.origin, "words": words}
     (folder / "facts.json").write_text(json.dumps(facts | {"ordered": source.ordered}))
 
 
 def _store(
     source: Source, config: DataConfig, folder: Path, tokens: IO[bytes]
-) -> tuple[np.ndarray, list[str] | None]:
+) -> tuple[Rows, Places, list[str] | None]:
     """Texts wait on disk until the split is known, since words are counted on train alone."""
 
     def write(inputs: Sequence[Tokens]) -> int:
@@ -69,9 +73,9 @@ def _store(
         return max(map(len, inputs))
 
     if not (kind := TASKS[config.task].tokens(config)):
-        return _rows(source, config, write), None
+        return *_rows(source, config, write), None
     with (folder / "texts.jsonl").open("w") as texts:
-        rows = _rows(source, config, lambda inputs: texts.write(json.dumps(inputs) + "\n"))
+        rows, places = _rows(source, config, lambda inputs: texts.write(json.dumps(inputs) + "\n"))
     words = None
     if kind == "word":
         paired = zip(texts_in(folder), rows["split"], strict=True)
@@ -86,16 +90,18 @@ def _store(
         warn("most words of the validation set are not in the vocabulary; try data.tokens = byte")
     if wordless := int((rows["length"] == 0).sum()):
         warn(f"{wordless:,} text(s) have no token, so the model sees nothing of them")
-    return rows, words
+    return rows, places, words
 
 
-def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> np.ndarray:
+def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> tuple[Rows, Places]:
     groups: list[int] = []
+    places: list[int] = []
 
     def facts() -> Iterator[tuple[int, ...]]:
         for example in _counted(source.examples, f"Preparing {config.task}", source.size):
             key = _hash(example.inputs)
             groups.append(key if example.group is None else _hash(["group", example.group, ""]))
+            places.append(len(places) if example.place is None else example.place)
             split = SPLITS.index(example.split)
             yield split, example.label, keep(example.inputs), example.depth, key
 
@@ -109,7 +115,7 @@ def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> np.
             )
     if unseen := set(rows["label"]) - set(rows["label"][rows["split"] == 0]):
         warn(f"no training example has the label(s) {[source.labels[i] for i in sorted(unseen)]}")
-    return rows
+    return rows, np.array(places)
 
 
 def _hash(inputs: Iterable[str | Tokens]) -> int:

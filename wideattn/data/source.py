@@ -30,6 +30,8 @@ class Example(NamedTuple):
     """Of nesting, or the length of a path, where a task has any."""
     group: str | None = None
     """Examples that share it stay in one split."""
+    place: int | None = None
+    """Its number in its own file, from 0. By default, its number in the whole stream."""
 
 
 class Source(NamedTuple):

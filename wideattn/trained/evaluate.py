@@ -49,10 +49,14 @@ def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
     config = config.model_copy(update={"path": path, "train_examples": None, "eval_examples": None})
     if config.task == "lm":
         splits = dataset.load(config).splits.values()
-        index, rows = (
-            np.concatenate([getattr(s, key) for s in splits]) for key in ("index", "rows")
+        whole = Split(
+            store=next(iter(splits)).store,
+            index=np.concatenate([split.index for split in splits]),
+            examples=np.concatenate([split.examples for split in splits]),
+            rows=np.concatenate([split.rows for split in splits]),
+            per_position=True,
         )
-        return {"file": path} | _of(run, Split(next(iter(splits)).store, index, rows, True))
+        return {"file": path} | _of(run, whole)
     source = text.read(config, run.labels)
     if not source.size:
         raise UserError(f"{path} has no labelled text.")
