@@ -1,10 +1,12 @@
 """The files of a folder or a tar archive, as a stream. Nothing is ever unpacked to disk."""
 
 import gzip
+import os
 import re
 import tarfile
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 from etils import epath
@@ -17,9 +19,7 @@ TFDS = "tfds:"
 
 def locate(path: str) -> epath.Path:
     if path.startswith(TFDS):
-        from wideattn.data import tfds_builders  # slow to import
-
-        return tfds_builders.prepared(path.removeprefix(TFDS)).data_path
+        raise UserError(f'data.path = "{path}" is a TFDS dataset, which only "text" can read.')
     found = storage.path_of(path)
     if not found.exists():
         raise UserError(f'data.path = "{path}" does not exist.')
@@ -36,6 +36,22 @@ def walk(folder: epath.Path) -> Iterator[epath.Path]:
     for entry in sorted(entries(folder), key=str):
         if not entry.name.startswith("."):
             yield from walk(entry) if entry.is_dir() else [entry]
+
+
+def stamp(path: epath.Path) -> list[tuple[str, int, int]]:
+    """Changes when the file, or any file in the folder, does."""
+    try:
+        return [_file_stamp(file) for file in (walk(path) if path.is_dir() else [path])]
+    except OSError as error:
+        raise UserError(f"Cannot read data.path: {error}.") from error
+
+
+def _file_stamp(file: epath.Path) -> tuple[str, int, int]:
+    if not storage.is_local(file):
+        remote = file.stat()
+        return os.fspath(file), remote.length, remote.mtime
+    local = Path(file).stat()  # epath rounds times to seconds
+    return os.fspath(file.resolve()), local.st_size, local.st_mtime_ns
 
 
 def members(path: epath.Path, pattern: str) -> Iterator[tuple[re.Match[str], IO[bytes]]]:

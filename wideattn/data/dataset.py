@@ -19,6 +19,8 @@ from wideattn.data.tasks import TASKS
 from wideattn.data.tokenisers import BYTE_VOCABULARY
 from wideattn.provenance import digest
 
+_CHUNK_TOKENS = 2**20
+
 
 @dataclass(frozen=True)
 class Split:
@@ -47,6 +49,11 @@ class Split:
         if self.per_position:
             return np.asarray(self.store[self.index[examples], 1], np.int32) - 1
         return self.labels[examples]
+
+    def chunks(self) -> list[slice]:
+        """Of about a million tokens, for a pass over the split in little memory."""
+        size = max(_CHUNK_TOKENS // self.store.shape[-1], 1)
+        return [slice(start, start + size) for start in range(0, len(self), size)]
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def read(config: DataConfig) -> Source:
             for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
                 yield Example(split, (tokens, (targets + 1).astype(np.uint16)), 0)
 
-    solvable = ", a solvable group" * (config.group not in NOT_SOLVABLE)
+    solvable = "" if config.group in NOT_SOLVABLE else ", a solvable group"
     origin = f"prefix products in {config.group.upper()}{solvable}, drawn afresh for every step"
     labels = list(map(str, range(len(products(config.group)))))
     return Source(examples(), labels, origin, size=sum(sizes.values()))

@@ -1,6 +1,7 @@
 """Streams a source into the cache: a file of padded tokens, and a row of facts an example."""
 
 import hashlib
+import io
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from etils import epath
 from jaxtyping import Int, Shaped
 
+from wideattn.cache_folder import cache_folder
 from wideattn.config.data import DataConfig
 from wideattn.console import progress, warn
 from wideattn.data import archives, cache, splits, tokenisers
@@ -26,12 +29,12 @@ Places = Int[np.ndarray, " examples"]
 
 
 def prepared(config: DataConfig) -> Path:
-    """The cache's folder for these settings, made on first use."""
+    """The cache's folder for these settings, made on first use and again if it is damaged."""
     return cache.entry(_name(config), lambda folder: _prepare(config, folder))
 
 
 def is_prepared(config: DataConfig) -> bool:
-    return (cache.root() / _name(config)).exists()
+    return (cache_folder() / _name(config)).exists()
 
 
 def texts_in(folder: Path) -> Iterator[list[str]]:
@@ -43,23 +46,40 @@ def texts_in(folder: Path) -> Iterator[list[str]]:
 def _name(config: DataConfig) -> str:
     generated = TASKS[config.task].without_path == "generated" and not config.path
     unused = {"path"} if generated else {"path", "train_examples", "eval_examples"}
-    key = digest(config.model_dump(exclude=unused), cache.stamp(config.path), source_hash("data"))
+    stamp = archives.stamp(_files_of(config.path)) if config.path else None
+    key = digest(config.model_dump(exclude=unused), stamp, source_hash("data"))
     return f"tokens/{config.task}-{key}"
+
+
+def _files_of(path: str) -> epath.Path:
+    if not path.startswith(archives.TFDS):
+        return archives.locate(path)
+    from wideattn.data import tfds_builders  # slow to import
+
+    return tfds_builders.prepared(path.removeprefix(archives.TFDS)).data_path
 
 
 def _prepare(config: DataConfig, folder: Path) -> None:
     try:
         source = TASKS[config.task].read(config)
-        with (folder / "tokens").open("wb") as tokens:
+        with cache.writing(folder / "tokens") as tokens:
             rows, places, words = _store(source, config, folder, tokens)
     except archives.DAMAGE as error:
         raise archives.damaged(config.path, error) from error
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot prepare {config.path or config.task}: {error}.") from error
-    np.save(folder / "rows.npy", rows)
-    np.save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
+    _save(folder / "rows.npy", rows)
+    _save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
     facts = {"labels": source.labels, "origin": source.origin, "words": words}
-    (folder / "facts.json").write_text(json.dumps(facts | {"ordered": source.ordered}))
+    with cache.writing(folder / "facts.json") as file:
+        file.write(json.dumps(facts | {"ordered": source.ordered}).encode())
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    content = io.BytesIO()  # given a file, NumPy does not say why a write failed
+    np.save(content, array)
+    with cache.writing(path) as file:
+        file.write(content.getbuffer())
 
 
 def _store(
@@ -74,8 +94,10 @@ def _store(
 
     if not (kind := TASKS[config.task].tokens(config)):
         return *_rows(source, config, write), None
-    with (folder / "texts.jsonl").open("w") as texts:
-        rows, places = _rows(source, config, lambda inputs: texts.write(json.dumps(inputs) + "\n"))
+    with cache.writing(folder / "texts.jsonl") as texts:
+        rows, places = _rows(
+            source, config, lambda inputs: texts.write(f"{json.dumps(inputs)}\n".encode())
+        )
     words = None
     if kind == "word":
         paired = zip(texts_in(folder), rows["split"], strict=True)

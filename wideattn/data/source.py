@@ -60,6 +60,8 @@ class Task:
     signature: Signature | Callable[[DataConfig], Signature] | None
     """None if only the data can tell."""
     without_path: Literal["downloaded", "generated", "unavailable"]
+    options: tuple[str, ...] = ()
+    """The settings of [data] that it reads, beside the length, the seed and the two sizes."""
     text: Literal["byte", "word", "chosen"] | None = None
     """The tokens that its strings become, if it yields strings."""
     parse: Callable[[str, DataConfig], Tokens] | None = None

@@ -14,6 +14,10 @@ from wideattn.data.records import Record
 from wideattn.data.source import Example, Source
 from wideattn.errors import UserError
 
+OPTIONS = (
+    *("path", "tokens", "vocabulary", "text_column", "label_column", "pair_column"),
+    *("group_column", "encoding", "delimiter", "quoted", "skip_lines", "bad_rows"),
+)
 MOST_CLASSES = 1000
 _PLACES_SHOWN = 10
 # Labels may be any strings, so these only get a warning.

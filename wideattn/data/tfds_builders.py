@@ -1,6 +1,7 @@
 """tensorflow-datasets' downloads and builders. Its own builders need TensorFlow to read files."""
 
 import contextlib
+import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,7 +23,17 @@ tfds.core.utils.gcs_utils._is_gcs_disabled = True
 # Its ten retries keep someone who is offline waiting for over three minutes.
 downloader.MAX_RETRIES = 2
 
+STALLED_SECONDS = 30
 _CHUNK = 1000
+_open_url = downloader._open_url
+
+
+def _open_url_with_timeout(url: str, **options: Any) -> Any:
+    return _open_url(url, timeout=STALLED_SECONDS, **options)
+
+
+# It has no setting for a timeout, and would wait on a silent server for ever.
+downloader._open_url = _open_url_with_timeout
 
 
 class WideattnImdb(tfds.core.GeneratorBasedBuilder):
@@ -50,14 +61,23 @@ def imdb(path: str | None) -> Any:
     def prepare(folder: Path) -> None:
         url_infos = imdb_reviews_dataset_builder.Builder.url_infos
         source = archives.locate(path) if path else download(url_infos)
-        reviews = _read_reviews(source)
-        with _quiet():
-            builder = WideattnImdb(reviews, data_dir=folder, file_format="array_record")
-            builder.download_and_prepare(
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-            )
+        try:
+            reviews = _read_reviews(source)
+        except archives.DAMAGE as error:
+            raise archives.damaged(source, error) from error
+        except OSError as error:  # or it would be taken for a fault of the cache
+            raise UserError(f"Cannot read {source}: {error}.") from error
+        try:
+            with _quiet():
+                builder = WideattnImdb(reviews, data_dir=folder, file_format="array_record")
+                builder.download_and_prepare(
+                    download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+                )
+        except (OSError, RuntimeError) as error:  # the latter is ArrayRecord's failed write
+            raise cache.cannot_write(folder, error) from error
 
-    folder = cache.entry(f"tfds/imdb-{digest(cache.stamp(path), source_hash('data'))}", prepare)
+    stamp = archives.stamp(archives.locate(path)) if path else None
+    folder = cache.entry(f"tfds/imdb-{digest(stamp, source_hash('data'))}", prepare)
     return tfds.builder_from_directory(folder / WideattnImdb.name / str(WideattnImdb.VERSION))
 
 
@@ -110,14 +130,27 @@ def download(url_infos: dict[str, Any]) -> epath.Path:
             with _quiet():
                 manager.download(url).rename(folder / "archive")
         except Exception as error:  # of requests, urllib3 or tensorflow-datasets
-            wrong_file = "checksum" in str(error).lower()
-            cause = "what came has the wrong checksum" if wrong_file else type(error).__name__
+            if isinstance(error, OSError) and error.errno in cache.NO_ROOM:
+                raise cache.cannot_write(folder / "archive", error) from error
             raise UserError(
-                f"Could not download {url} ({cause}). Fetch the file another way, "
+                f"Could not download {url} ({_cause(error)}). Fetch the file another way, "
                 f"and pass it with --set data.path={url.rpartition('/')[2]}"
             ) from error
 
-    return epath.Path(cache.entry(f"downloads/{info.checksum[:16]}", fetch) / "archive")
+    def has_published_checksum(folder: Path) -> bool:
+        with (folder / "archive").open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == info.checksum
+
+    folder = cache.entry(f"downloads/{info.checksum[:16]}", fetch, has_published_checksum)
+    return epath.Path(folder / "archive")
+
+
+def _cause(error: Exception) -> str:
+    if "checksum" in str(error).lower():
+        return "what came has the wrong checksum"
+    if "timed out" in str(error):
+        return f"the server sent nothing for {STALLED_SECONDS} s"
+    return type(error).__name__
 
 
 def rows(builder: Any, splits: Sequence[str] = ()) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -9,7 +9,7 @@ import regex
 from wideattn.data.source import Tokens
 
 BYTE_VOCABULARY = 257
-_RESERVED = ["<pad>", "<unknown>"]
+RESERVED = ["<pad>", "<unknown>"]
 UNKNOWN = 1
 # Unlike `re`, it counts combining marks as letters, and so keeps Hindi words whole.
 WORD = regex.compile(r"\w+")
@@ -30,7 +30,7 @@ def numbered_tokens(text: str, count: int) -> Tokens:
 def commonest_words(texts: Iterable[str], size: int) -> list[str]:
     """Ties go alphabetically, so ids depend on neither the process nor the texts' order."""
     counts = Counter(word for text in texts for word in WORD.findall(text))
-    return [*_RESERVED, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
+    return [*RESERVED, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
 
 
 def tokeniser(words: list[str] | None) -> Callable[[str], Tokens]:

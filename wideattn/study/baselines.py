@@ -1,50 +1,85 @@
 """Simple predictors. A tie between shapes means little if one of these does as well."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from scipy import sparse
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.utils.class_weight import compute_sample_weight
 
+from wideattn.console import progress, warn
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import TASKS
 from wideattn.data.tokenisers import WORD
 from wideattn.study import ngrams
 from wideattn.study.statistics import COMMONEST
 
+Labels = Int[np.ndarray, " train_examples"]
+Scores = Float[np.ndarray, " test_examples"]
 Predictions = Int[np.ndarray, " test_examples"]
-_CHUNK = 1024
+Features = Any
+"""A dense or sparse matrix, with a row an example."""
 _MOST_PIXELS = 10**8
+# Fitting all classes at once takes about 300 bytes a weight, and 30 a logit.
+_MOST_WEIGHTS = 2 * 10**6
+_MOST_LOGITS = 2 * 10**7
 
 
 def table(data: Dataset, metric: str) -> pd.DataFrame:
     """A row a test example: its label and predictions, or with many targets its mean scores."""
     if not data.test.per_position:
         return pd.DataFrame({"label": data.test.labels} | predictions(data, metric != "accuracy"))
-    if metric == "bits_per_byte":
-        return pd.DataFrame(ngrams.bits_per_byte(data.train, data.test))
-    targets = data.test.targets()
-    guesses: dict[str, Any] = {COMMONEST: np.bincount(data.train.targets().ravel()).argmax()}
-    guesses["current token"] = data.test.tokens() - 1
-    return pd.DataFrame({name: (guess == targets).mean(1) for name, guess in guesses.items()})
+    return pd.DataFrame(_of_bytes(data) if metric == "bits_per_byte" else _of_positions(data))
 
 
 def predictions(data: Dataset, balanced: bool = False) -> dict[str, Predictions]:
     """Each baseline's test predictions. They learn from the runs' training examples alone."""
     task = TASKS[data.config.task]
-    names = [COMMONEST, "token frequencies", *task.baselines, *["TF-IDF"] * bool(task.text)]
-    return {name: _BASELINES[name](data, balanced) for name in names}
+    names = ["token frequencies", *task.baselines]
+    if task.text:
+        names.append("TF-IDF")
+    found = {COMMONEST: _commonest(data)}
+    for name in names:
+        with _left_out_on_failure(name):
+            found[name] = _BASELINES[name](data, balanced)
+    return found
 
 
-def _commonest(data: Dataset, balanced: bool) -> Predictions:
+@contextmanager
+def _left_out_on_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever it is, the runs can be compared without it
+        warn(f'the baseline "{name}" is left out, since it could not be fitted: {error!r}')
+
+
+def _of_bytes(data: Dataset) -> dict[str, Scores]:
+    model, found = ngrams.Interpolated(data.train, data.test), {}
+    for order, name in ngrams.ORDERS.items():
+        with _left_out_on_failure(name):
+            found[name] = model.bits_per_byte(order)
+    # A verdict needs one baseline, to tell whether a model has learned.
+    return found or {"uniform bytes": np.full(len(data.test), 8.0)}
+
+
+def _of_positions(data: Dataset) -> dict[str, Scores]:
+    train, test, classes = data.train, data.test, len(data.labels)
+    counts = sum(np.bincount(train.targets(c).ravel(), minlength=classes) for c in train.chunks())
+    commonest = [(test.targets(c) == np.argmax(counts)).mean(1) for c in test.chunks()]
+    current = [(test.targets(c) == test.tokens(c) - 1).mean(1) for c in test.chunks()]
+    return {COMMONEST: np.concatenate(commonest), "current token": np.concatenate(current)}
+
+
+def _commonest(data: Dataset) -> Predictions:
     return np.full(len(data.test), np.bincount(data.train.labels).argmax())
 
 
@@ -67,8 +102,8 @@ def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
 
     def frequencies(split: Split, side: int) -> sparse.csr_matrix:
         parts = []
-        for start in range(0, len(split), _CHUNK):
-            tokens = split.tokens(slice(start, start + _CHUNK))
+        for chunk in split.chunks():
+            tokens = split.tokens(chunk)
             tokens = tokens[:, side] if tokens.ndim == 3 else tokens
             rows, columns = tokens.nonzero()
             entries = (np.ones(len(rows)), (rows, tokens[rows, columns]))
@@ -96,8 +131,10 @@ def _tf_idf(data: Dataset, balanced: bool) -> Predictions:
 def _pixels(data: Dataset, balanced: bool) -> Predictions:
     count = min(len(data.train), _MOST_PIXELS // data.config.length)
     sample = np.random.default_rng(0).permutation(len(data.train))[:count]
-    train, test = (x / np.float32(256) for x in (data.train.tokens(sample), data.test.tokens()))
-    return _logistic(train, data.train.labels[sample], test, balanced, standardise=False)
+    train = data.train.tokens(sample) / np.float32(256)
+    model = _all_classes_at_once(train, data.train.labels[sample], balanced)
+    chunks = (data.test.tokens(chunk) / np.float32(256) for chunk in data.test.chunks())
+    return np.concatenate([model.predict(chunk) for chunk in chunks])
 
 
 def _joined(sides: list[sparse.csr_matrix]) -> sparse.csr_matrix:
@@ -108,19 +145,46 @@ def _joined(sides: list[sparse.csr_matrix]) -> sparse.csr_matrix:
     return sparse.hstack([*sides, abs(sides[0] - sides[1]), both, both.sum(1)], "csr")
 
 
-def _logistic(train: Any, labels: np.ndarray, test: Any, balanced: bool, standardise: bool) -> Any:
+def _logistic(
+    train: Features, labels: Labels, test: Features, balanced: bool, standardise: bool
+) -> Predictions:
+    if standardise:
+        scaler = StandardScaler(with_mean=False).fit(train)
+        train, test = scaler.transform(train), scaler.transform(test)
+    classes = len(np.unique(labels))
+    weights, logits = classes * train.shape[1], classes * max(train.shape[0], test.shape[0])
+    if classes > 2 and (weights > _MOST_WEIGHTS or logits > _MOST_LOGITS):
+        return _one_class_at_a_time(train, labels, test, balanced)
+    return _all_classes_at_once(train, labels, balanced).predict(test)
+
+
+def _all_classes_at_once(train: Features, labels: Labels, balanced: bool) -> Any:
     if len(np.unique(labels)) < 2:
-        return np.full(test.shape[0], labels[0])
-    model = make_pipeline(
-        StandardScaler(with_mean=False, with_std=standardise),
-        LogisticRegression(max_iter=300, class_weight="balanced" if balanced else None),
-    )
+        return DummyClassifier().fit(train, labels)
+    model = LogisticRegression(max_iter=300, class_weight="balanced" if balanced else None)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return model.fit(train, labels).predict(test)
+        return model.fit(train, labels)
+
+
+def _one_class_at_a_time(
+    train: Features, labels: Labels, test: Features, balanced: bool
+) -> Predictions:
+    """One against the rest. scikit-learn's own would keep the weights of every class."""
+    sample_weight = compute_sample_weight("balanced" if balanced else None, labels)
+    best, predicted = np.full(test.shape[0], -np.inf), np.zeros(test.shape[0], int)
+    classes = np.unique(labels)
+    with progress("Fitting a baseline, class by class", len(classes)) as update:
+        for done, label in enumerate(classes, 1):
+            model = LogisticRegression(solver="liblinear", random_state=0)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                logits = model.fit(train, labels == label, sample_weight).decision_function(test)
+            predicted[logits > best] = label
+            best = np.maximum(best, logits)
+            update(done)
+    return predicted
 
 
 _BASELINES: dict[str, Callable[[Dataset, bool], Predictions]] = {
-    COMMONEST: _commonest,
     "token frequencies": _token_frequencies,
     "first token": _first_token,
     "TF-IDF": _tf_idf,
