@@ -17,6 +17,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     os.environ["WIDEATTN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # As the command does. Many tests compile the same programs.
+    import jax
+
+    jax.config.update("jax_compilation_cache_dir", f"{os.environ['WIDEATTN_CACHE']}/compiled")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wideattn.config.loading import load_study
+    from wideattn.study.loading import load_study
     from wideattn.study.models import build_model
     from wideattn.study.runner import compare
     from wideattn.theory.sde import sde_coefficients
@@ -17,7 +17,7 @@ _HOMES = {
     "build_model": "wideattn.study.models",
     "compare": "wideattn.study.runner",
     "load_run": "wideattn.trained.run",
-    "load_study": "wideattn.config.loading",
+    "load_study": "wideattn.study.loading",
     "sde_coefficients": "wideattn.theory.sde",
 }
 

@@ -8,6 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from wideattn import heartbeat
+
 LINE_EVERY_SECONDS = 15
 
 # Without markup, because messages quote users' text.
@@ -15,6 +17,7 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def say(message: str) -> None:
+    heartbeat.beat()
     console.print(message)
 
 
@@ -25,23 +28,36 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(title: str, total: int | None, start: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, note="")`."""
-    if console.is_terminal:
-        with Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-            TextColumn("{task.fields[note]}", markup=False),
-            console=console,
-            transient=True,
-        ) as bar:
-            task = bar.add_task(title, total=total, completed=start, note="")
-            yield lambda done, note="": bar.update(task, completed=done, note=note)
-        return
+    display = _bar if console.is_terminal else _lines
+    with display(title, total, start) as show:
 
+        def update(done: int, note: str = "") -> None:
+            heartbeat.beat()
+            show(done, note)
+
+        yield update
+
+
+@contextmanager
+def _bar(title: str, total: int | None, start: int) -> Iterator[Callable[[int, str], None]]:
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=console,
+        transient=True,
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=start, note="")
+        yield lambda done, note: bar.update(task, completed=done, note=note)
+
+
+@contextmanager
+def _lines(title: str, total: int | None, start: int) -> Iterator[Callable[[int, str], None]]:
     began = printed = time.monotonic()
 
-    def update(done: int, note: str = "") -> None:
+    def show(done: int, note: str) -> None:
         nonlocal printed
         now = time.monotonic()
         if now - printed < LINE_EVERY_SECONDS or done == start:
@@ -53,4 +69,4 @@ def progress(title: str, total: int | None, start: int = 0) -> Iterator[Callable
             count += f" of {total:,}, {left} left"
         say(f"{title}: {count}  {note}".rstrip())
 
-    yield update
+    yield show

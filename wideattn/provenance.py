@@ -1,13 +1,22 @@
 """What made a result: hashes of source and settings, and library versions."""
 
+import ast
 import hashlib
 import importlib.util
 import json
 import platform
 import sys
+from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+PACKAGE = Path(__file__).parent
+# The code that decides what a run learns: the model, the loss, the optimiser and the batches.
+_LEARNING = ("model/**/*.py", "training/**/*.py", "data/batches.py")
+# These files among it only observe or store a run.
+_BOOKKEEPING = ("checkpoints", "collapse", "counts", "history", "stopping", "tensorboard")
 
 
 def digest(*parts: Any) -> str:
@@ -17,7 +26,7 @@ def digest(*parts: Any) -> str:
 
 def source_hash(package: str) -> str:
     """A hash of the source of one of wideattn's subpackages."""
-    files = sorted((Path(__file__).parent / package).rglob("*.py"))
+    files = sorted((PACKAGE / package).rglob("*.py"))
     return digest([file.read_text(encoding="utf-8") for file in files])
 
 
@@ -32,15 +41,60 @@ def look_in_working_folder() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def model_hash(attention: str) -> str:
-    """Of the model's source, and after a "+" of the module with a user's attention type."""
-    module, is_own, _ = attention.partition(":")
-    if not is_own:
-        return source_hash("model")
+def code_hash(names: Iterable[str]) -> str:
+    """Of the code that trains a run, and after a "+" each, of the user's modules in `names`.
+
+    A name is a setting's value, which is the user's own if it reads "module:name".
+    """
     look_in_working_folder()
+    hashes = [_learning_hash()]
+    for module in sorted({name.partition(":")[0] for name in names if ":" in name}):
+        try:
+            spec = importlib.util.find_spec(module)
+        except ImportError:
+            spec = None
+        if not (spec and spec.origin):  # a report may be rebuilt far from the module
+            return hashes[0]
+        hashes.append(definitions_hash([Path(spec.origin)]))
+    return "+".join(hashes)
+
+
+@cache  # an edit while a study runs does not change the code that runs
+def _learning_hash() -> str:
+    files = (file for pattern in _LEARNING for file in PACKAGE.glob(pattern))
+    return definitions_hash(file for file in files if file.stem not in _BOOKKEEPING)
+
+
+def definitions_hash(files: Iterable[Path]) -> str:
+    """Ignores comments, docstrings and layout, and which file a definition stands in."""
+    return digest(sorted({statement for file in files for statement in _statements(file)}))
+
+
+def _statements(file: Path) -> Iterator[str]:
+    source = file.read_bytes()
     try:
-        spec = importlib.util.find_spec(module)
-    except ImportError:  # a report may be rebuilt far from the module
-        spec = None
-    own = [digest(Path(spec.origin).read_text("utf-8"))] if spec and spec.origin else []
-    return "+".join([source_hash("model"), *own])
+        statements = ast.parse(source).body
+    except SyntaxError:  # a user's module, in the middle of an edit
+        yield repr(source)
+        return
+    for node in statements:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = getattr(node, "module", None) or ""
+            if not module.startswith("wideattn"):  # these follow a definition that moves
+                yield from (f"{module} {name.name} {name.asname}" for name in node.names)
+        elif not _is_docstring(node):
+            yield repr(_syntax(node))
+
+
+def _syntax(node: Any) -> Any:
+    """Unlike `ast.dump`, it leaves out empty fields, which differ between versions of Python."""
+    if isinstance(node, list):
+        return [_syntax(child) for child in node if not _is_docstring(child)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _syntax(value) for name, value in ast.iter_fields(node)}
+    return type(node).__name__, {k: v for k, v in fields.items() if v is not None and v != []}
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Shaped
 from scipy.special import softmax
 
 from wideattn import provenance, storage
-from wideattn.config.loading import load_study
+from wideattn.config.loading import stored_study
 from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.errors import UserError
@@ -48,13 +48,15 @@ class RunFolder:
         if not storage.is_local(self.path):
             yield
             return
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(
-                f"{self.path} is in use by another process. Wait for it, or choose another --out."
-            ) from None
+        with storage.writing(self.path / ".lock"):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                held = FileLock(self.path / ".lock").acquire(blocking=False)
+            except Timeout:
+                raise UserError(
+                    f"{self.path} is in use by another process. "
+                    "Wait for it, or choose another --out."
+                ) from None
         with held:
             yield
 
@@ -63,13 +65,14 @@ class RunFolder:
         order = {"result.json": 0, "checkpoints": 1, "run.json": 3}
         for entry in sorted(self.path.iterdir(), key=lambda entry: order.get(entry.name, 2)):
             if entry.name != ".lock":
-                entry.rmtree() if entry.is_dir() else entry.unlink()
+                storage.remove(entry)
 
     def begin(
         self, study: Study, data: dict[str, Any], code: str, words: list[str] | None = None
     ) -> None:
-        """`code` lists every version of the model that has trained the run."""
-        record = self.record() if self.started else {"code": []}
+        """The record's `code` lists every version of the code that has trained the run."""
+        resumes = self.started and any(self.checkpoints.glob("*"))
+        earlier = self.record()["code"] if resumes else []
         storage.write(self.path / "config.toml", to_toml(study))
         if words:
             storage.write_json(self.path / "vocabulary.json", words)
@@ -77,7 +80,7 @@ class RunFolder:
             self.path / "run.json",
             {
                 "format_version": FORMAT_VERSION,
-                "code": list(dict.fromkeys([*record["code"], code])),
+                "code": list(dict.fromkeys([*earlier, code])),
                 "versions": provenance.versions(),
                 "data": data,
             },
@@ -98,14 +101,14 @@ class RunFolder:
             )
 
     def study(self) -> Study:
-        return load_study(self.path / "config.toml")
+        return stored_study(self.path / "config.toml")
 
     def finish(self, result: dict[str, Any]) -> None:
         """Comes last: a run with a result has everything else."""
         storage.write_json(self.path / "result.json", {"format_version": FORMAT_VERSION} | result)
 
     def reopen(self) -> None:
-        (self.path / "result.json").unlink(missing_ok=True)
+        storage.remove(self.path / "result.json")
 
     def result(self) -> dict[str, Any] | None:
         file = self.path / "result.json"
@@ -121,7 +124,8 @@ class RunFolder:
         storage.write_csv(self.path / "predictions.csv", table)
 
     def predictions(self) -> pd.DataFrame:
-        return storage.read_csv(self.path / "predictions.csv")
+        examples = self.record()["data"]["examples"]["test"]
+        return storage.read_csv(self.path / "predictions.csv", rows=examples)
 
 
 def predictions_table(

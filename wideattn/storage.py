@@ -1,6 +1,7 @@
 """wideattn's own files. A crash while writing leaves the old content or the new, never a part."""
 
 import importlib.util
+import io
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -37,19 +38,38 @@ def absolute(path: epath.Path) -> epath.Path:
     return path.resolve() if is_local(path) else path
 
 
-def write(path: epath.Path, content: str | bytes) -> None:
-    data = content.encode() if isinstance(content, str) else content
+@contextmanager
+def writing(path: epath.Path) -> Iterator[None]:
+    """A full disk or a read-only folder gets one message that names the file."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if is_local(path):
-            partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-            partial.write_bytes(data)
-            partial.replace(path)
-        else:  # an object in a bucket appears whole anyway
-            path.write_bytes(data)
+        yield
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror or error}."
         raise WriteFailed(message, may_pass=not is_local(path)) from error
+
+
+def write(path: epath.Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not is_local(path):  # an object in a bucket appears whole anyway
+            path.write_bytes(data)
+            return
+        partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def remove(path: epath.Path) -> None:
+    """A file or a folder, if it is there."""
+    with writing(path):
+        if path.is_dir():
+            path.rmtree()
+        else:
+            path.unlink(missing_ok=True)
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -71,9 +91,18 @@ def read_json(path: epath.Path) -> Any:
         return json.load(file)
 
 
-def read_csv(path: epath.Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
+def read_csv(
+    path: epath.Path, text_columns: Sequence[str] = (), rows: int | None = None
+) -> pd.DataFrame:
+    """`rows` is how many it must have, if that is known."""
     with reading(path) as file:
-        return pd.read_csv(file, dtype=dict.fromkeys(text_columns, str))
+        content = file.read()
+        table = pd.read_csv(io.BytesIO(content), dtype=dict.fromkeys(text_columns, str))
+        if rows not in (None, len(table)):
+            raise ValueError(f"it has {len(table):,} rows in place of {rows:,}")
+        if not content.endswith(b"\n"):
+            raise ValueError("its last line is cut short")
+    return table
 
 
 def write_csv(path: epath.Path, table: pd.DataFrame) -> None:

@@ -67,6 +67,18 @@ def test_hosts_that_split_a_layer_share_rows_and_refuse_together(tmp_path):
     assert all("train.steps" in log for log in logs)
 
 
+@pytest.mark.slow
+def test_sigterm_during_a_save_or_a_profile_stops_both_hosts(tmp_path):
+    # Every step is saved, so the checkpoint manager would be the next to ask JAX of preemption.
+    saving = ("wideattn.training.checkpoints:Checkpoints", "save", 9, int(signal.SIGTERM))
+    settings = sets("train.checkpoint_every=1", "train.steps=16", "profile.enabled=true")
+    codes, logs = two_hosts(tmp_path, *settings, second_signals=saving)
+    assert (codes, "saved at step" in logs[0]) == ([143, 143], True), logs
+    profiling = ("wideattn.profiling.latency", "interleaved", 1, int(signal.SIGTERM))
+    codes, logs = two_hosts(tmp_path, *settings, second_signals=profiling)
+    assert (codes, (tmp_path / "profile.csv").exists()) == ([143, 143], False), logs
+
+
 def test_shards_only_train_and_a_plain_compare_reports(tmp_path):
     study = tiny({"shapes": ["1x2"], "seeds": [0, 1, 2], "train.steps": 1})
     shares = [wideattn.compare(study, tmp_path, shard=(index, 2)) for index in range(2)]

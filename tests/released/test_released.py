@@ -1,9 +1,11 @@
 """Each archive holds a study file, its data, and the folder that a release made of them.
 
-Never make one again: add another when `FORMAT_VERSION` rises.
+Never make one again: add others when `FORMAT_VERSION` rises. A `-finished` study has a profile.
+The `-stopped` ones had SIGTERM at step 14, and stand beside the metrics of an unbroken run.
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -14,11 +16,18 @@ import wideattn
 from tests.studies import cli
 from wideattn.runs import FORMAT_VERSION
 
+HERE = Path(__file__).parent
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def released(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).parent / f"format-{request.param}.zip", tmp_path)
+def unpack(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    return lambda kind: shutil.unpack_archive(HERE / f"format-{request.param}{kind}.zip", tmp_path)
+
+
+@pytest.fixture
+def released(unpack, tmp_path):
+    unpack("")
     return tmp_path / "study"
 
 
@@ -42,3 +51,55 @@ def test_a_study_keeps_its_runs_and_finishes_one_from_its_checkpoint(released):
     pd.testing.assert_frame_equal(after[before.columns], before, rtol=1e-4)
     assert (broken / "metrics.jsonl").read_text() == steps
     assert "1x2" in (released / "report.md").read_text()
+
+
+@pytest.fixture
+def later_release(tmp_path):
+    """Runs the command of a copy of the package whose schema has one more setting a section."""
+    copy = shutil.copytree(Path(wideattn.__file__).parent, tmp_path / "later" / "wideattn")
+    for file, line in (
+        ("data.py", "class DataConfig(Section):\n"),
+        ("model.py", "class ModelConfig(Section):\n"),
+        ("schema.py", "class TrainConfig(Section):\n"),
+    ):
+        source = (copy / "config" / file).read_text()
+        assert line in source
+        (copy / "config" / file).write_text(source.replace(line, f"{line}    novelty: int = 7\n"))
+
+    def run(*arguments):
+        done = cli(*arguments, env=os.environ | {"PYTHONPATH": str(copy.parent)})
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert run("config", "demo").count("novelty = 7") == 3
+    return run
+
+
+def test_a_finished_study_keeps_its_latency_and_predictions_under_a_new_setting(
+    unpack, later_release
+):
+    unpack("-finished")
+    before = pd.read_csv("study/scores.csv")
+    later_release("report", "study")
+    assert "Inference at batch 1, fast readout" in Path("study/report.md").read_text()
+    pd.testing.assert_frame_equal(pd.read_csv("study/scores.csv")[before.columns], before)
+
+    texts = "a fine film", "dull"
+    lines = later_release("predict", "study/runs/2x1-seed0", *texts, "--format", "jsonl")
+    expected = Path("predicted.jsonl").read_text()
+    for line, recorded in zip(lines.splitlines(), expected.splitlines(), strict=True):
+        chances = json.loads(recorded)["probabilities"]
+        assert json.loads(line)["probabilities"] == pytest.approx(chances, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["classifier", pytest.param("language", marks=pytest.mark.slow)])
+def test_a_stopped_study_resumes_as_the_release_would_have(unpack, later_release, name):
+    unpack("-stopped")
+    (run,) = Path(name).glob("runs/*")
+    begun = (run / "metrics.jsonl").read_text().splitlines()
+    later_release("compare", f"{name}.toml", "--out", name)
+    assert (run / "metrics.jsonl").read_text().splitlines()[:14] == begun
+    found = pd.read_json(run / "metrics.jsonl", lines=True)
+    unbroken = pd.read_json(f"{name}-unbroken.jsonl", lines=True)
+    pd.testing.assert_frame_equal(found[unbroken.columns], unbroken, rtol=2e-3, atol=1e-5)
+    assert "pools runs made by different code" in Path(name, "report.md").read_text()

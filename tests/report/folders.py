@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from wideattn import provenance, storage
+from wideattn import storage
 from wideattn.config.sweep import expand
 from wideattn.data.preparation import ROW
 from wideattn.runs import predictions_table
@@ -29,7 +29,7 @@ def made_up(path, study, accuracies, baseline=0.6):
     storage.write_csv(folder.baselines_file("f", study.compare.metric), pd.DataFrame(baselines))
     for run in expand(study):
         place, (validation, test) = folder.run(run), accuracies(run)
-        place.begin(run.study, card, provenance.source_hash("model"))
+        place.begin(run.study, card, run.code())
         place.write_predictions(
             predictions_table(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
         )

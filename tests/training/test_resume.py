@@ -1,13 +1,18 @@
 """Real processes, stopped at chosen moments, must end as an unbroken one does."""
 
+import itertools
 import json
+import pkgutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.studies import TINY, cli, outcome, sets
+import wideattn
+from tests.studies import ONE_RUN, TINY, cli, outcome, sets, tiny
+from wideattn.errors import Stopped
+from wideattn.trained import evaluate
 
 ARGUMENTS = ["compare", TINY, *sets("shapes=[2x1]", "seeds=[0]")]
 RUN = "runs/2x1-seed0"
@@ -69,3 +74,54 @@ def test_sigterm_and_ctrl_c_save_and_stop_even_within_a_validation(tmp_path, unb
 
     assert cli(*ARGUMENTS, "--out", tmp_path).returncode == 0
     assert outcome(tmp_path / RUN) == unbroken
+
+
+PHASES = {
+    "baselines": ("wideattn.study.baselines", "table", 1),
+    "before the first step": ("wideattn.training.history:History", "__enter__", 1),
+    "a save": ("wideattn.training.checkpoints:Checkpoints", "save", 1),
+    "the last validation": ("wideattn.training.evaluation", "score", 3),
+    "the last save": ("wideattn.training.checkpoints:Checkpoints", "save", 3),
+    "the test": ("wideattn.training.evaluation", "score", 4),
+    "the predictions": ("wideattn.runs:RunFolder", "write_predictions", 1),
+    "the result": ("wideattn.runs:RunFolder", "finish", 1),
+    "the report": ("wideattn.report.formats", "write", 1),
+}
+
+
+@pytest.mark.slow
+def test_a_stop_in_every_phase_leaves_the_same_run(tmp_path, unbroken, monkeypatch):
+    for phase, (owner, method, call) in PHASES.items():
+        out = tmp_path / phase
+        with monkeypatch.context() as patch, pytest.raises((Stopped, KeyboardInterrupt)):
+            interrupt_at(patch, owner, method, call)
+            wideattn.compare(tiny({"shapes": ["2x1"], "seeds": [0]}), out)
+        wideattn.compare(tiny({"shapes": ["2x1"], "seeds": [0]}), out)
+        assert outcome(out / RUN) == unbroken, phase
+        assert_loads_what_was_tested(out / RUN)
+
+
+def interrupt_at(patch, owner, method, call):
+    owner, calls = pkgutil.resolve_name(owner), itertools.count(1)
+    original = getattr(owner, method)
+
+    def signalling(*args, **kwargs):
+        if next(calls) == call:
+            signal.raise_signal(signal.SIGINT)
+        return original(*args, **kwargs)
+
+    patch.setattr(owner, method, signalling)
+
+
+def assert_loads_what_was_tested(folder):
+    run = wideattn.load_run(folder)
+    assert evaluate.on_split(run, run.study.data, "test")["loss"] == run.result["test_loss"]
+
+
+def test_weights_that_become_the_best_after_a_stop_are_the_ones_loaded(tmp_path, monkeypatch):
+    study = tiny(ONE_RUN | {"train.eval_every": 12})  # so the last validation is the best
+    with monkeypatch.context() as patch, pytest.raises((Stopped, KeyboardInterrupt)):
+        interrupt_at(patch, "wideattn.training.evaluation", "score", 1)
+        wideattn.compare(study, tmp_path)
+    wideattn.compare(study, tmp_path)
+    assert_loads_what_was_tested(tmp_path / "runs/1x2-seed0")

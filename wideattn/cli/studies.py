@@ -57,7 +57,8 @@ def _among(hosts: str | None, coordinator: str | None) -> AbstractContextManager
 
 
 def _load(study: str, overrides: list[str] | None) -> "Study":
-    from wideattn.config.loading import load_study, parse_overrides
+    from wideattn.config.loading import parse_overrides
+    from wideattn.study.loading import load_study
 
     return load_study(study, parse_overrides(overrides or []))
 

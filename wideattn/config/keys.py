@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -39,6 +40,11 @@ def fields(section: type[Section] = Study, prefix: str = "") -> Iterator[tuple[s
             yield prefix + name, field
 
 
+@cache
+def defaults() -> Settings:
+    return {key: field.default for key, field in fields()}
+
+
 def show(value: Any) -> str:
     """A value as TOML writes it."""
     return "unset" if value is None else json.dumps(value, ensure_ascii=False)
@@ -66,11 +72,10 @@ def validate(settings: Settings) -> Study:
 
 
 def _check_known(key: str) -> None:
-    known = [name for name, _ in fields()]
     name = key.removeprefix("sweep.")
-    if name in known or re.fullmatch(r"mesh\.shapes\.[^.]+\.(data|fsdp|tensor|pipeline)", key):
+    if name in defaults() or re.fullmatch(r"mesh\.shapes\.[^.]+\.(data|fsdp|tensor|pipeline)", key):
         return
-    known.append("mesh.shapes.6x8.pipeline")
+    known = [*defaults(), "mesh.shapes.6x8.pipeline"]
     close = [k for k in known if k.startswith(f"{name}.") or name == k.rpartition(".")[2]]
     close = close or [other for other in known if owner_of(other) == (owner_of(name) or "")]
     close = close or [other for other in known if other.split(".")[-1] == name.split(".")[-1]]

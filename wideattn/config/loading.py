@@ -12,20 +12,30 @@ from pydantic_core import to_jsonable_python
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import Study
-from wideattn.config.sweep import expand
+from wideattn.config.sweep import models_of
 from wideattn.errors import UserError
 
 PRESETS = Path(__file__).parent.parent / "presets"
 
 
-def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
-    """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
+def read_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
     file = _find(os.fspath(study), epath.Path())
     changes = flatten(to_jsonable_python(overrides or {}, fallback=lambda value: value.tolist()))
     _check_one_budget(changes)
     loaded = validate(_merge(_read(file), changes))
-    expand(loaded)  # every point of the sweep must be valid too
+    models_of(loaded)  # every point of the sweep must be valid too
     return loaded
+
+
+def stored_study(file: epath.Path) -> Study:
+    """One that `to_toml` wrote. Cut short, it would still be TOML, and would take the defaults."""
+    try:
+        content = file.read_bytes()
+        if b"\n[sweep]" not in content or not content.endswith(b"\n"):
+            raise UserError("it is cut short.")
+        return read_study(file)
+    except (OSError, UserError) as error:
+        raise UserError(f"{file} is damaged: {error}") from None
 
 
 def parse_overrides(assignments: Iterable[str]) -> Settings:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from wideattn.config.attention import only_options_of
-from wideattn.config.keys import Settings, settings_of, validate
+from wideattn.config.keys import Settings, defaults, settings_of, validate
 from wideattn.config.model import UNNORMALISED
+from wideattn.config.released import ALWAYS_HASHED
 from wideattn.config.schema import Study
 from wideattn.errors import UserError
-from wideattn.provenance import digest
+from wideattn.provenance import code_hash, digest
 from wideattn.shapes import Shape, block_weights, width_for
 
 _NEAR_ENOUGH = 0.05
@@ -49,6 +50,10 @@ class Run:
     def seed(self) -> int:
         return self.study.seeds[0]
 
+    def code(self) -> str:
+        """A hash of the code that would train it now."""
+        return code_hash([self.study.model.attention])
+
     @property
     def name(self) -> str:
         swept = [f"{key.rpartition('.')[2]}={slug(value)}" for key, value in self.point.items()]
@@ -74,7 +79,8 @@ def expand(study: Study) -> list[Run]:
         # One type's swept option must not repeat the runs of the others.
         in_use = _in_use(settings_of(study) | point)
         point = {key: value for key, value in point.items() if key in in_use}
-        points += [point] * (point not in points)
+        if point not in points:
+            points.append(point)
     runs = itertools.product(points, study.family, study.seeds)
     return [single_run(study, shape, seed, point) for point, shape, seed in runs]
 
@@ -145,8 +151,16 @@ def parameter_budget(study: Study) -> int:
 
 
 def model_key(run: Run) -> str:
-    """The same for runs that share programs: all but the seed and the learning rate agree."""
-    return digest(run.shape, untuned(run.point), untuned(identity(run.study)))
+    """The same for runs that share programs: all but the seed and the learning rate agree.
+
+    It is stored in profiles, so it stays the same when a setting is added to the schema.
+    """
+    settings = {
+        key: value
+        for key, value in untuned(identity(run.study)).items()
+        if key in ALWAYS_HASHED or value != defaults()[key]
+    }
+    return digest(run.shape, untuned(run.point), settings)
 
 
 def distinct_models(runs: list[Run]) -> list[Run]:
@@ -155,6 +169,11 @@ def distinct_models(runs: list[Run]) -> list[Run]:
     for run in runs:
         first.setdefault(model_key(run), run)
     return list(first.values())
+
+
+def models_of(study: Study) -> list[Run]:
+    """The first run of each model."""
+    return distinct_models(expand(study.model_copy(update={"seeds": study.seeds[:1]})))
 
 
 def untuned(point: Settings) -> Settings:

@@ -16,7 +16,7 @@ _WHEN = {"initial": "at initialisation", "trained": "after training"}
 _MOST_COLUMNS = 9
 _MEANING = (
     "The mean correlation between an example's tokens, and the effective rank of their correlation "
-    "matrix, (Σλ)² / Σλ². Layer 0 is the embedding."
+    "matrix, (Σλ)² / Σλ². Layer 0 is the embedding, and a long input is cut to 1,024 tokens."
 )
 
 
@@ -34,8 +34,9 @@ def measured(findings: Findings) -> list[Measured]:
     for point in findings.points:
         for entry in point.entries:
             name = ", ".join(filter(None, [str(entry.shape), point.label]))
-            for when in _WHEN:
-                seeds = [one.result["likeness"][when] for one in entry.seeds.values()]
+            results = [one.result for one in entry.seeds.values() if one.result["likeness"]]
+            for when in _WHEN if results else ():
+                seeds = [result["likeness"][when] for result in results]
                 means = {key: np.mean([seed[key] for seed in seeds], 0) for key in seeds[0]}
                 found.append(Measured(name, when, means))
     return found
@@ -72,6 +73,8 @@ def by_layer_table(found: list[Measured]) -> Table:
 
 @mpl.rc_context(STYLE)
 def section(found: list[Measured]) -> list[Block]:
+    if not found:
+        return []
     names = list(dict.fromkeys(one.name for one in found))
     rows: dict[str, dict[str, str]] = {name: {"shape": name} for name in names}
     figure, grid = canvas(2, 2, height=2.3, sharex=True, sharey="row")

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from wideattn import provenance, storage
+from wideattn import storage
 from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
-from wideattn.config.sweep import TUNED, Run, expand, model_key, untuned
+from wideattn.config.sweep import TUNED, Run, distinct_models, expand, model_key, untuned
 from wideattn.errors import UserError
 from wideattn.metrics import METRICS, Metric, example_scores
 from wideattn.runs import RunFolder
@@ -137,6 +137,16 @@ class Point:
         return entry.beats(self.baselines[self.floor])
 
     @property
+    def runs_by_code(self) -> list[list[str]]:
+        """The runs that it compares, in a group for each version of the code that trained them."""
+        groups: dict[str, list[str]] = {}
+        for entry in self.entries:
+            for outcome in entry.seeds.values():
+                for code in outcome.record["code"]:
+                    groups.setdefault(code, []).append(outcome.run.name)
+        return list(groups.values())
+
+    @property
     def label(self) -> str:
         return ", ".join(f"{key} = {show(value)}" for key, value in self.settings.items())
 
@@ -160,12 +170,13 @@ class Findings:
 
     @property
     def made_by_other_code(self) -> list[str]:
-        names = {one.run.study.model.attention for one in self.outcomes}
-        now = {name: provenance.model_hash(name) for name in names}
+        now = {
+            model_key(run): run.code() for run in distinct_models([o.run for o in self.outcomes])
+        }
         return [
             one.run.name
             for one in self.outcomes
-            if not all(c.startswith(now[one.run.study.model.attention]) for c in one.record["code"])
+            if not all(code.startswith(now[model_key(one.run)]) for code in one.record["code"])
         ]
 
     def cost(
@@ -202,7 +213,10 @@ def read(folder: StudyFolder) -> Findings:
     outcomes = finished(folder, runs)
     unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
     if not outcomes:
-        raise UserError(f"{folder.path} has no finished run yet; `wideattn compare` trains them.")
+        raise UserError(
+            f"No run that {folder.path / 'study.toml'} lists has finished; "
+            "`wideattn compare` trains them."
+        )
     listed = {run.name for run in runs}
     left_out = [place.name for place in folder.started_runs() if place.name not in listed]
 
@@ -243,7 +257,11 @@ def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: 
                 "different data. Train the outdated runs afresh with --rerun."
             )
     metric = study.compare.metric
-    table = storage.read_csv(folder.baselines_file(data["fingerprint"], metric))
+    file = folder.baselines_file(data["fingerprint"], metric)
+    try:
+        table = storage.read_csv(file, rows=data["examples"]["test"])
+    except UserError as error:
+        raise UserError(f"{error}. Delete it, and `compare` fits the baselines again.") from None
     baselines = {name: _score(table, name, metric) for name in table if name != "label"}
 
     def compared(entry: Entry) -> Comparison:

@@ -35,6 +35,8 @@ def verdict(findings: Findings) -> list[Block]:
     for point in findings.points:
         where = f"With {point.label}: " if point.settings else ""
         blocks.append(Paragraph(where + _headline(point, findings), strong=True))
+        if len(point.runs_by_code) > 1:
+            blocks.append(Paragraph(_mixed_code(point), strong=True))
         details = [_sentence(one, point, findings) for one in point.comparisons]
         details += [*_against_baselines(point, findings.metric), *_speed(point, findings)]
         blocks.append(Bullets([*details, *_within_budget(point, findings)]))
@@ -43,6 +45,14 @@ def verdict(findings: Findings) -> list[Block]:
     if warnings := list(_warnings(findings)):
         blocks.append(Bullets([f"Warning: {warning}" for warning in warnings]))
     return blocks
+
+
+def _mixed_code(point: Point) -> str:
+    versions = "; another, ".join(map(_some, point.runs_by_code))
+    return (
+        "Warning: this pools runs made by different code, so a difference may be the code's and "
+        f"not the shape's. One version trained {versions}. --rerun trains runs afresh."
+    )
 
 
 def _headline(point: Point, findings: Findings) -> str:
@@ -144,7 +154,10 @@ def _warnings(findings: Findings) -> Iterator[str]:
     if findings.left_out:
         yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
     if other := findings.made_by_other_code:
-        yield f"made by other model code than this version's: {_some(other)}. --rerun retrains."
+        yield (
+            f"made by other model code or training code than this version's: {_some(other)}. "
+            "--rerun retrains."
+        )
     metric = findings.study.compare.metric
     if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
         words = findings.metric.words

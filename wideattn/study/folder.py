@@ -8,7 +8,7 @@ from etils import epath
 from wideattn import storage
 from wideattn.config.attention import owner_of
 from wideattn.config.keys import Settings, show
-from wideattn.config.loading import load_study
+from wideattn.config.loading import stored_study
 from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, identity, slug
@@ -16,6 +16,11 @@ from wideattn.errors import UserError
 from wideattn.runs import RunFolder
 
 _WAY_OUT = "Choose another --out, or restore the setting."
+_DERIVED = (
+    *("report.html", "report.md", "figures/*.png", "figures/*.pdf", "tables/*.tex"),
+    *("results.csv", "comparison.csv", "scores.csv", "likeness.csv", "positions.csv"),
+    "faithfulness.csv",
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,10 @@ class StudyFolder:
     def study(self) -> Study:
         if not (self.path / "study.toml").exists():
             raise UserError(f"{self.path} has no study.toml; give the --out folder of a study.")
-        return load_study(self.path / "study.toml")
+        try:
+            return stored_study(self.path / "study.toml")
+        except UserError as error:
+            raise UserError(f"{error} Delete it, and run the study's `compare` again.") from None
 
     def check(self, study: Study) -> None:
         source = study.data.path
@@ -47,7 +55,8 @@ class StudyFolder:
             raise UserError(
                 f"{self.path} is inside data.path, and would be read as data. Choose another --out."
             )
-        if self.started_runs():
+        # Without study.toml, each run is still checked against its own config.toml.
+        if self.started_runs() and (self.path / "study.toml").exists():
             _check_same(identity(self.study()), identity(study), f"{self.path} holds another study")
 
     def check_run(self, run: Run, fingerprint: str) -> None:
@@ -62,6 +71,12 @@ class StudyFolder:
 
     def claim(self, study: Study) -> None:
         storage.write(self.path / "study.toml", to_toml(study))
+
+    def withdraw_report(self) -> None:
+        """Removes what was derived from the runs, before some of them are trained afresh."""
+        for pattern in _DERIVED:
+            for file in self.path.glob(pattern):
+                storage.remove(file)
 
     def baselines_file(self, fingerprint: str, metric: str) -> epath.Path:
         return self.path / "baselines" / f"{fingerprint}-{metric}.csv"

@@ -9,7 +9,7 @@ from functools import partial
 import pandas as pd
 from etils import epath
 
-from wideattn import provenance, storage
+from wideattn import storage
 from wideattn.config.blind_spots import blind_spots
 from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
@@ -27,7 +27,7 @@ from wideattn.runs import RunFolder
 from wideattn.study import baselines
 from wideattn.study.folder import StudyFolder
 from wideattn.study.models import budget, programs_for
-from wideattn.training import loop
+from wideattn.training import loop, stopping
 from wideattn.training.programs import Programs
 
 
@@ -57,6 +57,7 @@ def compare(
         model_key(run): programs_for(run, layouts[model_key(run)], budget(run))
         for run in distinct_models(runs)
     }
+    code = {model_key(run): run.code() for run in distinct_models(runs)}
     for spot in blind_spots(runs):
         warn(spot)
 
@@ -66,10 +67,12 @@ def compare(
         raise UserError(f"Not every host sees {folder.path}. Give a shared folder or a gs:// path.")
 
     for number, run in enumerate(runs, 1):
+        stopping.check_hosts()
         place = folder.run(run)
         with ExitStack() as held:
             hosts.on_main(partial(held.enter_context, place.locked()))
-            outcome = _complete(run, programs[model_key(run)], data[run.study.data], place)
+            key = model_key(run)
+            outcome = _complete(run, programs[key], data[run.study.data], place, code[key])
         say(f"[{number}/{len(runs)}] {run.name}: {outcome}")
 
     if shard:
@@ -99,6 +102,8 @@ def _claim(
         with folder.run(run).locked():  # so that a process that is refused changes nothing
             if run.name not in afresh:
                 folder.check_run(run, data[run.study.data].fingerprint)
+    if any(run.name in afresh for run in started):
+        folder.withdraw_report()
     # All at once, so that after a stop the plain command finishes the job.
     for run in started:
         if run.name in afresh:
@@ -131,11 +136,14 @@ def _write_baselines(
             storage.write_csv(file, baselines.table(one, metric))
 
 
-def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
+def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dict | None:
     """The run's result, if it is not to be trained."""
-    code, result = provenance.model_hash(run.study.model.attention), folder.result()
+    result = folder.result()
     if folder.started and folder.record()["code"] != [code]:
-        warn(f"{run.name} was made by other model code; --rerun {run.name} trains it afresh")
+        warn(
+            f"{run.name} was made by other model code or training code than this; "
+            f"--rerun {run.name} trains it afresh"
+        )
     # What did not fit may fit on this machine. What diverged would diverge again.
     if result and result.get("failure") != DoesNotFit.__name__:
         return result
@@ -149,9 +157,11 @@ def _begin(run: Run, data: dataset.Dataset, folder: RunFolder) -> dict | None:
     return None
 
 
-def _complete(run: Run, programs: Programs, data: dataset.Dataset, folder: RunFolder) -> str:
+def _complete(
+    run: Run, programs: Programs, data: dataset.Dataset, folder: RunFolder, code: str
+) -> str:
     """Takes a run to its result, and says in a few words how that went."""
-    if earlier := hosts.on_main(lambda: _begin(run, data, folder)):
+    if earlier := hosts.on_main(lambda: _begin(run, data, folder, code)):
         return f"{_summary(earlier)} (finished earlier)"
     a, began = programs.architecture, time.monotonic()
     try:

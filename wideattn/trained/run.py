@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from wideattn import provenance, storage
+from wideattn import storage
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
@@ -41,13 +41,11 @@ class TrainedRun:
         self.study, self.card = _settings(folder), record["data"]
         self.name = storage.absolute(folder.path).name
         self.labels: list[str] = self.card["labels"]
-        if record["code"] != [provenance.model_hash(self.study.model.attention)]:
-            warn(f"{self.name} was made by other model code than this version's")
+        if record["code"] != [Run({}, self.study).code()]:
+            warn(f"{self.name} was made by other model code or training code than this")
         data = self.study.data
         by_words = TASKS[data.task].tokens(data) == "word"
-        self.words = storage.read_json(folder.path / "vocabulary.json") if by_words else None
-        if by_words and len(self.words or []) != self.card["vocabulary"]:
-            raise UserError(f"{folder.path / 'vocabulary.json'} is damaged, or of another run.")
+        self.words = _words(folder, data.task, self.card["vocabulary"]) if by_words else None
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
         signature = dataset.assumed_signature(data)._replace(**sizes)
 
@@ -61,7 +59,9 @@ class TrainedRun:
         )
         self.programs = Programs(self.architecture, self.study.train, layout)
         like = self.programs.abstract_state.weights
-        self.weights = checkpoints.best_weights(folder.checkpoints, self.result["steps"], like)
+        self.weights = checkpoints.best_weights(
+            folder.checkpoints, self.result["steps"], self.result["best_step"], like
+        )
         self._frozen = self.programs.freeze(self.weights)
         self._tokenise = tokenisers.tokeniser(self.words)
 
@@ -158,17 +158,21 @@ def chunked(items: Iterable) -> Iterator[list]:
     return iter(lambda: list(itertools.islice(remaining, CHUNK)), [])
 
 
+def _words(folder: RunFolder, task: str, vocabulary: int) -> list[str]:
+    """IMDb's models have `data.vocabulary` embeddings, even if the reviews have fewer words."""
+    file = folder.path / "vocabulary.json"
+    words = storage.read_json(file)
+    fewest = len(tokenisers.RESERVED) if TASKS[task].signature else vocabulary
+    if not isinstance(words, list) or not fewest <= len(words) <= vocabulary:
+        raise UserError(f"{file} is damaged, or of another run.")
+    return words
+
+
 def _settings(folder: RunFolder) -> Study:
     file = folder.path / "config.toml"
     if not file.exists():
         raise UserError(f"{folder.path} is damaged: it has no config.toml.")
-    try:
-        study = folder.study()
-    except UserError as error:
-        raise UserError(f"{file} is damaged: {error}") from None
-    if study.model.classifier_dim is None:  # every run's own file sets it
-        raise UserError(f"{file} is damaged: it is incomplete.")
-    return study
+    return folder.study()
 
 
 def _finished(folder: RunFolder) -> tuple[dict, dict]:
@@ -187,7 +191,7 @@ def _finished(folder: RunFolder) -> tuple[dict, dict]:
         folder.check_format(result["format_version"])
         if result["status"] != "done":
             raise UserError(f"{path} has no model, since it failed ({result['reason']}).")
-        _ = result["steps"], record["code"]
+        _ = result["steps"], result["best_step"], record["code"]
         _ = [record["data"][key] for key in ("labels", "vocabulary", "fingerprint")]
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged: run.json or result.json lacks {error}.") from None

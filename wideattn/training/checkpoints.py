@@ -1,5 +1,7 @@
 """One asynchronous checkpoint holds the latest state and the best weights, so they never part."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -15,18 +17,27 @@ from wideattn.training.programs import State
 class Snapshot(NamedTuple):
     state: State
     best: Weights
+    """The best before this step's own validation, if a stop cut that short."""
+
+
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """JAX announces a preemption once, to one counter, and `stopping` must be that one."""
+        return False
 
 
 class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
         self._folder = folder
-        self._manager = ocp.CheckpointManager(storage.absolute(folder), options=options)
+        with self._writing():
+            self._manager = _Manager(storage.absolute(folder), options=options)
 
     def save(self, step: int, snapshot: Snapshot) -> None:
         if step != self._manager.latest_step():
             items = {name: ocp.args.StandardSave(tree) for name, tree in snapshot._asdict().items()}
-            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+            with self._writing():
+                self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
     def restore(self, like: State) -> Snapshot | None:
         """Laid out as `like` is, whatever mesh wrote it."""
@@ -45,16 +56,31 @@ class Checkpoints:
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         # Closing waits for a save under way, and so for every host, which an error may have lost.
         if kind is None or issubclass(kind, (Stopped, RunFailed)) or jax.process_count() == 1:
-            self._manager.close()
+            with self._writing():
+                self._manager.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with storage.writing(self._folder):
+            try:
+                yield
+            except ValueError as error:  # how TensorStore reports a full disk
+                raise OSError(str(error).partition(" [source locations")[0]) from error
 
 
-def best_weights(folder: epath.Path, step: int, like: Weights) -> Weights:
+def best_weights(folder: epath.Path, step: int, best_step: int, like: Weights) -> Weights:
     """Writes nothing, unlike a manager, so the folder may be read-only."""
+    saved = storage.absolute(folder) / str(step)
+    # A step is saved once, and a stop can have it saved before its validation has made it the best.
+    item, tree = ("state", {"weights": like}) if best_step == step else ("best", like)
+    placing = ocp.checkpoint_utils.construct_restore_args(tree)
     try:
-        with ocp.StandardCheckpointer() as reader:
-            return reader.restore(storage.absolute(folder) / str(step) / "best", like)
+        with ocp.PyTreeCheckpointer() as reader:
+            asked = ocp.args.PyTreeRestore(tree, placing, partial_restore=item == "state")
+            found = reader.restore(saved / item, asked)
     except Exception as error:
         raise _damaged(folder, error) from error
+    return found["weights"] if item == "state" else found
 
 
 def _damaged(folder: epath.Path, error: Exception) -> UserError:

@@ -36,7 +36,8 @@ def score(
     if programs.architecture.has_cls:
         logits = logits_of(programs, weights, split, after_batch)
         return Scored(
-            class_scores(logits, split.labels), predictions_table(split.index, split.rows, logits)
+            class_scores(logits, split.labels),
+            predictions_table(split.examples, split.rows, logits),
         )
     # Every position's logits would not fit in memory, so each batch is scored as it comes.
     right, losses = np.empty((len(split), programs.architecture.length), bool), np.empty(len(split))
@@ -52,7 +53,7 @@ def score(
     columns |= {metric: losses / math.log(2)} if metric == "bits_per_byte" else {}
     scores = {name: float(values.mean()) for name, values in columns.items()}
     by_position = {"accuracy_by_position": right.mean(0).round(5).tolist()}
-    return Scored(scores | by_position, pd.DataFrame({"example": split.index} | columns))
+    return Scored(scores | by_position, pd.DataFrame({"example": split.examples} | columns))
 
 
 def logits_of(

@@ -1,16 +1,15 @@
 """A run's metrics: a row a step in metrics.jsonl, and the same for TensorBoard."""
 
 import json
-import os
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from wideattn import storage
-from wideattn.errors import UserError
+from wideattn.console import warn
+from wideattn.errors import Diverged, UserError, WriteFailed
 from wideattn.metrics import METRICS
 from wideattn.parallel import hosts
 from wideattn.runs import RunFolder
+from wideattn.training.tensorboard import TensorBoard
 
 
 class History:
@@ -30,12 +29,7 @@ class History:
         for row in self.rows:
             if self._metric in row:
                 self._judge(row)
-        self._board = None
-        if hosts.is_main():
-            for events in folder.path.glob("events.out.tfevents.*"):
-                events.unlink()
-            self._board = SummaryWriter(os.fspath(folder.path))
-        self._shown = 0
+        self._board = TensorBoard(folder.path)
 
     def add_validation(self, scores: dict[str, float]) -> None:
         self.rows[-1] |= scores
@@ -49,19 +43,23 @@ class History:
             self.since_best += 1
 
     def write(self) -> None:
-        if not self._board:
-            return
-        lines = (json.dumps(row) + "\n" for row in self.rows)
-        storage.write(self._folder.metrics_file, "".join(lines))
-        for row in self.rows[self._shown :]:
-            for name in row.keys() - {"step"}:
-                self._board.add_scalar(name, row[name], row["step"])
-        self._shown = len(self.rows)
+        """A checkpoint needs its rows, so a failure here is an error."""
+        if hosts.is_main():
+            lines = (json.dumps(row) + "\n" for row in self.rows)
+            storage.write(self._folder.metrics_file, "".join(lines))
+            self._board.write(self.rows)
+
+    def try_to_write(self) -> None:
+        """Between checkpoints the rows are only for watching, so training goes on without."""
+        try:
+            self.write()
+        except WriteFailed as error:
+            warn(f"{error} Training goes on until the next checkpoint")
 
     def __enter__(self) -> "History":
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        self.write()
-        if self._board:
-            self._board.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if kind is Diverged:  # every other ending has saved, or goes back to a checkpoint
+            self.try_to_write()
+        self._board.close()

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wideattn.config.sweep import Run
-from wideattn.console import progress, say
+from wideattn.console import progress, say, warn
 from wideattn.data.batches import Batch, batches_for
 from wideattn.data.dataset import Dataset
 from wideattn.errors import Diverged, Stopped
@@ -57,7 +57,6 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
     sample = data.validation.tokens(
         np.linspace(0, len(data.validation) - 1, LIKENESS_EXAMPLES, dtype=int)
     )
-    both = {"initial": programs.initial(np.int32(run.seed)).weights, "trained": loop.best}
     chosen = history.best
     assert chosen
     return {
@@ -67,8 +66,18 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         **{name: value for name, value in chosen.items() if name.startswith("validation_")},
         **_named("test", test.scores),
         "test_examples": len(data.test),
-        "likeness": {when: programs.likeness(weights, sample) for when, weights in both.items()},
+        "likeness": _likeness(run, programs, loop.best, sample),
     }
+
+
+def _likeness(run: Run, programs: Programs, best: Weights, tokens: np.ndarray) -> dict | None:
+    """A diagnostic, which must not cost a run its result."""
+    try:
+        both = {"initial": programs.initial(np.int32(run.seed)).weights, "trained": best}
+        return {when: programs.likeness(weights, tokens) for when, weights in both.items()}
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        warn(f"{run.name}: the tokens' correlation was not measured ({str(error)[:200]})")
+        return None
 
 
 class _Loop:
@@ -108,7 +117,7 @@ class _Loop:
                 if self.step % config.checkpoint_every == 0:
                     self.save()
                 elif time.monotonic() - written > _WRITE_EVERY_SECONDS:
-                    self.history.write()
+                    self.history.try_to_write()
                     written = time.monotonic()
                 rows = self.history.rows
                 update(self.step, f"loss {rows[-1]['loss']:.3f}" if rows else "")

@@ -3,7 +3,6 @@
 The seed and the peak rate are arguments, so runs that differ only in those compile once.
 """
 
-import os
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -17,7 +16,6 @@ from jax.stages import Compiled, Wrapped
 from jaxtyping import Array, Float, Int
 
 from wideattn.config.schema import TrainConfig
-from wideattn.data import cache
 from wideattn.data.batches import Batch
 from wideattn.model import collapse, counts
 from wideattn.model.architecture import Architecture
@@ -32,6 +30,8 @@ Metrics = dict[str, Array]
 # About a tenth of a second on an accelerator, so that a stop is still answered at once.
 _FLOPS_A_CALL, _MOST_STEPS_A_CALL = 1e13, 32
 LIKENESS_EXAMPLES = 4
+# It computes every row, which a run with the fast readout never does, so its length is bounded.
+_LIKENESS_LENGTH = 1024
 
 
 class State(NamedTuple):
@@ -50,8 +50,6 @@ class Frozen(NamedTuple):
 class Programs:
     def __init__(self, a: Architecture, train: TrainConfig, layout: MeshLayout) -> None:
         self.architecture, self.train, self.layout = a, train, layout
-        if not jax.config.values["jax_compilation_cache_dir"]:
-            jax.config.update("jax_compilation_cache_dir", os.fspath(cache.root() / "compiled"))
         self.blueprint = Blueprint(a)
         self.compile_seconds: dict[Compiled, float] = {}
         self._by_size: dict[tuple[Any, ...], Compiled] = {}
@@ -221,7 +219,7 @@ class Programs:
         """Of the tokens, layer by layer, on a few examples."""
         parts = self.layout.sizes.data * self.layout.sizes.fsdp
         count = parts * -(-LIKENESS_EXAMPLES // parts)
-        own = tokens[self.layout.own_rows(count) % len(tokens)]
+        own = tokens[self.layout.own_rows(count) % len(tokens), ..., :_LIKENESS_LENGTH]
         found = self._likeness(weights, self.layout.put(own, count))
         return {name: np.asarray(x, float).round(4).tolist() for name, x in found.items()}
 

@@ -11,10 +11,19 @@ from typing import Any
 import jax
 from jax.experimental import multihost_utils
 
-from wideattn.errors import Stopped
+from wideattn.errors import RunFailed, Stopped
 
 # All hosts check at the same places, so this count names one moment on all of them.
 _checks = itertools.count()
+
+
+def check_hosts() -> None:
+    """Raises `Stopped` on all hosts at once, when any of them has had SIGTERM.
+
+    JAX's runtime holds that signal on several hosts, so long work of any kind must call this.
+    """
+    if multihost_utils.reached_preemption_sync_point(next(_checks)):
+        raise Stopped(signal.SIGTERM)
 
 
 @contextmanager
@@ -24,8 +33,7 @@ def deferred() -> Iterator[Callable[[], None]]:
     among_hosts = jax.distributed.is_initialized()
 
     def check() -> None:
-        if among_hosts and multihost_utils.reached_preemption_sync_point(next(_checks)):
-            raise Stopped(signal.SIGTERM)
+        check_hosts()
         if received:
             raise Stopped(received[0])
 
@@ -41,6 +49,9 @@ def deferred() -> Iterator[Callable[[], None]]:
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield check
+    except RunFailed:
+        check()  # or the study would go on to its next run
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,0 +1,14 @@
+"""The command keeps compiled programs between processes. The library leaves that to its user."""
+
+import os
+import sys
+
+from wideattn.cache_folder import cache_folder
+
+
+def keep_compiled_programs() -> None:
+    """Call it before JAX is imported."""
+    # Only host 0 writes this cache, and hosts that disagree on what it holds can hang.
+    among_hosts = any(word.partition("=")[0] == "--hosts" for word in sys.argv)
+    if not among_hosts:
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.fspath(cache_folder() / "compiled"))

@@ -1,0 +1,18 @@
+"""A study as a user gives it, with the checks that a stored one has passed already."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from wideattn.config.keys import flatten
+from wideattn.config.loading import read_study
+from wideattn.config.schema import Study
+from wideattn.config.sweep import models_of
+from wideattn.study import unused
+
+
+def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
+    """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
+    loaded = read_study(study, overrides)
+    unused.check(loaded, models_of(loaded), given=flatten(overrides or {}))
+    return loaded
