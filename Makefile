@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint figures gpu-check
+.PHONY: install demo test test-slow lint figures gpu-check tpu-check
 
 install: .venv/installed
 
@@ -16,10 +16,7 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2
 
-# Only Linux has the TPU compiler, and not every package index serves it.
 test-slow: install
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]" \
-		|| echo "WARNING: no TPU compiler, so the tests that compile for a TPU are SKIPPED."
 	$(BIN)/pytest -n 2 -m slow
 
 lint: install
@@ -32,7 +29,12 @@ figures: install
 
 gpu-check: install
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[cuda]" torch
-	$(BIN)/python experiments/kernel_check.py gpu
+	$(BIN)/wideattn check-device --platform gpu
 	mkdir -p results
 	$(BIN)/python experiments/benchmark.py results/benchmark-gpu.csv
 	$(BIN)/wideattn compare demo --out results/gpu-check --rerun "*" --set mesh.platform=gpu --set seeds=0
+
+# Compiles for a TPU, and needs none. Only Linux has the compiler, and not every index serves it.
+tpu-check: install
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[tpu]"
+	$(BIN)/pytest -m slow tests/profiling/test_target.py

@@ -1,9 +1,13 @@
 """XLA's CPU runtime frees its buffers after each call, and glibc returns large ones to the system.
 
-Every step then faults its pages in again. The command turns that off for its own process.
+Every step then faults its pages in again. The command turns that off for its own process, if it
+computes on the CPU. An accelerator's buffers are not glibc's, so its host would gain nothing, while
+its many threads would share one arena and the compiler's memory would never be given back.
 """
 
 import ctypes
+import importlib.util
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -11,6 +15,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 def keep_freed_memory() -> None:
     """Call it before any thread starts: a thread's own arena maps large buffers regardless."""
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and _computes_on_cpu():
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def _computes_on_cpu() -> bool:
+    """Asking JAX would start its threads, and take the accelerator."""
+    if platforms := os.getenv("JAX_PLATFORMS"):
+        return platforms.split(",")[0] == "cpu"
+    return not any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))

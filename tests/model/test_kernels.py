@@ -18,12 +18,12 @@ GPU = {"platform": "gpu", "dtype": "bfloat16", "head_dim": 64}
 
 
 @pytest.mark.parametrize("kernel", ["splash", "cudnn"])
-@pytest.mark.parametrize("causal", [False, True])
-def test_a_fused_kernels_stand_in_equals_the_blocked_form(kernel, causal):
+@pytest.mark.parametrize(("causal", "length"), [(False, 150), (True, 151)])
+def test_a_fused_kernels_stand_in_equals_the_blocked_form(kernel, causal, length):
     """Splash is interpreted. cuDNN's call is made with XLA's implementation behind it."""
-    settings = {"layers": 1, "heads": 2, "length": 150, "pool": "mean", "causal": causal}
+    settings = {"layers": 1, "heads": 2, "length": length, "pool": "mean", "causal": causal}
     a = architecture(**settings)
-    inputs = random_weights(a), tokens_of([150, 130, 7, 0])
+    inputs = random_weights(a), tokens_of([length, 130, 7, 0])
     found = logits_and_gradients(architecture(**settings, kernel=kernel), *inputs)
     assert_close(found, logits_and_gradients(a, *inputs))
 

@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -13,6 +15,7 @@ from wideattn.config.attention import NAMES
 from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
+from wideattn.parallel.mesh import layout_for, one_device
 from wideattn.parallel.sizes import Sizes, sizes_for
 from wideattn.study.models import programs_for
 from wideattn.training.checkpoints import Checkpoints
@@ -107,3 +110,29 @@ def test_a_mesh_that_cannot_work_is_refused_with_some_that_can(overrides, messag
 def test_an_absent_platform_is_refused(platform):
     with pytest.raises(UserError, match=f'no device for the platform "{platform}"'):
         programs_for(expand(tiny({"mesh.platform": platform}))[0])
+
+
+@dataclass(frozen=True)
+class MadeUpDevice:
+    id: int
+    coords: tuple[int, int, int] = (0, 0, 0)
+    device_kind: str = "TPU v5 lite"
+    platform: str = "tpu"
+    process_index: int = 0
+    core_on_chip: int = 0
+
+
+@pytest.mark.parametrize(("kind", "count"), [("TPU v4", 4), ("TPU v5 lite", 4), ("TPU v6 lite", 8)])
+def test_a_mesh_can_take_any_number_of_a_tpus_chips(kind, count):
+    chips = [MadeUpDevice(i, (i % 2, i // 2, 0), kind) for i in range(count)]
+    for stages in range(1, count + 1):
+        settings = {"shapes": [f"{stages}x2"], "mesh.pipeline": stages, "mesh.data": 1}
+        layout = layout_for(expand(tiny(settings))[0], chips)
+        assert layout.sizes == Sizes(pipeline=stages)
+        assert set(layout.mesh.devices.flat) == set(chips[:stages])
+
+
+def test_a_host_of_a_pod_finds_its_own_cpu_though_its_tpus_number_it_otherwise(monkeypatch):
+    monkeypatch.setattr(jax, "process_index", lambda backend="tpu": {"tpu": 2, "cpu": 1}[backend])
+    cpus = [MadeUpDevice(i, device_kind="cpu", platform="cpu", process_index=i) for i in range(4)]
+    assert one_device(cpus).device == cpus[1]

@@ -54,13 +54,22 @@ def test_a_gpu_is_planned_by_formula_and_says_so(empty_cache):
     assert "NOT CHECKED" in data.text
 
 
+def test_a_gpu_offers_only_the_share_of_its_memory_that_jax_takes(monkeypatch):
+    monkeypatch.setattr(target.estimates, "memory", lambda *_: 70e9)
+    summary, table, *_ = target.plan(load_study("demo"), "h100-1")
+    assert set(table.cells.fits) == {"no"}
+    assert "80 GB, of which JAX takes 60 GB" in summary.text
+    _, table, *_ = target.plan(load_study("demo", {"mesh.memory_gb": 75}), "h100-1")
+    assert set(table.cells.fits) == {"yes"}
+
+
 def test_missing_data_stops_a_plan():
     with pytest.raises(UserError, match="does not exist"):
         target.plan(load_study("imdb-byte", {"data.path": "absent"}), "h100-8")
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason='needs the extra "tpu"')
+@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="run by make tpu-check")
 @pytest.mark.parametrize("dropout", [0.1, 0], ids=["blocked", "splash"])
 def test_the_tpu_compiler_takes_a_step_on_every_axis(dropout):
     mesh = sets("shapes=[2x2]", "mesh.fsdp=2", "mesh.tensor=2", "mesh.pipeline=2")

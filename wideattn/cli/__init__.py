@@ -8,7 +8,9 @@ from typing import Any
 import typer
 
 from wideattn.allocator import keep_freed_memory
-from wideattn.cli import runs, studies, theory
+from wideattn.cli import device, runs, studies, theory
+from wideattn.cli.compilation import keep_compiled_programs
+from wideattn.cli.quiet import silence_abandoned_writes
 from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
 
 app = typer.Typer(
@@ -19,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, runs, theory):
+for commands in (studies, runs, device, theory):
     app.add_typer(commands.app)
 
 
@@ -29,6 +31,8 @@ def _stop(number: int, _: Any) -> None:
 
 def main() -> None:
     keep_freed_memory()
+    keep_compiled_programs()
+    silence_abandoned_writes()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

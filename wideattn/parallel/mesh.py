@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh
 
@@ -43,12 +44,17 @@ def check_takes_all(sizes: Sizes, devices: int) -> None:
 
 
 def one_device(devices: Sequence[Any]) -> MeshLayout:
-    return MeshLayout(
-        _mesh(Sizes(), [d for d in devices if d.process_index == jax.process_index()])
-    )
+    """The first that is this host's own."""
+    # Each platform numbers the hosts its own way: a pod's TPUs by position, its CPUs by worker.
+    host = jax.process_index(devices[0].platform)
+    own = [device for device in devices if device.process_index == host]
+    return MeshLayout(_mesh(Sizes(), own))
 
 
 def _mesh(sizes: Sizes, devices: Sequence[Any]) -> Mesh:
-    used = devices[: math.prod(sizes)]
-    grid = mesh_utils.create_device_mesh(sizes, used, allow_split_physical_axes=True)
+    count = math.prod(sizes)
+    if count == len(devices):
+        grid = mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    else:  # mesh_utils arranges only TPU chips that form a box, which a part of them need not
+        grid = np.array(devices[:count]).reshape(sizes)
     return Mesh(grid, Sizes._fields, axis_types=(AxisType.Auto,) * len(sizes))

@@ -37,12 +37,23 @@ class Case(NamedTuple):
 
     def programs(self) -> Programs:
         run, devices = self.run, mesh.devices_of(self.platform)
-        elsewhere = devices != mesh.devices_of(run.study.mesh.platform)
+        elsewhere = self._apart_from_training(devices)
         alone = elsewhere or (self.batch == 1 and not self.training)
         if elsewhere:  # a kernel that was named is for the other platform
             run = single_run(run.study, run.shape, run.seed, {"model.kernel": "auto"})
         layout = mesh.one_device(devices) if alone else mesh.layout_for(run)
         return programs_for(run, layout, fast_readout=self.fast, length=self.length)
+
+    def _apart_from_training(self, devices: list[Any]) -> bool:
+        """The process that measures a peak on the CPU sees no accelerator, and must agree."""
+        trained_on = self.run.study.mesh.platform
+        if self.platform == trained_on:
+            return False
+        if trained_on != "auto":
+            return True
+        if self.platform == "cpu" and len(devices) == 1:
+            return True  # if training ran here too, its layout and kernel were these anyway
+        return devices != mesh.devices_of("auto")
 
     def program(self, programs: Programs) -> Compiled:
         return programs.step() if self.training else programs.inference(self.batch)

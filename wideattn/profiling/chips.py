@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wideattn.errors import UserError
 
 _GIB = 2**30
+_GPU_SHARE = 0.75  # of a GPU's memory, which is all that JAX takes by default
 
 
 class Chip(NamedTuple):
@@ -19,6 +20,10 @@ class Chip(NamedTuple):
     """Bytes a second, from its memory."""
     counted_as: int = 1
     """The N of v4-N and v5p-N counts cores, two a chip."""
+
+    @property
+    def usable_memory(self) -> float:
+        return self.memory if self.name in _TOPOLOGIES else _GPU_SHARE * self.memory
 
 
 CHIPS = {

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from wideattn.console import progress
 from wideattn.parallel import hosts
+from wideattn.training import stopping
 
 _FEWEST_ROUNDS = 3
 
@@ -33,6 +34,7 @@ def interleaved(
                 times[index] = 1e3 * (time.perf_counter() - start)
             rounds.append(times)
             update(len(rounds))
+            stopping.check_hosts()
             out_of_time = any(hosts.gather(time.perf_counter() - began > seconds))
             if len(rounds) >= _FEWEST_ROUNDS and out_of_time:
                 break

@@ -53,6 +53,13 @@ def available(layout: MeshLayout, config: MeshConfig) -> float:
     return min(hosts.gather(reported or psutil.virtual_memory().total / len(devices)))
 
 
+def peak_of(device: Any) -> int:
+    """The most that an accelerator has held in this process, in bytes. A CPU reports 0."""
+    counters = device.memory_stats() or {}
+    # A TPU counts a program's activations as reserved, and only its arrays as in use.
+    return counters.get("peak_bytes_in_use", 0) + counters.get("peak_bytes_reserved", 0)
+
+
 def check(size: int, limit: float) -> None:
     if size > limit:
         raise DoesNotFit(

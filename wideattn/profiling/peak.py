@@ -41,7 +41,7 @@ def _measure(case: Case) -> int:
         while wait([running], timeout=2e-4).not_done:
             peak = max(peak, process.memory_info().rss)
     running.result()
-    on_device = (programs.layout.device.memory_stats() or {}).get("peak_bytes_in_use")
+    on_device = memory.peak_of(programs.layout.device)
     on_host = max(peak, process.memory_info().rss) - before
     return on_device or on_host // programs.layout.mesh.size
 

@@ -11,7 +11,7 @@ from etils import epath
 
 from wideattn import provenance, storage
 from wideattn.config.schema import ProfileConfig, Study
-from wideattn.config.sweep import distinct_models, expand, identity, model_key, untuned
+from wideattn.config.sweep import distinct_models, expand, model_key, untuned
 from wideattn.console import progress, say
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
@@ -25,6 +25,7 @@ from wideattn.report import formats, tables
 from wideattn.report.document import Paragraph
 from wideattn.study.folder import StudyFolder
 from wideattn.study.models import programs_for
+from wideattn.training import stopping
 from wideattn.training.programs import Programs
 
 Row = dict[str, Any]
@@ -111,6 +112,7 @@ def _measure_together(
     say(title := f"Profiling {first.mode} at batch {first.batch} and length {first.length}")
     ready = []
     for (case, programs), row in zip(models, rows, strict=True):
+        stopping.check_hosts()
         try:
             with memory.exhaustion_as_failure():
                 ready.append((row, programs, _prepare(case, programs, row)))
@@ -183,11 +185,11 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
 def _conditions(study: Study) -> str:
     """A hash of all that a profile depends on."""
     runs = distinct_models(expand(study))
-    models = [(identity(run.study), run.study.train.accumulate) for run in runs]
+    models = [(model_key(run), run.study.train.accumulate) for run in runs]
     machine = [
         (p.architecture.model_dump(), hardware.describe(p.layout.device), str(p.layout.sizes))
         for p in map(programs_for, runs)
     ]
     settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})
-    code = [provenance.model_hash(run.study.model.attention) for run in runs], hardware.software()
+    code = [run.code() for run in runs], hardware.software()
     return provenance.digest(models, machine, settings, code)

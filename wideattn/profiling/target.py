@@ -23,9 +23,10 @@ from wideattn.parallel import mesh
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
 from wideattn.profiling import communication, estimates, memory
-from wideattn.profiling.chips import Target
+from wideattn.profiling.chips import Chip, Target
 from wideattn.report.document import Block, Paragraph, Table
-from wideattn.study.models import architecture, budget, programs_for
+from wideattn.study.models import budget, planned_architecture
+from wideattn.training.programs import Programs
 
 _MOST_ON_ONE_HOST = 8
 
@@ -57,11 +58,18 @@ def plan(study: Study, name: str, download: bool = False) -> list[Block]:
     )
     summary = (
         f"{study.name}: {len(runs)} runs on {name}, {target.chips} chip(s) of "
-        f"{target.chip.memory / 1e9:.3g} GB. Lower bound for them all: {hours:.3g} chip-hours."
+        f"{_memory_note(target.chip)}. Lower bound for them all: {hours:.3g} chip-hours."
     )
     warnings = [f"Warning: {spot}" for spot in blind_spots(runs)]
     table = Table("plan", pd.DataFrame(rows), caption)
     return [Paragraph(summary), table, *map(Paragraph, [*sorted(data), *warnings])]
+
+
+def _memory_note(chip: Chip) -> str:
+    note = f"{chip.memory / 1e9:.3g} GB"
+    if chip.usable_memory < chip.memory:
+        note += f", of which JAX takes {chip.usable_memory / 1e9:.3g} GB"
+    return note
 
 
 def _data_note(config: DataConfig, download: bool) -> str:
@@ -104,18 +112,19 @@ def _row(
     run: Run, sizes: Sizes, target: Target, devices: list[Any] | None
 ) -> tuple[dict[str, Any], float]:
     train, parts = budget(run), microbatches(run, sizes)
-    a = architecture(run, "tpu" if target.topology else "gpu", pipelined=sizes.pipeline > 1)
+    platform = "tpu" if target.topology else "gpu"
+    a = planned_architecture(run, platform, pipelined=sizes.pipeline > 1)
     needed: float | None = estimates.memory(a, train, sizes)
     traffic: communication.Traffic | None = estimates.traffic(a, train, sizes, parts)
     if devices:
-        programs = programs_for(run, mesh.layout_for(run, devices))
+        programs = Programs(a, run.study.train, mesh.layout_for(run, devices))
         try:
             with memory.exhaustion_as_failure():
                 needed = memory.of_a_run(programs, one_step=True)
             traffic = communication.traffic(programs.step().as_text() or "")
         except DoesNotFit:  # the compiler refuses, and gives no program to measure
             needed = traffic = None
-    limit = 1e9 * (run.study.mesh.memory_gb or 0) or target.chip.memory
+    limit = 1e9 * (run.study.mesh.memory_gb or 0) or target.chip.usable_memory
     seconds = estimates.least_step_seconds(a, train, sizes, parts, target.chip)
     hours = seconds * train.steps * target.chips / 3600
     row = {

@@ -17,6 +17,7 @@ from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
 from wideattn.shapes import Shape
+from wideattn.study import kernel_check
 from wideattn.training.programs import Programs
 
 
@@ -35,6 +36,19 @@ def architecture(
     capability: float | None = None,
     signature: Signature | None = None,
 ) -> Architecture:
+    """For this host's own devices, on which a kernel that "auto" chose is tried first."""
+    a = planned_architecture(run, platform, pipelined, capability, signature)
+    return kernel_check.checked(a, all_hosts=False) if run.study.model.kernel == "auto" else a
+
+
+def planned_architecture(
+    run: Run,
+    platform: str,
+    pipelined: bool = False,
+    capability: float | None = None,
+    signature: Signature | None = None,
+) -> Architecture:
+    """Touches no device, so the platform need not be here."""
     settings: dict[str, Any] = run.study.model.model_dump() | {"length": run.study.data.length}
     settings["fast_readout"] &= not pipelined  # every stage runs the same program
     if settings["dtype"] == "auto":
@@ -64,9 +78,11 @@ def budget(run: Run) -> TrainConfig:
 def programs_for(
     run: Run, layout: MeshLayout | None = None, train: TrainConfig | None = None, **changes: object
 ) -> Programs:
-    """Compiles nothing yet. `changes` are to the model's settings."""
+    """None is compiled yet. `changes` are to the model's settings. All hosts call it together."""
     layout = layout or mesh.layout_for(run)
-    a = architecture(
+    a = planned_architecture(
         run, layout.device.platform, layout.splits_layers, capability_of(layout.device)
     )
+    if run.study.model.kernel == "auto":
+        a = kernel_check.checked(a, all_hosts=True)
     return Programs(a.model_copy(update=changes), train or run.study.train, layout)

@@ -15,15 +15,19 @@ def cudnn(
     q: Heads, k: Heads, v: Heads, valid: Bool[Array, "batch n"], *, causal: bool, native: bool
 ) -> Heads:
     """Padding is on the right, so a length says as much as a mask, and its blocks are skipped."""
-    return jax.nn.dot_product_attention(
-        q.swapaxes(1, 2),
-        k.swapaxes(1, 2),
-        v.swapaxes(1, 2),
+    n = q.shape[2]
+    # JAX refuses the gradient at an odd length, which CLS makes of every even one.
+    q, k, v = (_padded(x, n % 2).swapaxes(1, 2) for x in (q, k, v))
+    attended = jax.nn.dot_product_attention(
+        q,
+        k,
+        v,
         scale=1.0,
         is_causal=causal,
         key_value_seq_lengths=valid.sum(-1, jnp.int32),
         implementation="cudnn" if native else "xla",
-    ).swapaxes(1, 2)
+    )
+    return attended.swapaxes(1, 2)[:, :, :n]
 
 
 def splash(
@@ -45,5 +49,9 @@ def splash(
         interpret=not native,
     )
     segments = jnp.pad(valid, ((0, 0), (0, extra))).astype(jnp.int32)
-    padded = (jnp.pad(x, ((0, 0), (0, 0), (0, extra), (0, 0))) for x in (q, k, v))
-    return jax.vmap(kernel)(*padded, tpu.SegmentIds(segments, segments))[:, :, :n]
+    q, k, v = (_padded(x, extra) for x in (q, k, v))
+    return jax.vmap(kernel)(q, k, v, tpu.SegmentIds(segments, segments))[:, :, :n]
+
+
+def _padded(x: Heads, extra: int) -> Heads:
+    return jnp.pad(x, ((0, 0), (0, 0), (0, extra), (0, 0)))

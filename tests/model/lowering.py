@@ -1,0 +1,64 @@
+"""Real programs, lowered for an accelerator on the CPU. They are neither compiled nor run."""
+
+import json
+import sys
+from unittest import mock
+
+import jax
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+from tests.studies import tiny
+from wideattn.config.sweep import expand
+from wideattn.model.attention import kernels
+from wideattn.parallel import mesh
+from wideattn.study.models import planned_architecture
+from wideattn.training.programs import Programs
+
+CALLS = {"cudnn": "__cudnn$fmhaSoftmax", "splash": "tpu_custom_call"}
+
+
+def architecture_for(run, platform):
+    return planned_architecture(run, platform, run.study.mesh.pipeline > 1, capability=9.0)
+
+
+def lowering_programs(run, platform):
+    """Programs that are their own lowered text. Only this knows how `Programs` compiles."""
+    programs = Programs(architecture_for(run, platform), run.study.train, mesh.layout_for(run))
+    target = "cuda" if platform == "gpu" else platform
+
+    def lower(program, *arguments):
+        return program.trace(*arguments).lower(lowering_platforms=(target,)).as_text()
+
+    programs._compile = lower
+    return programs
+
+
+def kernel_in(run, platform, training):
+    """The kernel in the training step or in inference, which must be the one that is recorded."""
+    programs = lowering_programs(run, platform)
+    with (
+        mock.patch.object(cudnn, "check_cudnn_version", return_value=91000),
+        mock.patch.object(cudnn, "check_compute_capability", return_value=True),
+    ):
+        if not training:
+            text = programs.inference(run.study.train.batch)
+        elif programs.steps_per_call > 1:
+            text = programs.steps()
+        else:
+            text = programs.step()
+    recorded = kernels.used(programs.architecture, training)
+    for kernel, call in CALLS.items():
+        assert (call in text) == (kernel == recorded)
+    return recorded
+
+
+def kernels_of_tiny(settings, platform):
+    """In training and in inference, with settings that a fused kernel takes."""
+    fused = {"shapes": ["2x2"], "model.head_dim": 8, "model.attention_dropout": 0}
+    run = expand(tiny(fused | settings))[0]
+    return [kernel_in(run, platform, training) for training in (True, False)]
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 8)
+    print(json.dumps([kernels_of_tiny(*case) for case in json.loads(sys.argv[1])]))

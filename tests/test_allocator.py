@@ -1,0 +1,28 @@
+from unittest import mock
+
+import pytest
+
+from wideattn import allocator
+
+
+@pytest.mark.parametrize(
+    ("platforms", "installed", "changed"),
+    [
+        ("", None, True),
+        ("", "libtpu", False),
+        ("", "jax_plugins", False),
+        ("cpu", "libtpu", True),
+        ("tpu,cpu", "libtpu", False),
+    ],
+)
+def test_the_allocator_is_left_alone_on_an_accelerators_host(
+    platforms, installed, changed, monkeypatch
+):
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    with (
+        mock.patch("ctypes.CDLL") as libc,
+        mock.patch("platform.libc_ver", return_value=("glibc", "2.36")),
+        mock.patch("importlib.util.find_spec", lambda name: name == installed),
+    ):
+        allocator.keep_freed_memory()
+    assert libc.called == changed

@@ -1,0 +1,24 @@
+"""The command that checks a machine."""
+
+from typing import Annotated, Literal
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def check_device(
+    platform: Annotated[
+        Literal["auto", "cpu", "gpu", "tpu"],
+        typer.Option(help="Name one to fail if it is absent."),
+    ] = "auto",
+) -> None:
+    """Try this machine's kernels, a short study and a resume. Exit status 1 if one fails."""
+    from wideattn.study.device_check import checks
+
+    failed = False
+    for passed, finding in checks(platform):
+        failed |= not passed
+        typer.echo(f"{'ok    ' if passed else 'FAILED'}  {finding}")
+    raise typer.Exit(int(failed))
