@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from launch import commands, options, studies
+from launch import commands, options, preflight, studies
 from launch.commands import Command, say
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
@@ -50,6 +50,11 @@ def run(
 ) -> None:
     """Run studies on this machine's GPUs, one study after another."""
     queue, devices = studies.load(names, overrides), _devices(gpus)
+    in_a_mesh = 1 if independent else len(devices)
+    machines = preflight.Machines("gpu", in_a_mesh, same_packages=python == sys.executable)
+    preflight.check(queue, machines, out)
+    if missing := preflight.missing_data(queue):
+        raise UserError(f'data.path = "{missing[0]}" does not exist.')
     records = studies.records_folder(out)
     stages: list[list[Worker]] = []
     for name, study in queue.items():

@@ -1,5 +1,7 @@
 """Slurm: one job over many nodes, or an array over a study's runs."""
 
+import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from launch import commands, options, studies
+from launch import commands, options, preflight, studies
 from launch.commands import Command, say
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
 
 JOB_SCRIPT = Path(__file__).with_name("slurm_job.sh")
+PROGRESS_SCRIPT = Path(__file__).with_name("progress.py")
 SECONDS_TO_SAVE = 120
 
 
@@ -25,11 +28,24 @@ class Allocation:
     minutes: int
     requeues: int
     flags: list[str]
+    python: str
+
+    @property
+    def platform(self) -> str:
+        return "gpu" if self.gpus else "cpu"
+
+    def machines(self) -> preflight.Machines:
+        tasks = self.nodes * (self.gpus or 1)
+        devices: int | None = tasks if self.gpus else tasks * _cpu_devices()
+        if any(flag.startswith(("--nodes", "-N", "--ntasks", "-n")) for flag in self.flags):
+            devices = None  # the user's flags come last, and so decide the size
+        return preflight.Machines(self.platform, devices, tasks, self.python == sys.executable)
 
     def sbatch(
-        self, name: str, logs: Path, command: Command, shards: int = 0, after: str | None = None
+        self, name: str, records: Path, out: str, shards: int = 0, after: str | None = None
     ) -> Command:
-        log = str(logs / name).replace("%", "%%") + ("-%A_%a.log" if shards else "-%j.log")
+        file, folder = str(studies.study_file(records, name)), studies.results_folder(out, name)
+        log = str(records / name).replace("%", "%%") + ("-%A_%a.log" if shards else "-%j.log")
         return [
             "sbatch",
             "--parsable",
@@ -50,8 +66,15 @@ class Allocation:
             str(JOB_SCRIPT),
             str(self.requeues),
             str(shards),
-            *command,
+            *(self.python, str(PROGRESS_SCRIPT), file, folder),
+            *commands.compare(self.python, file, folder, self.platform),
         ]
+
+
+def _cpu_devices() -> int:
+    """A task has one, unless the environment that it inherits from here simulates more."""
+    flag = re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return int(os.environ.get("JAX_NUM_CPU_DEVICES") or (flag[1] if flag else 1))
 
 
 def submit(
@@ -66,7 +89,7 @@ def submit(
     # Slurm may send its warning a minute early, so a shorter job would never train.
     minutes: Annotated[int, typer.Option(min=4, help="A job's time limit.")] = 240,
     requeues: Annotated[
-        int, typer.Option(min=0, help="Times that a job may save at its limit and queue again.")
+        int, typer.Option(min=0, help="Times that a job may queue itself again.")
     ] = 10,
     flags: Annotated[
         list[str] | None,
@@ -77,10 +100,13 @@ def submit(
 ) -> None:
     """Submit studies to Slurm, each as its own job or array."""
     queue, records = studies.load(names, overrides), studies.records_folder(out)
-    allocation = Allocation(nodes, gpus, minutes, requeues, flags or [])
+    allocation = Allocation(nodes, gpus, minutes, requeues, flags or [], python)
     for flag in allocation.flags:
         if not flag.startswith("-"):  # sbatch would take it for the script
             raise UserError(f'--sbatch takes one whole flag, as in --partition=gpu, not "{flag}".')
+    preflight.check(queue, allocation.machines(), out)
+    for path in preflight.missing_data(queue):
+        say(f'warning: data.path = "{path}" does not exist here. Every node must have it.')
     if not dry_run:
         commands.require("sbatch", "Run this on the cluster's login node, or add --dry-run.")
         studies.freeze(queue, records)
@@ -95,11 +121,9 @@ def submit(
 
     try:
         for name, study in queue.items():
-            file, folder = studies.study_file(records, name), studies.results_folder(out, name)
-            command = commands.compare(python, str(file), folder, "gpu" if gpus else "cpu")
             shards = min(array or 0, len(expand(study)))
-            array_job = send(allocation.sbatch(name, records, command, shards)) if shards else None
-            send(allocation.sbatch(name, records, command, after=array_job))
+            array_job = send(allocation.sbatch(name, records, out, shards)) if shards else None
+            send(allocation.sbatch(name, records, out, after=array_job))
     finally:
         if submitted:  # also when a later job was refused
             say(f"Submitted; logs go to {records}\nTo cancel: scancel {' '.join(submitted[::-1])}")

@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from wideattn.config.loading import load_study, parse_overrides
+from wideattn.config.loading import parse_overrides
 from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.config.sweep import slug
 from wideattn.errors import UserError
+from wideattn.study.loading import load_study
 
 Queue = dict[str, Study]
 """Studies in order, each by the name of its folder under --out."""

@@ -1,11 +1,12 @@
-"""All that can be refused before anything is rented."""
+"""What only the TPU launcher has to refuse before anything is rented."""
 
 import re
 
-from launch import commands
+from launch import commands, preflight
 from launch.commands import Command, Failed
 from launch.studies import Queue
 from launch.tpu import gcloud
+from launch.tpu.hardware import CHIPS_A_HOST, Hardware
 from launch.tpu.job import Job
 from launch.tpu.session import Session
 from wideattn.config.sweep import expand
@@ -43,6 +44,12 @@ def create_flags(flags: list[str]) -> list[str]:
         if flag.startswith(("--node-", "--metadata-from-file", "--metadata=startup-script")):
             raise UserError(f"--create cannot take {flag}: the launcher needs it to delete slices.")
     return flags
+
+
+def machines(hardware: Hardware, independent: bool) -> preflight.Machines:
+    if independent and hardware.hosts > 1:
+        return preflight.Machines("tpu", CHIPS_A_HOST)
+    return preflight.Machines("tpu", hardware.chips, hardware.hosts)
 
 
 def data_reaches_hosts(queue: Queue) -> None:

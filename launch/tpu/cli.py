@@ -1,6 +1,7 @@
 """The `tpu` commands."""
 
 import math
+import re
 import secrets
 import time
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from launch import commands, options, studies
+from launch import commands, options, preflight, studies
 from launch.commands import Command, Failed, as_text, say
 from launch.tpu import checks, gcloud, hosts, worker
 from launch.tpu.hardware import Hardware
@@ -45,21 +46,22 @@ def run(
         typer.Option("--create", metavar="FLAG", help="For gcloud, as in --create=--reserved."),
     ] = None,
     idle_minutes: Annotated[
-        float, typer.Option(help="The slice deletes itself after this long without a worker.")
+        float, typer.Option(help="Work that does not advance for this long has hung.")
     ] = 30,
     poll_seconds: Annotated[float, typer.Option(help="Time between checks.")] = 30,
     dry_run: options.DryRun = False,
 ) -> None:
     """Rent a slice, run the studies in order, and delete the slice."""
-    queue = studies.load(names, overrides)
+    queue, hardware = studies.load(names, overrides), Hardware.named(kind, runtime)
     checks.data_reaches_hosts(queue)
     checks.code_reaches_hosts(queue)
+    preflight.check(queue, checks.machines(hardware, independent), checks.bucket(out))
     job = Job(
         slice_name=f"{checks.name(name)}-{secrets.token_hex(3)}",
         zone=zone,
         project=project,
-        hardware=Hardware.named(kind, runtime),
-        create_flags=["--spot"] * spot + checks.create_flags(create_flags or []),
+        hardware=hardware,
+        create_flags=(["--spot"] if spot else []) + checks.create_flags(create_flags or []),
         studies=list(queue),
         out=checks.bucket(out),
         independent=independent,
@@ -111,17 +113,19 @@ def status(name: Name, dry_run: options.DryRun = False) -> None:
 @app.command()
 def logs(
     name: Name,
-    host: Annotated[int, typer.Option(min=0)] = 0,
+    host: Annotated[int | None, typer.Option(min=0, help="By default all.")] = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Print a host's log so far, over all attempts. Works after the slice is gone."""
+    """Print the hosts' logs so far, over all attempts. Works after the slice is gone."""
     job = _session(name).job()
-    if host >= job.hardware.hosts:
+    if host is not None and host >= job.hardware.hosts:
         raise UserError(f"--host must be below {job.hardware.hosts}, the number of hosts.")
-    command = gcloud.read(job, f"logs/host-{host}-attempt-*.log")
+    # In a mesh only JAX's process 0 tells of the work, and any host may be that one.
+    hosts_wanted = "*" if host is None else host
+    command = gcloud.read(job, f"logs/host-{hosts_wanted}-attempt-*.log")
     if not _only_printed(dry_run, command):
         try:
-            print(commands.output_of(command), end="")
+            print(_in_reading_order(commands.output_of(command)), end="")
         except Failed as error:
             raise Failed(f"No log; the host may not have started yet. {error}") from None
 
@@ -158,6 +162,14 @@ def delete(name: Name, dry_run: options.DryRun = False) -> None:
     if not _only_printed(dry_run, hosts.stop_command(job), gcloud.delete(job)):
         supervisor.session.cancelled.touch()
         supervisor.shut_down()
+
+
+def _in_reading_order(text: str) -> str:
+    """By attempt, and in each the longest log last, where a terminal leaves it in view."""
+    pieces = re.split(r"(Host \d+ of \d+, attempt (\d+)\n)", text)
+    found = zip(pieces[1::3], map(int, pieces[2::3]), pieces[3::3], strict=True)
+    ordered = sorted(found, key=lambda log: (log[1], len(log[2])))
+    return pieces[0] + "".join(heading + body for heading, _, body in ordered)
 
 
 def _session(name: str) -> Session:

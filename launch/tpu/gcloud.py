@@ -38,6 +38,11 @@ def list_slices(job: Job) -> Command:
     return _tpus(job, "queued-resources", "list", "--format=json")
 
 
+def from_a_host(command: Command) -> Command:
+    """A host's image may have a gcloud before 467.0.0, which has queued resources only in alpha."""
+    return ["bash", "-c", 'gcloud "$@" || gcloud alpha "$@"', *command]  # "gcloud" becomes $0
+
+
 def states(listing: str) -> dict[str, str]:
     """Each slice's state, from the output of `list_slices`."""
     try:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Every host's startup script. Deletes the slice at the deadline, or once this host's worker has
-# been silent for too long, with no help from the machine that asked for the slice.
+# gone too long without a heartbeat, with no help from the machine that asked for the slice.
 # Usage: guard.sh DEADLINE IDLE_SECONDS POLL_SECONDS DELETE_COMMAND...
 set -u
 PATH=$PATH:/snap/bin

@@ -41,6 +41,12 @@ class Hardware:
     runtime: str
     hosts: int
 
+    @property
+    def chips(self) -> int:
+        name, count = self.accelerator_type.split("-")
+        [generation] = [one for one in _GENERATIONS.values() if one.api_name == name]
+        return int(count) // generation.counted_a_chip
+
     @classmethod
     def named(cls, name: str, runtime: str | None = None) -> "Hardware":
         match = re.fullmatch(r"(\w+)-([1-9]\d*)", name.replace("v5litepod", "v5e"))

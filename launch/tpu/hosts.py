@@ -28,7 +28,7 @@ def install_commands(job: Job, bundle: Path) -> list[Command]:
 
 
 def access_command(job: Job) -> Command:
-    return _in_folder(job, gcloud.list_slices(job), host=0)
+    return _in_folder(job, gcloud.from_a_host(gcloud.list_slices(job)), host=0)
 
 
 def start_commands(job: Job, attempt: int) -> list[Command]:

@@ -103,7 +103,8 @@ def _startup_script(job: Job) -> str:
     """guard.sh with its arguments written in, since a startup script is given none."""
     shebang, body = Path(__file__).with_name("guard.sh").read_text().split("\n", 1)
     deadline = round(job.deadline + POLLS_TO_SAVE * job.poll_seconds)
-    arguments = [*map(str, (deadline, job.idle_seconds, job.poll_seconds)), *gcloud.delete(job)]
+    delete = gcloud.from_a_host(gcloud.delete(job))
+    arguments = [*map(str, (deadline, job.idle_seconds, job.poll_seconds)), *delete]
     return f"{shebang}\nset -- {shlex.join(arguments)}\n{body}"
 
 

@@ -2,6 +2,9 @@
 
 Hosts share only the bucket. After each command a host posts its exit status there and waits for
 everyone's, so all make the same choice about what to run next.
+
+The worker gives guard.sh a heartbeat only while work advances: its own command's, or that of the
+hosts that it waits for. It stops a command that has hung, which then counts as a crash.
 """
 
 import contextlib
@@ -18,13 +21,16 @@ from launch.commands import Command, Failed, say
 from launch.tpu import gcloud
 from launch.tpu.hardware import ONE_HOST_ONLY
 from launch.tpu.job import Job
+from wideattn import heartbeat
 
 PYTHON = ".venv/bin/python"
 PROGRAM = [PYTHON, "-m", "launch.tpu.worker"]
 LOG, LOCK, STOP = Path("worker.log"), Path("worker.lock"), Path("stop")
 HEARTBEAT = Path(os.environ.get("TMPDIR", "/tmp"), "wideattn-heartbeat")  # read by guard.sh
+PROGRESS = Path("progress")  # touched by wideattn
 FINISHED = {0, 1, 2}  # any other exit status is a crash, and worth another try
 TRIES = 3
+SECONDS_TO_SAVE = 120
 
 
 class _Stop(Exception):
@@ -47,6 +53,9 @@ class Worker:
         self.job, self.attempt, self.host = job, attempt, host
         self.meetings = 0
         self.log_bytes_sent = 0
+        self.advanced_at = time.monotonic()
+        self.own_progress = 0
+        self.all_progress = ""
 
     def work(self) -> None:
         try:
@@ -59,7 +68,8 @@ class Worker:
             return
         if self.host == 0:
             self._post("outcome", status)
-            commands.with_retries(gcloud.delete(self.job), self.job.poll_seconds)
+            delete = gcloud.from_a_host(gcloud.delete(self.job))
+            commands.with_retries(delete, self.job.poll_seconds)
 
     def _study(self, study: str) -> int:
         return max(self._step(command) for command in steps(self.job, study, self.host))
@@ -74,9 +84,16 @@ class Worker:
 
     def _run(self, command: Command) -> int:
         say(f"$ {commands.as_text(command)}")
-        with subprocess.Popen(command) as process:
+        PROGRESS.touch()  # a start counts, so that every try gets the whole time
+        environment = os.environ | {heartbeat.VARIABLE: str(PROGRESS.absolute())}
+        in_a_mesh = self.job.hardware.hosts > 1 and not self.job.independent
+        with subprocess.Popen(command, env=environment, process_group=0) as process:
             try:
                 while process.poll() is None:
+                    if not self._look_at_own_progress() and in_a_mesh:
+                        self._look_at_all_progress()  # it may be waiting for another host
+                    if self._stalled():
+                        self._end_hung(process)
                     self._tick()
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(self.job.poll_seconds)
@@ -84,28 +101,63 @@ class Worker:
                 process.terminate()  # wideattn saves, then exits
         return process.returncode
 
+    def _end_hung(self, process: subprocess.Popen[bytes]) -> None:
+        say(f"No progress for {self.job.idle_seconds} s (--idle-minutes). Stopping wideattn.")
+        process.terminate()
+        # Well within the time that the guard waits for the next heartbeat.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(min(SECONDS_TO_SAVE, self.job.idle_seconds / 4))
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its children too, which may hold the TPU
+        process.wait()
+
     def _meet(self, status: int) -> list[int]:
         """Posts this host's status, and returns every host's."""
         self.meetings += 1
         place = f"attempt-{self.attempt}/step-{self.meetings}"
         self._post(f"{place}/host-{self.host}", status)
+        self.advanced_at = time.monotonic()
         while True:
             self._tick()
             with contextlib.suppress(Failed):
                 posted = commands.output_of(gcloud.read(self.job, f"{place}/host-*")).split()
                 if len(posted) == self.job.hardware.hosts:
                     return [int(one) for one in posted]
+            self._look_at_all_progress()
             time.sleep(self.job.poll_seconds)
+
+    def _look_at_own_progress(self) -> bool:
+        """Whether wideattn has advanced here since the last look. The other hosts are told."""
+        touched = PROGRESS.stat().st_mtime_ns
+        if touched == self.own_progress:
+            return False
+        self.own_progress, self.advanced_at = touched, time.monotonic()
+        if self.job.hardware.hosts > 1:
+            with contextlib.suppress(Failed):
+                self._post(f"attempt-{self.attempt}/progress/host-{self.host}", touched)
+        return True
+
+    def _look_at_all_progress(self) -> None:
+        """Any change counts, so the hosts' clocks need not agree."""
+        command = gcloud.read(self.job, f"attempt-{self.attempt}/progress/host-*")
+        with contextlib.suppress(Failed):
+            posted = commands.output_of(command, timeout=60)
+            if posted != self.all_progress:
+                self.all_progress, self.advanced_at = posted, time.monotonic()
+
+    def _stalled(self) -> bool:
+        return time.monotonic() - self.advanced_at > self.job.idle_seconds
 
     def _tick(self) -> None:
         if STOP.exists() or time.time() > self.job.deadline:
             raise _Stop
-        HEARTBEAT.write_text(str(int(time.time())))
+        if not self._stalled():
+            HEARTBEAT.write_text(str(int(time.time())))
         self._send_log()
 
-    def _post(self, record: str, status: int) -> None:
+    def _post(self, record: str, number: int) -> None:
         file = Path("status")
-        file.write_text(f"{status}\n")
+        file.write_text(f"{number}\n")
         commands.with_retries(gcloud.upload(self.job, file, record), self.job.poll_seconds)
 
     def _send_log(self) -> None:

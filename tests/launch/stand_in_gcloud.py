@@ -3,6 +3,7 @@
     slices/NAME.json   a queued resource        hosts/NAME/I/   a host's home and /tmp
     bucket/            gs://                    faults/WORD     fails that many WORD commands
 
+While $CLOUD/old-hosts exists, the hosts have queued resources only in alpha.
 It refuses any flag that is not in FLAGS, which a test checks against the real client.
 """
 
@@ -163,6 +164,11 @@ def main(arguments):
         caller = "host" if "STAND_IN_HOST" in os.environ else "user"
         calls.write(json.dumps([caller, "gcloud", *arguments]) + "\n")
     words = [one for one in arguments if not one.startswith("--")]
+    old = caller == "host" and (cloud.root / "old-hosts").exists()
+    if old and words[0] == "alpha":
+        words = words[1:]
+    elif words[0] == "alpha" or (old and "queued-resources" in words):
+        sys.exit("Invalid choice")
     flags = dict(one[2:].partition("=")[::2] for one in arguments if one.startswith("--"))
     length = 2 if words[0] == "storage" else 4
     if unknown := flags.keys() - FLAGS[" ".join(words[:length])]:

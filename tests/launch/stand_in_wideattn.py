@@ -1,6 +1,8 @@
 """`python -m wideattn`, reduced to what a launcher sees: arguments, signals and exit statuses.
 
-It works for as long as $CLOUD/hold exists. $CLOUD/exit-WORKER lists a worker's next statuses.
+It works for as long as $CLOUD/hold or $CLOUD/hold-WORKER exists.
+$CLOUD/exit-WORKER lists a worker's next statuses.
+If $CLOUD/hang-WORKER exists, it removes that and hangs, deaf to SIGTERM.
 """
 
 import json
@@ -39,7 +41,15 @@ print("resuming" if checkpoint.exists() else "starting afresh", flush=True)
 checkpoint.parent.mkdir(parents=True, exist_ok=True)
 checkpoint.touch()
 note("began")
-while (root / "hold").exists():
+if (hang := root / f"hang-{worker}").exists():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    hang.unlink()
+    signal.pause()
+if worker == os.environ.get("PROCESS_0"):
+    print("what only process 0 prints", flush=True)
+while (root / "hold").exists() or (root / f"hold-{worker}").exists():
+    if "WIDEATTN_HEARTBEAT" in os.environ and worker != os.environ.get("WAITING_WORKER"):
+        Path(os.environ["WIDEATTN_HEARTBEAT"]).touch()
     time.sleep(0.05)
 
 script = root / f"exit-{worker}"

@@ -1,10 +1,13 @@
 import shlex
 import subprocess
+import sys
 
 import pytest
 
 from launch.slurm import JOB_SCRIPT
 from tests.launch.world import AWKWARD, TINY
+from wideattn import load_study
+from wideattn.config.sweep import expand
 
 
 def recorder(world, name, then=""):
@@ -33,8 +36,8 @@ def test_jobs_submitted_before_a_refusal_are_named(world):
 
 def test_the_dry_run_asks_for_a_task_a_gpu(world):
     sbatch = recorder(world, "sbatch")
-    done = world.launch("slurm", TINY, "--nodes", "2", "--gpus", "8", "--dry-run")
-    expected = {"--nodes=2", "--ntasks-per-node=8", "--gres=gpu:8", "mesh.platform=gpu"}
+    done = world.launch("slurm", TINY, "--nodes", "2", "--gpus", "4", "--dry-run")
+    expected = {"--nodes=2", "--ntasks-per-node=4", "--gres=gpu:4", "mesh.platform=gpu"}
     assert expected <= set(shlex.split(done.stdout))
     assert not sbatch() and not (world.root / "results").exists()
 
@@ -42,22 +45,51 @@ def test_the_dry_run_asks_for_a_task_a_gpu(world):
 ELEMENT = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
 
 
+def run_job(world, command, slurm):
+    outside = {k: v for k, v in world.environment.items() if not k.startswith("SLURM_")}
+    environment = outside | {"SLURM_JOB_ID": "7"} | slurm
+    return subprocess.run(["bash", *command], env=environment, cwd=world.root).returncode
+
+
 @pytest.mark.parametrize(
-    ("slurm", "shards", "status", "added", "requeued"),
+    ("slurm", "shards", "status", "progress", "added", "requeued"),
     [
-        ({}, 0, 0, [], []),
-        ({}, 0, 1, [], []),
-        ({}, 0, 75, [], ["7"]),
-        ({"SLURM_NTASKS": "16"}, 0, 143, ["--hosts", "auto"], ["7"]),
-        ({"SLURM_RESTART_COUNT": "3"}, 0, 143, [], []),
-        (ELEMENT, 4, 143, ["--shard", "2/4"], ["5_2"]),
+        ({}, 0, 0, "9 0", [], []),
+        ({}, 0, 1, "9 0", [], []),
+        ({}, 0, 1, "9 1", [], ["7"]),  # out of memory
+        ({}, 0, 2, "9 1", [], []),
+        *[({}, 0, status, "9 1", [], ["7"]) for status in (75, 134, 137)],
+        *[({}, 0, status, "5 1", [], []) for status in (1, 75, 134, 137)],
+        ({}, 0, 75, "", [], []),  # the folder cannot be read
+        ({"SLURM_RESTART_COUNT": "3"}, 0, 137, "9 1", [], []),
+        ({"SLURM_NTASKS": "16"}, 0, 143, "5 1", ["--hosts", "auto"], ["7"]),
+        ({"SLURM_RESTART_COUNT": "3"}, 0, 143, "9 1", [], []),
+        (ELEMENT, 4, 143, "9 1", ["--shard", "2/4"], ["5_2"]),
     ],
 )
-def test_the_job_script(world, slurm, shards, status, added, requeued):
-    srun, scontrol = recorder(world, "srun", f"exit {status}"), recorder(world, "scontrol")
-    outside = {k: v for k, v in world.environment.items() if not k.startswith("SLURM_")}
-    command = ["bash", JOB_SCRIPT, "3", str(shards), "train", AWKWARD]
-    done = subprocess.run(command, env=outside | {"SLURM_JOB_ID": "7"} | slurm)
-    assert done.returncode == status
+def test_the_job_script(world, slurm, shards, status, progress, added, requeued):
+    (world.root / "progress").write_text("5 1\n")
+    srun = recorder(world, "srun", f"echo {progress} >progress; exit {status}")
+    scontrol, python = recorder(world, "scontrol"), world.program("reader", "cat progress")
+    command = [JOB_SCRIPT, "3", str(shards), python, "script", "study", "out", "train", AWKWARD]
+    assert run_job(world, command, slurm) == status
     assert srun()[0][2:] == ["train", AWKWARD, *added]
     assert scontrol() == [["requeue", job] for job in requeued]
+
+
+@pytest.mark.slow
+def test_a_submitted_job_is_requeued_only_while_its_own_runs_advance(world):
+    sbatch, scontrol = recorder(world, "sbatch", "echo 5"), recorder(world, "scontrol")
+    world.launch("slurm", TINY, "--array", "4", "--out", AWKWARD, "--python", sys.executable)
+    job = sbatch()[0][sbatch()[0].index(str(JOB_SCRIPT)) :]
+    runs = [world.root / AWKWARD / "tiny/runs" / run.name for run in expand(load_study(TINY))]
+    for status, written, requeues in [
+        (137, runs[2] / "checkpoints/5/state", 1),
+        (75, runs[1] / "checkpoints/5/state", 1),  # another element's
+        (75, runs[2] / "checkpoints/10.orbax-checkpoint-tmp/state", 1),
+        (134, runs[2] / "result.json", 2),
+    ]:
+        folder, file = shlex.quote(str(written.parent)), shlex.quote(str(written))
+        world.program("srun", f"mkdir -p {folder}; echo {{}} >{file}; exit {status}")
+        assert run_job(world, job, ELEMENT) == status
+        assert len(scontrol()) == requeues

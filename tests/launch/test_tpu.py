@@ -1,9 +1,11 @@
 """The TPU launcher from start to finish, against the stand-in gcloud."""
 
+import contextlib
 import re
 import shlex
 import signal
 
+import psutil
 import pytest
 
 from tests.launch.world import AWKWARD, TINY, wait_until
@@ -11,6 +13,7 @@ from wideattn import load_study
 from wideattn.config.printing import to_toml
 
 slow = pytest.mark.slow
+HEARTBEAT_1 = "hosts/*/1/wideattn-heartbeat"
 
 
 def run(*extra, kind="v5litepod-8", name="trial"):
@@ -28,6 +31,7 @@ def start_and_hold(world, *extra, hosts=1):
 
 def test_a_preempted_mesh_resumes_on_a_new_slice_and_leaves_nothing_running(world):
     out = f"gs://b/{AWKWARD}"
+    world.environment["PROCESS_0"] = "1"
     process = start_and_hold(world, "--spot", "--out", out, "--set", "train.steps=7", hosts=2)
     wait_until(lambda: any(world.root.glob("bucket/b/*/_launch/*/logs/host-1-*")))
     world.cloud.preempt(*world.cloud.slices())
@@ -47,15 +51,18 @@ def test_a_preempted_mesh_resumes_on_a_new_slice_and_leaves_nothing_running(worl
 
     log = world.launch("tpu", "logs", "trial", "--host", "1").stdout
     assert re.search("attempt 1.*attempt 2.*resuming", log, re.DOTALL)
+    assert world.launch("tpu", "logs", "trial").stdout.endswith("what only process 0 prints\n")
     assert re.search("GONE.*tiny: done", world.launch("tpu", "status", "trial").stdout, re.DOTALL)
     assert world.launch("tpu", "fetch", "trial", "--no-checkpoints").returncode == 0
     assert [file.name for file in world.root.glob("results/tiny/**/*")] == ["report.md"]
 
 
 def test_independent_hosts_work_through_a_queue_and_delete_the_slice_unwatched(world):
+    (world.root / "old-hosts").touch()
     world.exits(1, 137)  # one crash, after which the step is tried again
     done = world.launch(*run("demo", "--independent", "--detach", kind="v4-16"))
     assert done.returncode == 0 and "running and billed" in done.stderr
+    assert "CANNOT DELETE" not in done.stderr
     wait_until(lambda: not world.cloud.slices())
 
     assert world.calls("delete", by="host") and not world.calls("delete")
@@ -190,7 +197,10 @@ def test_the_deadline_saves_and_deletes(world, watched):
 
 
 @slow
-def test_a_slice_that_arrives_after_the_supervisor_died_deletes_itself(world):
+@pytest.mark.parametrize("old_hosts", [False, True])
+def test_a_slice_that_arrives_after_the_supervisor_died_deletes_itself(world, old_hosts):
+    if old_hosts:
+        (world.root / "old-hosts").touch()
     process = world.start(*run("--idle-minutes", "0.02", "--poll-seconds", "2"))
     wait_until(world.cloud.slices)
     process.kill()
@@ -207,6 +217,46 @@ def test_a_working_host_is_not_idle(world):
     wait_until(lambda: heartbeat.stat().st_mtime > first + 10)
     world.release()
     assert world.finish(process).returncode == 0
+
+
+@slow
+@pytest.mark.parametrize("mesh", [False, True])
+def test_a_host_that_waits_for_a_working_one_is_not_idle(world, mesh):
+    if mesh:  # host 1 waits inside wideattn
+        world.environment["WAITING_WORKER"] = "1"
+    hold = world.root / ("hold" if mesh else "hold-0")
+    hold.touch()
+    extra = [] if mesh else ["--independent"]
+    process = world.start(*run("--idle-minutes", "0.2", *extra, kind="v4-16"))
+    wait_until(lambda: len(world.events("began")) == 2 and any(world.root.glob(HEARTBEAT_1)))
+    heartbeat = next(world.root.glob(HEARTBEAT_1))
+    first = heartbeat.stat().st_mtime
+    wait_until(lambda: heartbeat.stat().st_mtime > first + 18)
+    hold.unlink()
+    assert world.finish(process).returncode == 0
+    assert not world.events("saved")
+
+
+@slow
+def test_a_hung_command_is_killed_and_tried_again(world):
+    (world.root / "hang-0").touch()
+    assert world.launch(*run("--idle-minutes", "0.2")).returncode == 0
+    assert len(world.events("began")) == 2 and not world.cloud.slices()
+    assert "No progress for 12 s" in world.launch("tpu", "logs", "trial").stdout
+
+
+@slow
+def test_a_host_that_waits_for_a_dead_one_deletes_the_slice(world):
+    process = start_and_hold(world, "--independent", "--idle-minutes", "0.2", hosts=2)
+    process.kill()
+    [home] = world.root.glob("hosts/*/1")
+    for one in psutil.process_iter():  # host 1's worker and guard, known by their environment
+        with contextlib.suppress(psutil.Error):
+            if one.environ().get("STAND_IN_HOST") == str(home):
+                one.kill()
+    world.release()
+    wait_until(lambda: not world.cloud.slices())
+    assert world.calls("delete", by="host")
 
 
 @slow

@@ -12,19 +12,20 @@ from wideattn.errors import UserError
 
 
 @pytest.mark.parametrize(
-    ("name", "accelerator_type", "hosts"),
+    ("name", "accelerator_type", "hosts", "chips"),
     [
-        ("v5e-1", "v5litepod-1", 1),
-        ("v5e-8", "v5litepod-8", 1),
-        ("v5litepod-16", "v5litepod-16", 4),
-        ("v6e-256", "v6e-256", 64),
-        ("v4-8", "v4-8", 1),
-        ("v5p-32", "v5p-32", 4),
+        ("v5e-1", "v5litepod-1", 1, 1),
+        ("v5e-8", "v5litepod-8", 1, 8),
+        ("v5litepod-16", "v5litepod-16", 4, 16),
+        ("v6e-256", "v6e-256", 64, 256),
+        ("v4-8", "v4-8", 1, 4),
+        ("v5p-32", "v5p-32", 4, 16),
     ],
 )
-def test_a_type_gives_the_number_of_hosts(name, accelerator_type, hosts):
+def test_a_type_gives_the_number_of_hosts_and_chips(name, accelerator_type, hosts, chips):
     hardware = Hardware.named(name)
     assert (hardware.accelerator_type, hardware.hosts) == (accelerator_type, hosts)
+    assert hardware.chips == chips
 
 
 @pytest.mark.parametrize(

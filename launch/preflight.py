@@ -1,0 +1,91 @@
+"""What wideattn would refuse on the machines, refused before they are asked for.
+
+Nothing here touches a device or reads data.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from launch.studies import Queue, results_folder
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, distinct_models, expand
+from wideattn.errors import UserError
+
+
+class Machines(NamedTuple):
+    """Where one run trains."""
+
+    platform: str
+    devices: int | None
+    """None if the launcher cannot know."""
+    processes: int = 1
+    same_packages: bool = True
+    """False if they may import modules that this Python cannot."""
+
+
+def check(queue: Queue, machines: Machines, out: str) -> None:
+    if "://" in out and not out.startswith("gs://"):
+        raise UserError(f'--out "{out}" is neither a local folder nor a gs:// one.')
+    for name, study in queue.items():
+        try:
+            _check_profile(study, machines.platform)
+            for run in distinct_models(expand(study)):
+                _check_data(run)
+                _check_model(run, machines)
+            _check_folder(study, results_folder(out, name))
+        except UserError as error:
+            raise UserError(f"{study.name}: {error}") from None
+
+
+def missing_data(queue: Queue) -> list[str]:
+    """The local values of data.path that do not exist on this machine."""
+    paths = {run.study.data.path for study in queue.values() for run in expand(study)}
+    local = [path for path in paths if path and not path.startswith(("gs://", "tfds:"))]
+    return sorted(path for path in local if not Path(path).expanduser().exists())
+
+
+def _check_profile(study: Study, platform: str) -> None:
+    if study.profile.enabled and study.profile.device not in ("auto", "cpu", platform):
+        raise UserError(
+            f'profile.device = "{study.profile.device}", and the machines train on a '
+            f'{platform.upper()}. Set it to "auto" or "cpu".'
+        )
+
+
+# The imports below wait until they are needed, so that `tpu status` and its like start quickly.
+
+
+def _check_data(run: Run) -> None:
+    from wideattn.data.tasks import TASKS
+
+    config = run.study.data
+    if not config.path:
+        TASKS[config.task].read(config)  # refuses what cannot be had, and fetches nothing yet
+    elif "://" in config.path and not config.path.startswith("gs://"):
+        raise UserError(f'data.path = "{config.path}" is neither a local path nor a gs:// one.')
+
+
+def _check_model(run: Run, machines: Machines) -> None:
+    import jax
+
+    from wideattn.data.dataset import assumed_signature
+    from wideattn.parallel.mesh import check_takes_all
+    from wideattn.parallel.sizes import sizes_for
+    from wideattn.study.models import architecture
+
+    if machines.devices:
+        sizes = sizes_for(run, machines.devices)
+        if machines.processes > 1:
+            check_takes_all(sizes, machines.devices)
+    if machines.same_packages or ":" not in run.study.model.attention:
+        # A user's own attention may make arrays on import, which would take a worker's GPU.
+        jax.config.update("jax_platforms", "cpu")
+        architecture(run, machines.platform, signature=assumed_signature(run.study.data))
+
+
+def _check_folder(study: Study, folder: str) -> None:
+    """This machine may lack the right, or the library, to read a bucket."""
+    from wideattn.study.folder import StudyFolder
+
+    if "://" not in folder and "://" not in (study.data.path or ""):
+        StudyFolder.of(study, folder).check(study)

@@ -1,0 +1,35 @@
+"""How far a job's runs have come, from which slurm_job.sh decides whether to try again.
+
+Usage: progress.py STUDY OUT SHARD SHARDS
+
+It prints a number that grows with every checkpoint and result, and the number of unfinished runs.
+The nodes run it as a script, so it imports nothing from the launcher.
+"""
+
+import sys
+
+from wideattn.config.loading import read_study
+from wideattn.config.sweep import expand
+from wideattn.runs import RunFolder
+from wideattn.study.folder import StudyFolder
+
+
+def saved_step(run: RunFolder) -> int:
+    if not run.checkpoints.exists():
+        return 0
+    # A local checkpoint has a longer name until it is whole.
+    names = [entry.name for entry in run.checkpoints.iterdir()]
+    return max((int(name) for name in names if name.isdecimal()), default=0)
+
+
+def main(study_file: str, out: str, shard: str, shards: str) -> None:
+    study = read_study(study_file)
+    folder = StudyFolder.of(study, out)
+    # Only this job's share, since the rest of an array advances whatever happens here.
+    runs = [folder.run(run) for run in expand(study)[int(shard) :: int(shards)]]
+    finished = sum(run.result() is not None for run in runs)
+    print(finished + sum(map(saved_step, runs)), len(runs) - finished)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
