@@ -71,7 +71,7 @@ def _check_model(run: Run, machines: Machines) -> None:
     from wideattn.data.dataset import assumed_signature
     from wideattn.parallel.mesh import check_takes_all
     from wideattn.parallel.sizes import sizes_for
-    from wideattn.study.models import architecture
+    from wideattn.study.models import planned_architecture
 
     if machines.devices:
         sizes = sizes_for(run, machines.devices)
@@ -80,7 +80,7 @@ def _check_model(run: Run, machines: Machines) -> None:
     if machines.same_packages or ":" not in run.study.model.attention:
         # A user's own attention may make arrays on import, which would take a worker's GPU.
         jax.config.update("jax_platforms", "cpu")
-        architecture(run, machines.platform, signature=assumed_signature(run.study.data))
+        planned_architecture(run, machines.platform, signature=assumed_signature(run.study.data))
 
 
 def _check_folder(study: Study, folder: str) -> None:

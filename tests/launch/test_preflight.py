@@ -95,6 +95,11 @@ def test_what_can_run_is_let_through(launch, arguments):
     assert launch(*arguments, "--dry-run").exit_code == 0
 
 
+def test_a_kernel_for_other_machines_is_not_tried_here(launch):
+    done = launch("slurm", TINY, "--set=model.head_dim=72", "--dry-run")  # one that cuDNN takes
+    assert (done.exit_code, "warning" in done.output) == (0, False), done.output
+
+
 def test_simulated_devices_count(launch, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
     assert launch("slurm", TINY, "--gpus=0", "--set=mesh.data=2", "--dry-run").exit_code == 0
