@@ -4,16 +4,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from wideattn import heartbeat
+from wideattn.streams import Forgiving
 
 LINE_EVERY_SECONDS = 15
 
+
+class _Console(Console):
+    """Rich's own ends the process at a broken pipe."""
+
+    @property  # type: ignore[misc]
+    def file(self) -> Any:
+        return Forgiving(super().file)
+
+
 # Without markup, because messages quote users' text.
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+console = _Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def say(message: str) -> None:

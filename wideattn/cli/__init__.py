@@ -12,6 +12,7 @@ from wideattn.cli import device, runs, studies, theory
 from wideattn.cli.compilation import keep_compiled_programs
 from wideattn.cli.quiet import silence_abandoned_writes
 from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
+from wideattn.streams import forgive_standard_error
 
 app = typer.Typer(
     help="Should this Transformer be wide or deep? Train, profile and compare shapes.",
@@ -30,6 +31,7 @@ def _stop(number: int, _: Any) -> None:
 
 
 def main() -> None:
+    forgive_standard_error()
     keep_freed_memory()
     keep_compiled_programs()
     silence_abandoned_writes()
