@@ -1,5 +1,6 @@
 """Where a user's examples are: in a table, a table a split, a folder a class, or a TFDS dataset."""
 
+import itertools
 from collections.abc import Iterator
 
 from etils import epath
@@ -49,12 +50,13 @@ def _by_class(folder: epath.Path, config: DataConfig) -> Iterator[Record]:
             f"{folder} has neither train.* and test.* files nor a folder a class. "
             "For a single table, set data.path to that file."
         )
+    numbers = itertools.count()
     for label in classes:
         for file in archives.walk(label):
             if file.name.lower() not in ("thumbs.db", "desktop.ini"):
                 with records.opened(file, config) as text:
                     values = {config.text_column: text.read(), config.label_column: label.name}
-                yield Record(str(folder), str(file.relative_to(folder)), values)
+                yield Record(str(folder), str(file.relative_to(folder)), values, next(numbers))
 
 
 def _of_tfds(path: str) -> Iterator[tuple[str, Record]]:
@@ -67,4 +69,5 @@ def _of_tfds(path: str) -> Iterator[tuple[str, Record]]:
         for number, (_, row) in enumerate(tfds_builders.rows(builder, [split]), 1):
             # TFDS gives an unlabelled example the label -1.
             named = {key: names[key][row[key]] if row[key] >= 0 else None for key in names}
-            yield SPLIT_NAMES[split], Record(f"{path}, {split}", f"row {number}", row | named)
+            record = Record(f"{path}, {split}", f"row {number}", row | named, number - 1)
+            yield SPLIT_NAMES[split], record

@@ -24,6 +24,8 @@ class Record(NamedTuple):
     place: str
     """Such as "line 7"."""
     values: Mapping[str, Any]
+    number: int
+    """In its file, from 0. As in pandas, a row of empty cells counts and a blank line does not."""
 
 
 def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
@@ -68,7 +70,7 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
             strict=True,
         )
         header: list[str] = []
-        line = above + 1
+        line, numbers = above + 1, itertools.count()
         try:
             for row in rows:
                 if len(header) > 1:
@@ -77,8 +79,10 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
                 if any(cell.strip() for cell in row) or (row and len(header) == 1):
                     if header:
                         values = dict(zip(header, row + [""] * len(header), strict=False))
-                        yield Record(str(file), f"line {line}", values)
+                        yield Record(str(file), f"line {line}", values, next(numbers))
                     header = header or _header(row, file)
+                elif header and len(row) > 1:
+                    next(numbers)
                 if len(header) == 1:  # only now, so that a title is reported as a missing column
                     _check_row(row, 1, delimiter, f"{file}, line {line}")
                 line = above + rows.line_num + 1
@@ -109,6 +113,7 @@ def _header(row: list[str], file: epath.Path) -> list[str]:
 
 
 def _json_lines(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+    numbers = itertools.count()
     with opened(file, config) as text:
         for number, line in itertools.islice(enumerate(text, 1), config.skip_lines, None):
             if not line.strip():
@@ -119,7 +124,7 @@ def _json_lines(file: epath.Path, config: DataConfig) -> Iterator[Record]:
                 raise UserError(
                     f"{file}, line {number}: expected one JSON object a line."
                 ) from None
-            yield Record(str(file), f"line {number}", values)
+            yield Record(str(file), f"line {number}", values, next(numbers))
 
 
 def _parquet(file: epath.Path, config: DataConfig) -> Iterator[Record]:
@@ -127,7 +132,7 @@ def _parquet(file: epath.Path, config: DataConfig) -> Iterator[Record]:
         with file.open("rb") as raw:
             batches = pyarrow.parquet.ParquetFile(raw).iter_batches(1024)
             for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                yield Record(str(file), f"row {number}", row)
+                yield Record(str(file), f"row {number}", row, number - 1)
     except pyarrow.ArrowException as error:
         raise UserError(f"{file} is not a whole Parquet file: {error}") from None
 

@@ -1,6 +1,5 @@
 """The user's own labelled texts."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -32,8 +31,6 @@ class _Row(NamedTuple):
     texts: tuple[str, ...]
     label: str
     group: str | None
-    number: int
-    """In its file, from 0."""
 
 
 def read(config: DataConfig, labels: list[str] | None = None) -> Source:
@@ -57,7 +54,7 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
         warn(f"left out: {found}")
     left_out = f", without {sum(map(len, faults.values())):,} bad row(s)" if found else ""
     examples = (
-        Example(row.split, row.texts, ids[row.label], group=row.group, place=row.number)
+        Example(row.split, row.texts, ids[row.label], group=row.group, place=row.record.number)
         for row in _rows(config)
         if not _fault(row, ids)
     )
@@ -118,14 +115,13 @@ def _some(places: list[str]) -> str:
 def _rows(config: DataConfig) -> Iterator[_Row]:
     assert config.path
     keys = [key for key in ("text", "pair", "label", "group") if getattr(config, f"{key}_column")]
-    file, columns, numbers = None, {}, itertools.count()
+    file, columns = None, {}
     for split, record in layouts.split_records(config.path, config):
         if record.file != file:
             file, columns = record.file, {key: column_for(record, config, key) for key in keys}
-            numbers = itertools.count()
         cells = {key: as_text(record, column) for key, column in columns.items()}
         texts = tuple(cells[key] for key in ("text", "pair") if key in cells)
-        yield _Row(split, record, texts, cells["label"], cells.get("group") or None, next(numbers))
+        yield _Row(split, record, texts, cells["label"], cells.get("group") or None)
 
 
 def column_for(first: Record, config: DataConfig, key: str) -> str:
