@@ -73,10 +73,8 @@ def test_ngrams_equal_witten_bell_by_counting(tmp_path):
             for at, target in enumerate(targets):
                 yield tuple(([0] * order + tokens[: at + 1])[at + 2 :]), target
 
-    chances, found = (
-        [1 / 256] * data.test.targets().size,
-        ngrams.bits_per_byte(data.train, data.test),
-    )
+    chances = [1 / 256] * data.test.targets().size
+    model = ngrams.Interpolated(data.train, data.test)
     for order in range(1, 6):
         counts = Counter(cases(data.train, order))
         for index, (context, target) in enumerate(cases(data.test, order)):
@@ -84,4 +82,4 @@ def test_ngrams_equal_witten_bell_by_counting(tmp_path):
                 mixed = counts[context, target] + len(after) * chances[index]
                 chances[index] = mixed / (sum(after) + len(after))
         if order in ngrams.ORDERS:
-            assert found[ngrams.ORDERS[order]].mean() == pytest.approx(-np.log2(chances).mean())
+            assert model.bits_per_byte(order).mean() == pytest.approx(-np.log2(chances).mean())

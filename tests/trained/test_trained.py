@@ -134,7 +134,7 @@ def test_the_command_reads_a_pipe(run):
         (lambda run: (run / "vocabulary.json").write_text("[]"), "vocabulary.json is damaged"),
         (lambda run: (run / "config.toml").unlink(), "has no config.toml"),
         (lambda run: (run / "config.toml").write_text(""), "config.toml is damaged"),
-        (lambda run: shutil.rmtree(run / "checkpoints" / "120" / "best" / "d"), "checkpoint"),
+        (lambda run: shutil.rmtree(run / "checkpoints" / "120" / "state" / "d"), "checkpoint"),
     ],
 )
 def test_a_run_that_cannot_be_used_says_why(moved, damage, named):
