@@ -12,8 +12,7 @@ from flax import nnx
 from wideattn.allocator import keep_freed_memory
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
-from wideattn.model.context import Context, Layout
-from wideattn.model.dropout import Noise
+from wideattn.model.context import Context
 from wideattn.profiling import hardware, latency
 
 LENGTHS = (1024, 2048, 4096, 8192, 16384)
@@ -31,7 +30,7 @@ def compiled(name: str, n: int) -> tuple[Callable[[], Any], float]:
     inputs = jax.device_put((state, z, np.ones((1, n), bool)))
 
     def forward(state: Any, z: jax.Array, valid: jax.Array) -> jax.Array:
-        return nnx.merge(graph, state)(z, Context(valid, Noise(), Layout()))
+        return nnx.merge(graph, state)(z, Context(valid))
 
     program = jax.jit(forward).lower(*inputs).compile()
     return lambda: program(*inputs), program.memory_analysis().temp_size_in_bytes / 1e6

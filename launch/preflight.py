@@ -56,11 +56,11 @@ def _check_profile(study: Study, platform: str) -> None:
 
 
 def _check_data(run: Run) -> None:
-    from wideattn.data.tasks import TASKS
+    from wideattn.data.tasks import task_of
 
     config = run.study.data
     if not config.path:
-        TASKS[config.task].read(config)  # refuses what cannot be had, and fetches nothing yet
+        task_of(config.task).read(config)  # refuses what cannot be had, and fetches nothing yet
     elif "://" in config.path and not config.path.startswith("gs://"):
         raise UserError(f'data.path = "{config.path}" is neither a local path nor a gs:// one.')
 
@@ -68,24 +68,28 @@ def _check_data(run: Run) -> None:
 def _check_model(run: Run, machines: Machines) -> None:
     import jax
 
-    from wideattn.data.dataset import assumed_signature
+    from wideattn.data.tasks import task_of
     from wideattn.parallel.mesh import check_takes_all
     from wideattn.parallel.sizes import sizes_for
-    from wideattn.study.models import planned_architecture
+    from wideattn.training import models, optimisers
 
     if machines.devices:
         sizes = sizes_for(run, machines.devices)
         if machines.processes > 1:
             check_takes_all(sizes, machines.devices)
-    if machines.same_packages or ":" not in run.study.model.attention:
-        # A user's own attention may make arrays on import, which would take a worker's GPU.
+    if machines.same_packages or not run.own_code:
+        # A user's own module may make arrays on import, which would take a worker's GPU.
         jax.config.update("jax_platforms", "cpu")
-        planned_architecture(run, machines.platform, signature=assumed_signature(run.study.data))
+        data = run.study.data
+        signature = task_of(data.task).assumed_signature(data)
+        config = models.architecture(run, machines.platform, signature=signature)
+        models.planned_execution(run, config, machines.platform)
+        optimisers.factory_of(run.study.train.optimiser)
 
 
 def _check_folder(study: Study, folder: str) -> None:
     """This machine may lack the right, or the library, to read a bucket."""
-    from wideattn.study.folder import StudyFolder
+    from wideattn.results.folder import StudyFolder
 
     if "://" not in folder and "://" not in (study.data.path or ""):
         StudyFolder.of(study, folder).check(study)

@@ -10,16 +10,7 @@ import sys
 
 from wideattn.config.loading import read_study
 from wideattn.config.sweep import expand
-from wideattn.runs import RunFolder
-from wideattn.study.folder import StudyFolder
-
-
-def saved_step(run: RunFolder) -> int:
-    if not run.checkpoints.exists():
-        return 0
-    # A local checkpoint has a longer name until it is whole.
-    names = [entry.name for entry in run.checkpoints.iterdir()]
-    return max((int(name) for name in names if name.isdecimal()), default=0)
+from wideattn.results.folder import StudyFolder
 
 
 def main(study_file: str, out: str, shard: str, shards: str) -> None:
@@ -28,7 +19,7 @@ def main(study_file: str, out: str, shard: str, shards: str) -> None:
     # Only this job's share, since the rest of an array advances whatever happens here.
     runs = [folder.run(run) for run in expand(study)[int(shard) :: int(shards)]]
     finished = sum(run.result() is not None for run in runs)
-    print(finished + sum(map(saved_step, runs)), len(runs) - finished)
+    print(finished + sum(run.saved_step() for run in runs), len(runs) - finished)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ def test_a_failed_run_gives_status_1_and_its_report_can_be_rebuilt(run, tmp_path
         (["compare", "imdb-byte", "--set", "data.path=absent.tar.gz"], "does not exist"),
         (["compare", TINY, "--out", TINY], "Cannot write"),
         (["report", "."], "no study.toml"),
+        (["status", "."], "no study.toml"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(run, tmp_path, monkeypatch, arguments, message):

@@ -2,21 +2,24 @@
 
 import ast
 import hashlib
-import importlib.util
 import json
 import platform
-import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from wideattn import plugins
+
 PACKAGE = Path(__file__).parent
 # The code that decides what a run learns: the model, the loss, the optimiser and the batches.
 _LEARNING = ("model/**/*.py", "training/**/*.py", "data/batches.py")
 # These files among it only observe or store a run.
-_BOOKKEEPING = ("checkpoints", "collapse", "counts", "history", "stopping", "tensorboard")
+_BOOKKEEPING = (
+    *("checkpoints", "collapse", "counts", "diagnostics", "history", "kernel_check"),
+    *("stopping", "tensorboard", "tracing"),
+)
 
 
 def digest(*parts: Any) -> str:
@@ -35,28 +38,17 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
 
 
-def look_in_working_folder() -> None:
-    """For a user's own module. Last, so that it cannot hide an installed one."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-
-
 def code_hash(names: Iterable[str]) -> str:
-    """Of the code that trains a run, and after a "+" each, of the user's modules in `names`.
+    """Of the code that trains a run, and after a "+" each, of the user's modules in `names`."""
+    own = [own_hash(name) for name in sorted(names)]
+    if None in own:  # a report may be rebuilt far from the module
+        return _learning_hash()
+    return "+".join([_learning_hash(), *dict.fromkeys(filter(None, own))])
 
-    A name is a setting's value, which is the user's own if it reads "module:name".
-    """
-    look_in_working_folder()
-    hashes = [_learning_hash()]
-    for module in sorted({name.partition(":")[0] for name in names if ":" in name}):
-        try:
-            spec = importlib.util.find_spec(module)
-        except ImportError:
-            spec = None
-        if not (spec and spec.origin):  # a report may be rebuilt far from the module
-            return hashes[0]
-        hashes.append(definitions_hash([Path(spec.origin)]))
-    return "+".join(hashes)
+
+def own_hash(name: str) -> str | None:
+    file = plugins.source_file(name)
+    return definitions_hash([file]) if file else None
 
 
 @cache  # an edit while a study runs does not change the code that runs

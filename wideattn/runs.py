@@ -6,12 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from etils import epath
 from filelock import FileLock, Timeout
-from jaxtyping import Float, Int, Shaped
-from scipy.special import softmax
 
 from wideattn import provenance, storage
 from wideattn.config.loading import stored_study
@@ -37,6 +34,10 @@ class RunFolder:
     @property
     def metrics_file(self) -> epath.Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def progress_file(self) -> epath.Path:
+        return self.path / "progress.json"
 
     @property
     def started(self) -> bool:
@@ -120,25 +121,17 @@ class RunFolder:
         with storage.reading(self.metrics_file) as file:
             return [json.loads(line) for line in file]
 
+    def saved_step(self) -> int:
+        """That of the latest checkpoint, or 0."""
+        if not self.checkpoints.exists():
+            return 0
+        # A local checkpoint has a longer name until it is whole.
+        names = [entry.name for entry in self.checkpoints.iterdir()]
+        return max((int(name) for name in names if name.isdecimal()), default=0)
+
     def write_predictions(self, table: pd.DataFrame) -> None:
         storage.write_csv(self.path / "predictions.csv", table)
 
     def predictions(self) -> pd.DataFrame:
         examples = self.record()["data"]["examples"]["test"]
         return storage.read_csv(self.path / "predictions.csv", rows=examples)
-
-
-def predictions_table(
-    examples: Int[np.ndarray, " examples"],
-    facts: Shaped[np.ndarray, " examples"],
-    logits: Float[np.ndarray, "examples classes"],
-) -> pd.DataFrame:
-    columns = {
-        "example": examples,
-        "label": facts["label"],
-        "prediction": logits.argmax(-1),
-        "probability": softmax(logits, -1).max(-1).round(4),
-        "length": facts["length"],
-        "depth": facts["depth"],
-    }
-    return pd.DataFrame(columns)

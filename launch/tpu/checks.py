@@ -9,7 +9,7 @@ from launch.tpu import gcloud
 from launch.tpu.hardware import CHIPS_A_HOST, Hardware
 from launch.tpu.job import Job
 from launch.tpu.session import Session
-from wideattn.config.sweep import expand
+from wideattn.config.sweep import expand, models_of
 from wideattn.errors import UserError
 
 
@@ -64,13 +64,12 @@ def data_reaches_hosts(queue: Queue) -> None:
 
 
 def code_reaches_hosts(queue: Queue) -> None:
-    for attention in {
-        run.study.model.attention for study in queue.values() for run in expand(study)
-    }:
-        if ":" in attention and not attention.startswith("wideattn."):
+    runs = [run for study in queue.values() for run in models_of(study)]
+    for name in {name for run in runs for name in run.own_code.values()}:
+        if not name.startswith(("wideattn.", "optax:", "optax.")):
             raise UserError(
-                f'The hosts get only the package, and so not "{attention}". Move its module into '
-                f'the folder wideattn/, and name it "wideattn.{attention}".'
+                f'The hosts get only the package, and so not "{name}". Move its module into '
+                f'the folder wideattn/, and name it "wideattn.{name}".'
             )
 
 

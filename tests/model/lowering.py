@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import jax
@@ -9,21 +10,26 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from tests.studies import tiny
 from wideattn.config.sweep import expand
+from wideattn.data.tasks import task_of
 from wideattn.model.attention import kernels
 from wideattn.parallel import mesh
-from wideattn.study.models import planned_architecture
+from wideattn.training import models
+from wideattn.training.objectives import objective_of
 from wideattn.training.programs import Programs
 
 CALLS = {"cudnn": "__cudnn$fmhaSoftmax", "splash": "tpu_custom_call"}
 
 
-def architecture_for(run, platform):
-    return planned_architecture(run, platform, run.study.mesh.pipeline > 1, capability=9.0)
+def planned(run, platform):
+    a = models.architecture(run, platform, run.study.mesh.pipeline > 1)
+    return a, models.planned_execution(run, a, platform, capability=9.0)
 
 
 def lowering_programs(run, platform):
     """Programs that are their own lowered text. Only this knows how `Programs` compiles."""
-    programs = Programs(architecture_for(run, platform), run.study.train, mesh.layout_for(run))
+    a, execution = planned(run, platform)
+    execution = replace(execution, layout=mesh.layout_for(run))
+    programs = Programs(a, execution, objective_of(task_of(run.study.data.task)), run.study.train)
     target = "cuda" if platform == "gpu" else platform
 
     def lower(program, *arguments):
@@ -46,7 +52,7 @@ def kernel_in(run, platform, training):
             text = programs.steps()
         else:
             text = programs.step()
-    recorded = kernels.used(programs.architecture, training)
+    recorded = kernels.used(programs.architecture, programs.execution, training)
     for kernel, call in CALLS.items():
         assert (call in text) == (kernel == recorded)
     return recorded

@@ -5,6 +5,7 @@ import numpy as np
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import Noise
+from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 
 SMALL = {
@@ -14,7 +15,9 @@ SMALL = {
 
 
 def architecture(**changes):
-    return Architecture.model_validate(SMALL | changes)
+    head = "per-position" if changes.get("pool") == "none" else "classifier"
+    head = "pair" if changes.get("inputs") == 2 else head
+    return Architecture.model_validate(SMALL | {"head": head} | changes)
 
 
 def random_weights(a):
@@ -40,8 +43,8 @@ def logits(a, weights, tokens):
     return jax.jit(lambda w, t: Blueprint(a).model(w)(t))(weights, tokens)
 
 
-def logits_and_gradients(a, weights, tokens, noise=None):
-    blueprint = Blueprint(a)
+def logits_and_gradients(a, weights, tokens, noise=None, execution=PLAIN):
+    blueprint = Blueprint(a, execution)
 
     def loss(trainable):
         out = blueprint.model(weights | trainable)(tokens, noise or Noise())

@@ -19,7 +19,7 @@ from tests.model.models import (
 from wideattn.config.attention import CAUSAL, NAMES
 from wideattn.model import counts
 from wideattn.model.attention import TYPES, Attention, sinkhorn, windows
-from wideattn.model.context import Context, Layout
+from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
 from wideattn.study.laws import LAWS, Subject
 
@@ -74,7 +74,7 @@ def test_it_trains_on_pairs_in_bfloat16_with_dropout(name):
 
 def traced(a, n):
     def forward(z, valid):
-        return TYPES[a.attention](a, nnx.Rngs(0))(z, Context(valid, Noise(), Layout()))
+        return TYPES[a.attention](a, nnx.Rngs(0))(z, Context(valid))
 
     return jax.make_jaxpr(forward)(np.zeros((1, n, a.width), "f"), np.ones((1, n), bool))
 
@@ -97,7 +97,7 @@ def test_performers_error_falls_as_features_grow():
     q, k, v = 0.6 * np.random.default_rng(0).normal(size=(3, 1, 3, 30, 4)).astype("f")
     exact, context = (
         reference.softmax(q @ k.mT / 2) @ v,
-        Context(np.ones((1, 30), bool), Noise(), Layout()),
+        Context(np.ones((1, 30), bool)),
     )
 
     def error(features):

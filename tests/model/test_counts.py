@@ -6,7 +6,7 @@ from tests.model.models import architecture, random_weights, tokens_of
 from wideattn.config.sweep import expand
 from wideattn.model import counts
 from wideattn.model.weights import Blueprint
-from wideattn.study import models
+from wideattn.training import models
 
 
 def paper_models(overrides=None):

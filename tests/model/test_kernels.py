@@ -12,9 +12,17 @@ from tests.model.models import (
 from wideattn.errors import UserError
 from wideattn.model.attention import fused, kernels
 from wideattn.model.dropout import Noise
+from wideattn.model.execution import Execution
 from wideattn.model.weights import Blueprint
 
 GPU = {"platform": "gpu", "dtype": "bfloat16", "head_dim": 64}
+
+
+def choice(changes, capability=None):
+    settings = dict(changes)
+    platform, asked = settings.pop("platform", "cpu"), settings.pop("kernel", "auto")
+    a = architecture(**settings)
+    return a, Execution(platform, kernels.chosen(a, asked, platform, capability))
 
 
 @pytest.mark.parametrize("kernel", ["splash", "cudnn"])
@@ -24,7 +32,7 @@ def test_a_fused_kernels_stand_in_equals_the_blocked_form(kernel, causal, length
     settings = {"layers": 1, "heads": 2, "length": length, "pool": "mean", "causal": causal}
     a = architecture(**settings)
     inputs = random_weights(a), tokens_of([length, 130, 7, 0])
-    found = logits_and_gradients(architecture(**settings, kernel=kernel), *inputs)
+    found = logits_and_gradients(a, *inputs, execution=Execution(kernel=kernel))
     assert_close(found, logits_and_gradients(a, *inputs))
 
 
@@ -45,17 +53,18 @@ def test_a_fused_kernels_stand_in_equals_the_blocked_form(kernel, causal, length
     ids=str,
 )
 def test_the_choice_of_kernel(changes, capability, training, inference):
-    a = architecture(**changes)
-    a = a.model_copy(update={"kernel": kernels.chosen(a, capability)})
-    assert (kernels.used(a, True), kernels.used(a, False)) == (training, inference)
+    a, execution = choice(changes, capability)
+    assert [kernels.used(a, execution, on) for on in (True, False)] == [training, inference]
 
 
 def test_the_kernel_that_is_recorded_is_the_one_in_the_program():
-    a = architecture(platform="tpu", kernel="splash")
+    a, execution = architecture(), Execution("tpu", "splash")
     for training, noise in ((True, Noise.for_step(0, 0, 1)), (False, Noise())):
-        forward = jax.make_jaxpr(lambda w, noise: Blueprint(a).model(w)(tokens_of([9]), noise))
+        forward = jax.make_jaxpr(
+            lambda w, noise: Blueprint(a, execution).model(w)(tokens_of([9]), noise)
+        )
         holds_splash = "pallas_call" in str(forward(random_weights(a), noise))
-        assert holds_splash == (kernels.used(a, training) == "splash") == (not training)
+        assert holds_splash == (kernels.used(a, execution, training) == "splash") == (not training)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -76,10 +85,10 @@ def test_splash_and_its_gradient_lower_for_a_tpu(causal):
 )
 def test_a_named_kernel_that_cannot_run_is_refused(changes, reason):
     with pytest.raises(UserError, match=reason):
-        kernels.chosen(architecture(**changes, kernel="cudnn"))
+        choice(changes | {"kernel": "cudnn"})
 
 
 def test_rematerialisation_changes_nothing_even_with_dropout():
     inputs = random_weights(architecture(layers=3)), tokens_of([9, 4]), Noise.for_step(0, 0, 2)
-    found = logits_and_gradients(architecture(layers=3, remat=True), *inputs)
+    found = logits_and_gradients(architecture(layers=3), *inputs, Execution(remat=True))
     assert_close(found, logits_and_gradients(architecture(layers=3), *inputs))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import wideattn
-from tests.model.lowering import architecture_for, kernel_in, kernels_of_tiny
+from tests.model.lowering import kernel_in, kernels_of_tiny, planned
 from tests.studies import TINY
 from wideattn.config.sweep import expand
 from wideattn.model.attention import kernels
@@ -62,11 +62,11 @@ def test_every_preset_lowers(preset, platform, lowered):
     widest, deepest = runs[0], runs[-1]
     without_dropout = expand(wideattn.load_study(preset, {"model.attention_dropout": 0}))
     fused = max(without_dropout, key=lambda run: run.shape)
-    assert kernels.used(architecture_for(fused, platform), training=True) == FUSED[platform]
+    assert kernels.used(*planned(fused, platform), training=True) == FUSED[platform]
 
     programs = [(run, training) for run in (deepest, widest) for training in (True, False)]
     for run, training in [*programs, (fused, True)]:
-        key = architecture_for(run, platform).model_dump_json(), run.study.train.batch, training
+        key = planned(run, platform), run.study.train.batch, training
         if key not in lowered:
             kernel_in(run, platform, training)
             lowered.add(key)

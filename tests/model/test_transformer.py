@@ -51,7 +51,7 @@ def test_logits_match_numpy_however_much_padding_follows(changes):
 def test_fast_readout_equals_full_in_logits_and_gradients(changes, noisy, uses_tables):
     fast, full = architecture(**changes), architecture(**changes, fast_readout=False)
     noise = Noise.for_step(0, 0, 4) if noisy else Noise()
-    assert tables.pays(fast, 4, 24, noise.drops(fast.dropout)) == uses_tables
+    assert tables.are_cheaper(fast, 4, 24, noise.drops(fast.dropout)) == uses_tables
     inputs = random_weights(fast), tokens_of(LENGTHS), noise
     assert_close(logits_and_gradients(fast, *inputs), logits_and_gradients(full, *inputs))
 

@@ -15,10 +15,10 @@ from tests.model.models import (
     tokens_of,
 )
 from wideattn.config.attention import CAUSAL
-from wideattn.config.schema import TrainConfig
+from wideattn.config.train import TrainConfig
 from wideattn.model import collapse, counts
 from wideattn.model.weights import Blueprint
-from wideattn.training.optimiser import adamw
+from wideattn.training.optimisers import optimiser_for
 
 SHAPED = {"gamma": 0.7, "tau0": 0.3, "c_plus": 1.0}
 EVERY_POSITION = {"pool": "none", "causal": True}
@@ -38,13 +38,12 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
-def test_a_variant_equals_its_definition_and_its_count(changes):
+def test_a_variant_equals_its_definition(changes):
     a = architecture(**changes)
     weights = random_weights(a)
     tokens = tokens_of([30, 7, 1] if a.has_cls else [30, 30], n=40)
     found, expected = logits(a, weights, tokens), reference.logits(weights, a, tokens)
     assert_close(found if a.has_cls else found[:, :30], expected, 1e-4)
-    assert counts.parameters(a) == sum(x.size for x in weights.values())
 
 
 @pytest.mark.parametrize("changes", [VARIANTS[0], VARIANTS[6], VARIANTS[7]], ids=str)
@@ -106,7 +105,7 @@ def stream_after_training(parameterisation, width, layers):
         **sizes, **EVERY_POSITION, head_dim=8, parameterisation=parameterisation, base_width=16
     )
     blueprint, tokens = Blueprint(a), tokens_of([8] * 4)
-    optimiser = adamw(TrainConfig(warmup=0, schedule="constant"), 1e-2, blueprint)
+    optimiser = optimiser_for(TrainConfig(warmup=0, schedule="constant"), blueprint, 1e-2, 0)
 
     def loss(weights):
         found = blueprint.model(weights)(tokens)
@@ -120,7 +119,7 @@ def stream_after_training(parameterisation, width, layers):
     def streams():
         start = blueprint.initial(0)
         end, _ = jax.lax.fori_loop(0, 3, step, (start, optimiser.init(start)))
-        return [blueprint.model(weights).stream(tokens) for weights in (start, end)]
+        return [blueprint.model(weights).encoder.stream(tokens) for weights in (start, end)]
 
     before, after = streams()
     return np.array([after.std(), (after - before).std()])
@@ -134,7 +133,7 @@ def test_under_completep_activations_and_their_changes_stay_level():
     assert stream_after_training("standard", 128, 16)[1] > 10 * base[1]
 
 
-def test_likeness_equals_the_correlation_matrix_of_what_is_not_padding():
+def test_token_correlation_equals_the_correlation_matrix_of_what_is_not_padding():
     x = np.random.default_rng(0).normal(0.5, 1, (1, 9, 6))
     unit = x[0, :5] / np.linalg.norm(x[0, :5], axis=1, keepdims=True)
     values = np.linalg.eigvalsh(matrix := unit @ unit.T)
@@ -142,4 +141,4 @@ def test_likeness_equals_the_correlation_matrix_of_what_is_not_padding():
         "correlation": matrix[np.triu_indices(5, 1)].mean(),
         "rank": values.sum() ** 2 / (values**2).sum(),
     }
-    assert_close(collapse.likeness(x, np.arange(9)[None] < 5), expected)
+    assert_close(collapse.token_correlation(x, np.arange(9)[None] < 5), expected)

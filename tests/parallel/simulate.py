@@ -16,8 +16,8 @@ def train(shape, overrides, save_to=None):
     from wideattn.data import dataset
     from wideattn.data.batches import training_batches
     from wideattn.profiling.communication import traffic
-    from wideattn.study.models import programs_for
     from wideattn.training.checkpoints import Checkpoints, Snapshot
+    from wideattn.training.models import programs_for
 
     run = expand(tiny({"shapes": [shape], "train.batch": 16} | overrides))[0]
     programs, losses = programs_for(run), []

@@ -17,8 +17,8 @@ from wideattn.config.sweep import expand
 from wideattn.errors import UserError
 from wideattn.parallel.mesh import layout_for, one_device
 from wideattn.parallel.sizes import Sizes, sizes_for
-from wideattn.study.models import programs_for
 from wideattn.training.checkpoints import Checkpoints
+from wideattn.training.models import programs_for
 
 ALONE = {"mesh": {"data": 1}}
 

@@ -17,7 +17,7 @@ def served_on_a_cpu(settings):
 def test_inference_on_a_cpu_needs_no_sight_of_the_accelerators_that_trained(platform):
     settings = {"mesh.platform": platform, "mesh.tensor": 2, "model.kernel": "cudnn"}
     programs = served_on_a_cpu(settings).programs()
-    assert (programs.layout.mesh.size, programs.architecture.kernel) == (1, "blocked")
+    assert (programs.layout.mesh.size, programs.execution.kernel) == (1, "blocked")
 
 
 @pytest.mark.slow

@@ -59,8 +59,8 @@ def later_release(tmp_path):
     copy = shutil.copytree(Path(wideattn.__file__).parent, tmp_path / "later" / "wideattn")
     for file, line in (
         ("data.py", "class DataConfig(Section):\n"),
-        ("model.py", "class ModelConfig(Section):\n"),
-        ("schema.py", "class TrainConfig(Section):\n"),
+        ("model.py", "class ModelDefinition(Section):\n"),
+        ("train.py", "class TrainConfig(Section):\n"),
     ):
         source = (copy / "config" / file).read_text()
         assert line in source

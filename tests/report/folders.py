@@ -7,8 +7,8 @@ from etils import epath
 from wideattn import storage
 from wideattn.config.sweep import expand
 from wideattn.data.preparation import ROW
+from wideattn.results.folder import StudyFolder
 from wideattn.runs import predictions_table
-from wideattn.study.folder import StudyFolder
 
 EXAMPLES = 2000
 

@@ -12,7 +12,7 @@ from wideattn.errors import UserError
 from wideattn.metrics import METRICS
 from wideattn.report import formats, publish
 from wideattn.report.document import Table
-from wideattn.study.folder import StudyFolder
+from wideattn.results.folder import StudyFolder
 
 
 def reported(path, overrides, accuracies, **options):

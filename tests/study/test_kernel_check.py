@@ -10,9 +10,9 @@ from wideattn.config.sweep import expand
 from wideattn.model.attention import fused, kernels
 from wideattn.parallel import hosts
 from wideattn.profiling import target
-from wideattn.study import kernel_check
-from wideattn.study.kernel_check import Trial
-from wideattn.study.models import programs_for
+from wideattn.training import kernel_check
+from wideattn.training.kernel_check import Trial
+from wideattn.training.models import programs_for
 
 CUDNN = fused.cudnn
 FUSABLE = {"shapes": ["2x1"], "model.dtype": "bfloat16", "model.head_dim": 8}
@@ -48,7 +48,7 @@ def auto_takes(monkeypatch):
 
 
 def kernel_of(settings=FUSABLE):
-    return programs_for(expand(tiny(settings))[0]).architecture.kernel
+    return programs_for(expand(tiny(settings))[0]).execution.kernel
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -100,4 +100,4 @@ def test_a_study_trains_records_and_opens_despite_a_faulty_kernel(auto_takes, tm
     auto_takes(raises)
     wideattn.compare(tiny(ONE_RUN | FUSABLE | {"model.attention_dropout": 0}), tmp_path)
     run = wideattn.load_run(tmp_path / "runs/2x1-seed0")
-    assert run.result["kernel"] == run.architecture.kernel == "blocked"
+    assert run.result["kernel"] == run.programs.execution.kernel == "blocked"

@@ -22,11 +22,11 @@ from wideattn import storage
 from wideattn.cli.compilation import keep_compiled_programs
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
+from wideattn.model import collapse
 from wideattn.report import publish
-from wideattn.study.folder import StudyFolder
-from wideattn.study.models import programs_for
+from wideattn.results.folder import StudyFolder
 from wideattn.training import loop
-from wideattn.training.programs import Programs
+from wideattn.training.models import programs_for
 
 RUN = "runs/1x2-seed0"
 
@@ -89,7 +89,7 @@ def test_comments_and_moves_are_not_other_code(out, checkout):
 
 
 def test_a_seed_added_under_another_optimiser_is_not_pooled_in_silence(out, checkout):
-    edit(checkout / "training/optimiser.py", "optax.adamw(", "optax.nadamw(")
+    edit(checkout / "training/optimisers.py", "optax.adamw(", "optax.nadamw(")
     done = cli("compare", TINY, "--out", out, *sets("shapes=[1x2]"), cwd=checkout.parent)
     assert "1x2-seed0 was made by other model code or training code" in done.stderr
     assert "One version trained 1x2-seed0; another, 1x2-seed1" in done.stdout
@@ -168,14 +168,15 @@ def test_the_correlation_of_a_long_input_is_that_of_its_start():
     programs = programs_for(expand(tiny(ONE_RUN | {"data.length": 4096}))[0])
     weights = programs.initial(np.int32(0)).weights
     tokens = np.random.default_rng(0).integers(1, 16, (4, 4096), np.uint16)
-    assert programs.likeness(weights, tokens) == programs.likeness(weights, tokens[:, :1024])
+    measure = programs.token_correlation
+    assert measure(weights, tokens) == measure(weights, tokens[:, :1024])
 
 
 def test_a_diagnostic_that_fails_costs_no_result(tmp_path, monkeypatch):
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
 
-    monkeypatch.setattr(Programs, "likeness", exhausted)
+    monkeypatch.setattr(collapse, "by_layer", exhausted)
     assert wideattn.compare(tiny(ONE_RUN), tmp_path).status[0] == "done"
     assert "How alike" not in (tmp_path / "report.md").read_text()
 

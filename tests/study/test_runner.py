@@ -13,9 +13,9 @@ from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.errors import UserError
 from wideattn.runs import RunFolder
-from wideattn.study.models import programs_for
 from wideattn.training import evaluation
 from wideattn.training.checkpoints import Checkpoints
+from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
 RUN = "runs/1x2-seed0"
@@ -42,9 +42,9 @@ def test_the_weights_tested_are_those_best_on_validation(out):
         best = checkpoints.restore(programs.abstract_state).best
     for name in ("validation", "test"):
         split = data.splits[name]
-        logits = evaluation.logits_of(programs, best, split, lambda _: None)
-        assert evaluation.class_scores(logits, split.labels)["loss"] == result[f"{name}_loss"]
-    np.testing.assert_array_equal(folder.predictions().prediction, logits.argmax(-1))
+        scored = evaluation.score(programs, best, split, "accuracy")
+        assert scored.scores["loss"] == result[f"{name}_loss"]
+    np.testing.assert_array_equal(folder.predictions().prediction, scored.examples.prediction)
     assert list(folder.path.glob("events.out.tfevents.*"))
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from wideattn.metrics import example_scores
-from wideattn.study.statistics import Estimate, beats, estimate, verdict, within_classes
+from wideattn.results.statistics import Estimate, beats, estimate, verdict, within_classes
 
 
 def simulated(rng, shapes, seeds, examples, seed_deviation, gain=0.0):

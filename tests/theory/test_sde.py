@@ -13,9 +13,8 @@ import wideattn
 from tests.model.models import architecture
 from tests.studies import cli
 from wideattn.errors import UserError
-from wideattn.model.block import Block
-from wideattn.model.context import Context, Layout
-from wideattn.model.dropout import Noise
+from wideattn.model.blocks import Shaped
+from wideattn.model.context import Context
 from wideattn.theory import networks, sde
 
 V2 = np.array([[1, 0.2], [0.2, 1]])
@@ -67,11 +66,11 @@ def changes_by_flax_blocks(n, heads, samples):
     a = architecture(**sizes, shaped=SETTINGS)
     linear = architecture(**sizes, shaped=SETTINGS | {"tau0": 1e9, "c_plus": 0.0, "c_minus": 0.0})
     x = jnp.pad(n**0.5 * np.linalg.cholesky(V3), ((0, 0), (0, n - 3)))[None]
-    context = Context(jnp.ones((1, 3), bool), Noise(), Layout())
+    context = Context(jnp.ones((1, 3), bool))
 
     def one(key):
-        block = Block(a, nnx.Rngs(key))
-        mirror, control = nnx.clone(block), Block(linear, nnx.Rngs(key))
+        block = Shaped(a, nnx.Rngs(key))
+        mirror, control = nnx.clone(block), Shaped(linear, nnx.Rngs(key))
         for weight in (mirror.attention.query, mirror.mlp_in.kernel, mirror.mlp_out.kernel):
             weight[...] = -weight[...]
         outputs = (each(x, context)[0] for each in (block, mirror, control))

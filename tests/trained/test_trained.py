@@ -16,7 +16,7 @@ from etils import epath
 import wideattn
 from tests.studies import cli
 from wideattn.errors import UserError
-from wideattn.study.folder import StudyFolder
+from wideattn.results.folder import StudyFolder
 from wideattn.trained import evaluate, explain, export, faithfulness, files
 from wideattn.trained import run as runs
 

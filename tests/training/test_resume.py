@@ -63,7 +63,7 @@ def test_sigkill_in_the_middle_of_a_save_and_before_the_result(tmp_path, unbroke
 
 @pytest.mark.slow
 def test_sigterm_and_ctrl_c_save_and_stop_even_within_a_validation(tmp_path, unbroken):
-    during_validation = ("wideattn.training.evaluation", "logits_of", 1)
+    during_validation = ("wideattn.training.evaluation", "score", 1)
     first = signalled(tmp_path, *during_validation, int(signal.SIGTERM))
     assert (first.returncode, "saved at step 4" in first.stderr) == (143, True)
 

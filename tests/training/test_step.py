@@ -6,14 +6,14 @@ import wideattn
 from tests.model import reference
 from tests.model.models import assert_close
 from tests.studies import ONE_RUN, tiny
-from wideattn.config.schema import TrainConfig
 from wideattn.config.sweep import expand
+from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.data.batches import training_batches
 from wideattn.model.weights import weights_of
-from wideattn.study.models import programs_for
-from wideattn.training.evaluation import logits_of, padded_length
-from wideattn.training.optimiser import schedule
+from wideattn.training.evaluation import padded_length, score
+from wideattn.training.models import programs_for
+from wideattn.training.optimisers import schedule
 
 
 def trained(overrides):
@@ -28,11 +28,18 @@ def trained(overrides):
     return losses, state.weights
 
 
+def assert_scores_are_of(found, logits):
+    chances, table = reference.softmax(logits), found.examples
+    np.testing.assert_array_equal(table.prediction, chances.argmax(1))
+    assert_close(table.probability.to_numpy(), chances.max(1), 1e-4)
+    assert_close(found.scores["loss"], -np.log(chances[range(len(table)), table.label]).mean())
+
+
 def test_accumulation_changes_nothing_even_with_dropout():
     assert_close(trained({"train.accumulate": 4}), trained({}))
 
 
-def test_class_weights_weigh_the_loss():
+def test_class_weights_weigh_the_loss_and_the_gradients_norm_is_logged():
     study = tiny({"shapes": ["1x2"], "model.dropout": 0, "model.attention_dropout": 0})
     programs, split = programs_for(expand(study)[0]), dataset.load(study.data).train
     batch = next(training_batches(split, 8, 0, range(1), balanced=True))
@@ -40,19 +47,22 @@ def test_class_weights_weigh_the_loss():
     chances = reference.softmax(
         reference.logits(state.weights, programs.architecture, batch.tokens)
     )
-    weights = len(split) / 10 / np.bincount(split.labels)[batch.labels]
-    expected = np.mean(-weights * np.log(chances[range(8), batch.labels]))
-    _, metrics = programs.step()(state, programs.layout.put(batch, 8), *programs.scalars(0, 0))
+    weights = len(split) / 10 / np.bincount(split.labels)[batch.targets]
+    expected = np.mean(-weights * np.log(chances[range(8), batch.targets]))
+    state, metrics = programs.step()(state, programs.layout.put(batch, 8), *programs.scalars(0, 0))
     assert_close(metrics["loss"], expected)
+    # After one step, Adam's momentum is a tenth of the gradient.
+    squares = sum((np.asarray(x) ** 2).sum() for x in state.optimiser[0].mu.values())
+    assert_close(metrics["gradient_norm"], 10 * squares**0.5)
 
 
 def test_evaluation_scores_every_example_once_with_the_weights_of_build_model():
     study = tiny({"shapes": ["1x2"]})
     programs, test = programs_for(expand(study)[0]), dataset.load(study.data).test
     assert len(test) % study.train.batch
-    found = logits_of(programs, programs.initial(np.int32(3)).weights, test, lambda _: None)
+    found = score(programs, programs.initial(np.int32(3)).weights, test, "accuracy")
     weights = weights_of(wideattn.build_model(study, "1x2", seed=3))
-    assert_close(found, reference.logits(weights, programs.architecture, test.tokens()))
+    assert_scores_are_of(found, reference.logits(weights, programs.architecture, test.tokens()))
 
 
 @pytest.mark.parametrize(("name", "later"), [("rsqrt", 0.5), ("constant", 1.0), ("cosine", 0.5)])
@@ -74,7 +84,7 @@ def test_evaluation_pads_short_examples_less_and_gives_the_same_logits():
     study = tiny({"shapes": ["2x1"], "data.length": 300, "data.train_examples": 20})
     programs, test = programs_for(expand(study)[0]), dataset.load(study.data).test
     weights = programs.initial(np.int32(0)).weights
-    found = logits_of(programs, weights, test, lambda _: None)
-    assert_close(found, reference.logits(weights, programs.architecture, test.tokens()))
+    found = score(programs, weights, test, "accuracy")
+    assert_scores_are_of(found, reference.logits(weights, programs.architecture, test.tokens()))
     lengths = [padded_length(n, 1000) for n in (0, 255, 256, 767, 768, 5000)]
     assert lengths == [255, 255, 511, 767, 1000, 1000]

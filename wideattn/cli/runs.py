@@ -107,7 +107,7 @@ def faithfulness(
     from wideattn import storage
     from wideattn.config.loading import parse_overrides
     from wideattn.report import document, formats
-    from wideattn.study.folder import StudyFolder
+    from wideattn.results.folder import StudyFolder
     from wideattn.trained.faithfulness import CAPTION, by_shape
 
     study = StudyFolder(storage.path_of(folder))

@@ -89,6 +89,19 @@ def compare(
 
 
 @app.command()
+def status(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A study's folder.")],
+) -> None:
+    """Show the runs done, running, stopped, failed and left, scores so far, and the time left."""
+    from wideattn import storage
+    from wideattn.report.formats import show
+    from wideattn.report.status import describe
+    from wideattn.results.folder import StudyFolder
+
+    show(describe(StudyFolder(storage.path_of(folder))))
+
+
+@app.command()
 def profile(
     study: StudyName,
     out: Out = None,
@@ -147,7 +160,7 @@ def report(
     """Rebuild reports from finished runs. Several studies also get one across them all."""
     from wideattn import storage
     from wideattn.report import publish
-    from wideattn.study.folder import StudyFolder
+    from wideattn.results.folder import StudyFolder
 
     studies = list(dict.fromkeys(StudyFolder(storage.path_of(folder)) for folder in folders))
     for study in studies:
@@ -158,9 +171,9 @@ def report(
 
 @app.command()
 def check_attention(
-    name: Annotated[str, typer.Argument(help='A built-in type, or "my_module:MyAttention".')],
+    name: Annotated[str, typer.Argument(help='A built-in name, or "my_module:MyClass".')],
 ) -> None:
-    """Hold an attention type to the laws that all obey. Exit status 1 if it breaks one."""
+    """Hold an attention type or a block to the laws of all. Exit status 1 if it breaks one."""
     # A second process must be able to start, and to give the same bits.
     os.environ["JAX_PLATFORMS"] = "cpu"
     from wideattn.study.laws import LAWS, Subject

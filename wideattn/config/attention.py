@@ -1,11 +1,10 @@
 """The attention types' names and options."""
 
-import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from wideattn.config.section import Count, Positive, Section
+from wideattn.config.section import Count, Positive, Section, one_of_or_own
 
 NAMES = (
     *("softmax", "local", "sparse", "longformer", "bigbird", "linformer"),
@@ -14,14 +13,6 @@ NAMES = (
 CAUSAL = ("softmax", "local", "linear")
 
 Even = Annotated[int, Field(ge=2, multiple_of=2)]
-
-
-def _known(name: str) -> str:
-    if name not in NAMES and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
-        raise ValueError(
-            f'the types are {", ".join(NAMES)}, or your own as "my_module:MyAttention"'
-        )
-    return name
 
 
 def owner_of(key: str) -> str | None:
@@ -33,7 +24,7 @@ def only_options_of(used: list[Any], settings: dict[str, Any]) -> dict[str, Any]
     return {key: value for key, value in settings.items() if owner_of(key) in (None, *used)}
 
 
-AttentionName = Annotated[str, AfterValidator(_known)]
+AttentionName = Annotated[str, one_of_or_own("type", NAMES, "my_module:MyAttention")]
 
 
 class Local(Section):

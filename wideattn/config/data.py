@@ -7,9 +7,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from wideattn.config.section import Count, Length, Section, Seed
 
-PER_POSITION = ("lm", "a5")
-"""Tasks with a target at every position."""
-
 
 def _delimiter(text: str) -> str:
     one = "\t" if text in ("tab", "\\t") else text
@@ -35,20 +32,8 @@ Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "al
 
 
 class DataConfig(Section):
-    task: Literal[
-        "imdb-byte",
-        "imdb-word",
-        "imdb-pairs",
-        "listops",
-        "matching",
-        "image",
-        "pathfinder",
-        "text",
-        "lm",
-        "a5",
-        "connectivity",
-    ] = "imdb-byte"
-    """What to learn."""
+    task: Annotated[str, Field(min_length=1)] = "imdb-byte"
+    """What to learn: a built-in task, or your own as "my_module:TASK"."""
     path: Name | None = None
     """A local archive or folder; without it the data is downloaded or generated."""
     length: Length = 1000

@@ -33,11 +33,13 @@ def settings_of(study: Study) -> Settings:
 
 
 def fields(section: type[Section] = Study, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """A section's own keys come before its subsections, as TOML needs."""
+    for name, field in section.model_fields.items():
+        if not isinstance(field.default, Section | dict):
+            yield prefix + name, field
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             yield from fields(type(field.default), f"{prefix}{name}.")
-        elif not isinstance(field.default, dict):
-            yield prefix + name, field
 
 
 @cache

@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from wideattn.config import attention as types
-from wideattn.config.section import Count, Positive, Rate, Section
+from wideattn.config.section import Count, Positive, Rate, Section, one_of_or_own
 
+BLOCKS = ("pre-ln", "parallel", "shaped", "unshaped")
 UNNORMALISED = ("shaped", "unshaped")
 
 
@@ -36,7 +37,7 @@ class LoopConfig(Section):
     """Likewise its last layers."""
 
 
-class ModelConfig(Section):
+class ModelDefinition(Section):
     attention: types.AttentionName = "softmax"
     """A built-in type, or your own as "my_module:MyAttention"."""
     width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
@@ -47,8 +48,8 @@ class ModelConfig(Section):
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
     classifier_dim: Count | None = None
     """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
-    block: Literal["pre-ln", "parallel", "shaped", "unshaped"] = "pre-ln"
-    """Or PaLM's parallel block, the Shaped Transformer's, or that with plain softmax and ReLU."""
+    block: Annotated[str, one_of_or_own("block", BLOCKS, "my_module:MyBlock")] = "pre-ln"
+    """Or "parallel", "shaped", "unshaped", or your own as "my_module:MyBlock"."""
     positions: Literal["sinusoidal", "learned", "rotary", "none"] = "sinusoidal"
     """How the model knows the order of its tokens."""
     pool: Literal["cls", "mean", "none"] = "cls"
@@ -71,10 +72,6 @@ class ModelConfig(Section):
     """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
     fast_readout: bool = True
     """With CLS pooling, compute only the row of the last layer that is read. Exact."""
-    kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
-    """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
-    remat: bool = False
-    """Recompute each layer in the backward pass: less memory, and a third more work."""
     shaped: ShapedConfig = ShapedConfig()
     loop: LoopConfig = LoopConfig()
     local: types.Local = types.Local()
@@ -110,8 +107,16 @@ class ModelConfig(Section):
                 f"CompleteP is for blocks with LayerNorm, not {self.block} ones; "
                 "set model.parameterisation = standard"
             )
-        if self.block == "shaped" and self.shaped.c_plus == self.shaped.c_minus == -(
-            self.width**0.5
-        ):
+        flat = -(self.width**0.5)
+        if self.block == "shaped" and self.shaped.c_plus == self.shaped.c_minus == flat:
             raise ValueError("with these c_plus and c_minus, both of the ReLU's slopes are 0")
         return self
+
+
+class ModelConfig(ModelDefinition):
+    """With the settings of how it is run."""
+
+    kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
+    """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
+    remat: bool = False
+    """Recompute each layer in the backward pass: less memory, and a third more work."""

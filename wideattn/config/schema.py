@@ -1,14 +1,14 @@
 """A study's settings, each with its type, default and meaning. The defaults are the paper's."""
 
-import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wideattn.config import attention as types
-from wideattn.config.data import PER_POSITION, DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.config.model import UNNORMALISED, ModelConfig, ShapedConfig
 from wideattn.config.section import Count, Length, Positive, Rate, Section, Seed
+from wideattn.config.train import TrainConfig
 from wideattn.shapes import Shape, factorisations, shape_for
 
 
@@ -25,54 +25,6 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 ShapeName = Annotated[str, AfterValidator(lambda text: str(Shape.parse(text)))]
 _LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
-
-
-class TrainConfig(Section):
-    steps: Count = 30_000
-    """Optimiser steps."""
-    epochs: Positive | None = None
-    """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
-    patience: Count | None = None
-    """Stop after this many validations without a new best."""
-    curriculum: bool = False
-    """For a5: train on lengths 2, 4, 8 and so on up to data.length, for equal times."""
-    class_weight: Literal["none", "balanced"] = "none"
-    """With "balanced", every class weighs the same in the loss."""
-    batch: Count = 32
-    """Examples a step, over all devices."""
-    accumulate: Count = 1
-    """Sum gradients over this many parts of the batch: less memory, the same result."""
-    learning_rate: Positive = 5.59e-4
-    """AdamW's peak rate."""
-    warmup: Annotated[int, Field(ge=0)] = 8000
-    """Steps over which the rate rises linearly to its peak."""
-    schedule: Literal["rsqrt", "cosine", "constant"] = "rsqrt"
-    """How the rate falls after the warm-up."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.1
-    """AdamW's decay, on every parameter."""
-    eval_every: Count = 200
-    """Steps between validations; the best one chooses the weights that are tested."""
-    checkpoint_every: Count = 1000
-    """Steps between checkpoints."""
-    steps_per_call: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """Steps that the device takes without the host; by default up to 32 on an accelerator."""
-
-    def in_steps(self, examples: int) -> Self:
-        """With a budget in epochs turned into steps, for a training set of this size."""
-        if self.epochs is None:
-            return self
-        steps = math.ceil(self.epochs * examples / self.batch)
-        eval_every = min(self.eval_every, math.ceil(examples / self.batch))
-        warmup = min(self.warmup, steps // 10)
-        return self.model_copy(update={"steps": steps, "warmup": warmup, "eval_every": eval_every})
-
-    @model_validator(mode="after")
-    def _parts_are_equal(self) -> Self:
-        if self.batch % self.accumulate:
-            raise ValueError(
-                f"train.accumulate = {self.accumulate} must divide train.batch = {self.batch}"
-            )
-        return self
 
 
 def _axis_size(size: int) -> int:
@@ -225,20 +177,12 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
-    def _the_head_suits_the_task(self) -> Self:
-        task, model, metric = self.data.task, self.model, self.compare.metric
-        per_position = task in PER_POSITION
-        if per_position != (model.pool == "none"):
-            fitting = '"none", a target at every position' if per_position else '"cls" or "mean"'
-            raise ValueError(f"{task} needs model.pool = {fitting}; the preset {task} has it")
-        if task == "lm" and not model.causal:
-            raise ValueError("lm needs model.causal = true, or the model would read its targets")
-        if (task == "lm") != (metric == "bits_per_byte"):
-            raise ValueError('compare.metric = "bits_per_byte" is for lm, and lm needs it')
-        if per_position and (metric == "balanced_accuracy" or self.train.class_weight != "none"):
-            raise ValueError(f"{task} has no classes to balance")
-        if task == "a5" and self.train.epochs:
-            raise ValueError("a5 draws fresh data and so has no epochs; set train.steps")
-        if self.train.curriculum and task != "a5":
-            raise ValueError(f"train.curriculum is for a5, not {task}")
+    def _completep_has_its_optimiser(self) -> Self:
+        swept = {"model.parameterisation", "train.optimiser"} & self.sweep.keys()
+        completep = self.model.parameterisation == "completep"
+        if completep and self.train.optimiser != "adamw" and not swept:
+            raise ValueError(
+                f"CompleteP's rates are derived for AdamW, not {self.train.optimiser}; "
+                "set model.parameterisation = standard"
+            )
         return self

@@ -2,13 +2,24 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from wideattn.plugins import is_own
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Length = Annotated[int, Field(ge=1, le=65_536)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def one_of_or_own(kind: str, names: tuple[str, ...], example: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names and not is_own(name):
+            raise ValueError(f'the {kind}s are {", ".join(names)}, or your own as "{example}"')
+        return name
+
+    return AfterValidator(check)
 
 
 class Section(BaseModel):

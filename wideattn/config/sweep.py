@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from wideattn import plugins
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, defaults, settings_of, validate
 from wideattn.config.model import UNNORMALISED
@@ -16,6 +17,7 @@ from wideattn.shapes import Shape, block_weights, width_for
 
 _NEAR_ENOUGH = 0.05
 TUNED = "train.learning_rate"
+_PLUGGABLE = ("data.task", "model.attention", "model.block", "train.optimiser")
 # These choose runs, or say how they are reported.
 _OF_THE_STUDY = (
     "name",
@@ -50,9 +52,15 @@ class Run:
     def seed(self) -> int:
         return self.study.seeds[0]
 
+    @property
+    def own_code(self) -> Settings:
+        """The settings that name a user's own module."""
+        settings = settings_of(self.study)
+        return {key: settings[key] for key in _PLUGGABLE if plugins.is_own(settings[key])}
+
     def code(self) -> str:
         """A hash of the code that would train it now."""
-        return code_hash([self.study.model.attention])
+        return code_hash(self.own_code.values())
 
     @property
     def name(self) -> str:

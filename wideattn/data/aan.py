@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from wideattn.config.data import DataConfig
 from wideattn.data import archives
-from wideattn.data.source import SPLIT_NAMES, Example, Source
-from wideattn.data.tokenisers import byte_tokens
+from wideattn.data.source import SPLIT_NAMES, Example, Signature, Source
+from wideattn.data.task import Task
+from wideattn.data.tokenisers import BYTE_VOCABULARY, byte_tokens
 from wideattn.errors import UserError
 
 _LABELS = {b"0": 0, b"0.0": 0, b"1": 1, b"1.0": 1}
@@ -46,3 +47,11 @@ def _examples(path: str) -> Iterator[Example]:
             f"{path} must hold new_aan_pairs.train.tsv, .eval.tsv and .test.tsv, once each, "
             f"and has {', '.join(found) or 'none'}."
         )
+
+
+TASK = Task(
+    read,
+    Signature(BYTE_VOCABULARY, 2, inputs=2),
+    "unavailable",
+    parse=lambda text, _: byte_tokens(text.encode()),
+)

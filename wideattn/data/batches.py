@@ -8,15 +8,15 @@ import grain
 import numpy as np
 from jaxtyping import Float, Int
 
-from wideattn.config.schema import TrainConfig
+from wideattn.config.train import TrainConfig
 from wideattn.data.dataset import Dataset, Split
-from wideattn.data.tasks import TASKS
+from wideattn.data.tasks import task_of
 from wideattn.metrics import example_weights
 
 
 class Batch(NamedTuple):
     tokens: Int[Any, "batch length"]
-    labels: Int[Any, "batch *length"]
+    targets: Int[Any, "batch *length"]
     weights: Float[Any, " batch"]
     """Of each example in the loss."""
 
@@ -24,19 +24,21 @@ class Batch(NamedTuple):
 def batches_for(
     data: Dataset, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
 ) -> Iterator[Batch]:
-    if not (draw := TASKS[data.config.task].fresh):
+    if not (draw := task_of(data.config.task).fresh):
         balanced = train.class_weight == "balanced"
         return training_batches(data.train, train.batch, seed, steps, rows, balanced)
     longest = data.config.length
-    doubling = [2**power for power in range(1, (longest - 1).bit_length())]
-    lengths = [*doubling * train.curriculum, longest]
+    lengths = [longest]
+    if train.curriculum:
+        lengths = [2**power for power in range(1, (longest - 1).bit_length())] + lengths
 
     def read(step: int) -> Batch:
         # The 1 keeps these draws apart from those of the held-out sets.
         rng = np.random.default_rng([seed, step, data.config.seed, 1])
         shape = train.batch, lengths[step * len(lengths) // train.steps]
-        whole = *draw(data.config, rng, shape), np.ones(train.batch, np.float32)
-        return Batch(*(x[rows] for x in whole))
+        tokens, targets = draw(data.config, rng, shape)
+        weights = np.ones(train.batch, np.float32)
+        return Batch(tokens[rows].astype(np.uint16), targets[rows].astype(np.int32), weights[rows])
 
     return _prefetched(read, steps)
 

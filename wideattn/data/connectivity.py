@@ -11,6 +11,7 @@ import numpy as np
 
 from wideattn.config.data import DataConfig
 from wideattn.data.source import Example, Signature, Source, Tokens, generated_sizes
+from wideattn.data.task import Task
 from wideattn.errors import UserError
 
 
@@ -43,3 +44,6 @@ def question(rng: np.random.Generator, nodes: int, edges: int, connected: bool) 
     pairs = np.concatenate([np.stack([path[:-1], path[1:]], 1) for path in paths])
     ends = paths[0][0], paths[0 if connected else 1][-1]
     return np.append(ends, rng.permuted(rng.permutation(pairs), axis=1)).astype(np.uint16)
+
+
+TASK = Task(read, signature, options=("nodes",), depth_name="path length")

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped, UInt16
 
-from wideattn.config.data import PER_POSITION, DataConfig
+from wideattn.config.data import DataConfig
 from wideattn.data import preparation
 from wideattn.data.source import SPLITS, Signature
-from wideattn.data.tasks import TASKS
-from wideattn.data.tokenisers import BYTE_VOCABULARY
+from wideattn.data.tasks import task_of
 from wideattn.provenance import digest
 
 _CHUNK_TOKENS = 2**20
@@ -31,8 +30,8 @@ class Split:
     """Where they stand in the source, which also has the rows that were left out."""
     rows: Shaped[np.ndarray, " examples"]
     """Of type `preparation.ROW`."""
-    per_position: bool = False
-    """The store holds each example's targets beside its tokens."""
+    target_store: Int[np.ndarray, "all_examples length"] | None = None
+    """For a task with a target at every position."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -41,14 +40,17 @@ class Split:
     def labels(self) -> Int[np.ndarray, " examples"]:
         return self.rows["label"]
 
-    def tokens(self, examples: Any = slice(None)) -> UInt16[np.ndarray, "examples *pair length"]:
-        stored = np.asarray(self.store[self.index[examples]])
-        return stored[:, 0] if self.per_position else stored
+    def tokens(
+        self, examples: Any = slice(None), length: int | None = None
+    ) -> UInt16[np.ndarray, "examples *pair length"]:
+        return np.asarray(self.store[self.index[examples], ..., :length])
 
-    def targets(self, examples: Any = slice(None)) -> Int[np.ndarray, "examples *length"]:
-        if self.per_position:
-            return np.asarray(self.store[self.index[examples], 1], np.int32) - 1
-        return self.labels[examples]
+    def targets(
+        self, examples: Any = slice(None), length: int | None = None
+    ) -> Int[np.ndarray, "examples *length"]:
+        if self.target_store is None:
+            return self.labels[examples]
+        return np.asarray(self.target_store[self.index[examples], :length])
 
     def chunks(self) -> list[slice]:
         """Of about a million tokens, for a pass over the split in little memory."""
@@ -69,8 +71,9 @@ class Dataset:
 
     @property
     def signature(self) -> Signature:
-        known = assumed_signature(self.config)
-        if TASKS[self.config.task].signature:
+        task = task_of(self.config.task)
+        known = task.assumed_signature(self.config)
+        if task.signature:
             return known
         vocabulary = len(self.words) if self.words else known.vocabulary
         return known._replace(vocabulary=vocabulary, classes=len(self.labels))
@@ -113,9 +116,12 @@ def load(config: DataConfig) -> Dataset:
     folder = preparation.prepared(config)
     rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_text())
     places = np.load(folder / "places.npy")
-    per_position = config.task in PER_POSITION
-    pair = (2,) if per_position or assumed_signature(config).inputs == 2 else ()
-    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), *pair, config.length)
+    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), -1, config.length)
+    if store.shape[1] == 1:
+        store = store[:, 0]
+    targets = None
+    if task_of(config.task).per_position:
+        targets = np.memmap(folder / "targets", np.int32, "r").reshape(len(rows), config.length)
     ordered = facts.pop("ordered")
     order = np.arange(len(rows)) if ordered else np.lexsort((rows["label"], rows["digest"]))
 
@@ -124,7 +130,7 @@ def load(config: DataConfig) -> Dataset:
         # A larger cap takes the same examples and more.
         sample = np.random.default_rng([config.seed, number]).permutation(len(index))[:cap]
         index = index[np.sort(sample)]
-        return Split(store, index, places[index], rows[index], per_position)
+        return Split(store, index, places[index], rows[index], targets)
 
     caps = (config.train_examples, config.eval_examples, config.eval_examples)
     train, validation, test = (split(number, cap) for number, cap in enumerate(caps))
@@ -133,13 +139,7 @@ def load(config: DataConfig) -> Dataset:
 
 def signature(config: DataConfig) -> Signature:
     """Reads data only if it is the user's own."""
-    needs_data = TASKS[config.task].signature is None and config.path
-    return load(config).signature if needs_data else assumed_signature(config)
-
-
-def assumed_signature(config: DataConfig) -> Signature:
-    """Without the data: a full vocabulary, and for the user's own task two classes."""
-    task = TASKS[config.task]
-    known = task.signature or Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
-    known = known(config) if callable(known) else known
-    return known._replace(vocabulary=config.vocabulary) if task.tokens(config) == "word" else known
+    task = task_of(config.task)
+    if task.signature is None and (config.path or task.without_path == "generated"):
+        return load(config).signature
+    return task.assumed_signature(config)

@@ -8,10 +8,9 @@ import numpy as np
 from jaxtyping import Int
 
 from wideattn.config.data import DataConfig
-from wideattn.data.source import Example, Signature, Source, Tokens, generated_sizes
-from wideattn.data.tokenisers import numbered_tokens
+from wideattn.data.source import Example, Sequences, Signature, Source, generated_sizes
+from wideattn.data.task import Task
 
-Sequences = Int[np.ndarray, "examples length"]
 NOT_SOLVABLE = ("a5", "s5")
 
 
@@ -40,10 +39,6 @@ def signature(config: DataConfig) -> Signature:
     return Signature(order + 1, order)
 
 
-def parse(text: str, config: DataConfig) -> Tokens:
-    return numbered_tokens(text, len(products(config.group)))
-
-
 def draw(
     config: DataConfig, rng: np.random.Generator, shape: tuple[int, int]
 ) -> tuple[Sequences, Sequences]:
@@ -61,9 +56,20 @@ def read(config: DataConfig) -> Source:
         rng = np.random.default_rng(config.seed)
         for split, size in sizes.items():
             for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
-                yield Example(split, (tokens, (targets + 1).astype(np.uint16)), 0)
+                yield Example(split, (tokens,), targets=targets)
 
     solvable = "" if config.group in NOT_SOLVABLE else ", a solvable group"
     origin = f"prefix products in {config.group.upper()}{solvable}, drawn afresh for every step"
     labels = list(map(str, range(len(products(config.group)))))
     return Source(examples(), labels, origin, size=sum(sizes.values()))
+
+
+TASK = Task(
+    read,
+    signature,
+    options=("group",),
+    per_position=True,
+    metrics=("accuracy",),
+    fresh=draw,
+    tracks_state=True,
+)

@@ -13,7 +13,9 @@ from PIL import Image
 from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.data import archives
-from wideattn.data.source import Example, Source, Tokens
+from wideattn.data.source import Example, Signature, Source, Tokens
+from wideattn.data.task import Task
+from wideattn.data.tokenisers import BYTE_VOCABULARY
 from wideattn.errors import UserError
 
 _CIFAR_LABELS = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -34,16 +36,15 @@ def read_pathfinder(config: DataConfig) -> Source:
     return Source(examples, ["apart", "connected"], origin, ordered=False)
 
 
-def parse(path: str, config: DataConfig) -> Tokens:
+def _parse(path: str, side: int, shrink: int) -> Tokens:
     """Of an image file."""
-    side = _CIFAR_SIDE if config.task == "image" else config.side
     try:
         grey = np.asarray(Image.open(path).convert("L"))
     except OSError as error:
         raise ValueError(f"give the path of an image ({error})") from None
     if grey.shape != (side, side):
         raise ValueError(f"{path} is {grey.shape} pixels, and the model takes {side} a side")
-    return _tokens(grey, config.shrink)
+    return _tokens(grey, shrink)
 
 
 def _scale(config: DataConfig, side: int) -> str:
@@ -115,3 +116,23 @@ def _pathfinder(path: epath.Path, config: DataConfig) -> Iterator[Example]:
         yield Example("train", (_tokens(grey, config.shrink),), label, place=places[match[1]])
     if labels:
         raise UserError(f"{path} lacks {len(labels):,} listed image(s), such as {min(labels)}.")
+
+
+CIFAR = Task(
+    read_cifar,
+    Signature(BYTE_VOCABULARY, 10),
+    "downloaded",
+    ("path", "shrink"),
+    baselines=("pixels",),
+    parse=lambda path, config: _parse(path, _CIFAR_SIDE, config.shrink),
+    explainable=False,
+)
+PATHFINDER = Task(
+    read_pathfinder,
+    Signature(BYTE_VOCABULARY, 2),
+    "unavailable",
+    ("path", "shrink", "side", "level"),
+    baselines=("pixels",),
+    parse=lambda path, config: _parse(path, config.side, config.shrink),
+    explainable=False,
+)

@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Iterator
 
 from wideattn.config.data import DataConfig
-from wideattn.data.source import Example, Source
+from wideattn.data.source import Example, Signature, Source
+from wideattn.data.task import Task
+from wideattn.data.tokenisers import BYTE_VOCABULARY
 
 
 def read(config: DataConfig) -> Source:
@@ -34,3 +36,14 @@ def _pairs(config: DataConfig) -> Iterator[Example]:
             same = number % 2
             for pair in zip(starts, ends if same else ends[::-1], strict=True):
                 yield Example(split, pair, same, group=f"{split} {number}")
+
+
+BYTES = Task(read, Signature(BYTE_VOCABULARY, 2), "downloaded", text="byte")
+WORDS = Task(read, Signature(0, 2), "downloaded", ("path", "vocabulary"), text="word")
+PAIRS = Task(
+    read_pairs,
+    Signature(BYTE_VOCABULARY, 2, inputs=2),
+    "downloaded",
+    ("path", "tokens", "vocabulary"),
+    text="chosen",
+)

@@ -12,7 +12,8 @@ import numpy as np
 from wideattn.config.data import DataConfig
 from wideattn.data import archives
 from wideattn.data.listops_generator import CLOSE, MIN, SYMBOLS, ZERO, distinct_trees
-from wideattn.data.source import SPLIT_NAMES, Example, Source, Tokens, generated_sizes
+from wideattn.data.source import SPLIT_NAMES, Example, Signature, Source, Tokens, generated_sizes
+from wideattn.data.task import Task
 from wideattn.errors import UserError
 
 LABELS = list("0123456789")
@@ -119,3 +120,12 @@ def evaluate(tokens: Tokens) -> int:
 def nesting(tokens: Tokens) -> int:
     opens = (tokens >= MIN) & (tokens < CLOSE)
     return int((opens.astype(int) - (tokens == CLOSE)).cumsum().max(initial=0))
+
+
+TASK = Task(
+    read,
+    Signature(len(SYMBOLS), len(LABELS)),
+    baselines=("first token",),
+    parse=lambda text, _: tokenise(text),
+    symbols=tuple(SYMBOLS),
+)

@@ -6,8 +6,9 @@ import numpy as np
 
 from wideattn.config.data import DataConfig
 from wideattn.data import archives, records
-from wideattn.data.source import SPLITS, Example, Source
-from wideattn.data.tokenisers import byte_tokens
+from wideattn.data.source import SPLITS, Example, Signature, Source
+from wideattn.data.task import Task
+from wideattn.data.tokenisers import BYTE_VOCABULARY, byte_tokens
 from wideattn.errors import UserError
 
 _HELD_OUT = 0.05
@@ -30,7 +31,25 @@ def read(config: DataConfig) -> Source:
 
     def examples() -> Iterator[Example]:
         for start, split in zip(range(0, windows * n, n), splits, strict=True):
-            yield Example(split, (tokens[start : start + n], tokens[start + 1 : start + n + 1]), 0)
+            next_bytes = tokens[start + 1 : start + n + 1] - 1
+            yield Example(split, (tokens[start : start + n],), targets=next_bytes)
 
     origin = f"the next byte of a text, in {windows:,} whole windows of {n:,}"
     return Source(examples(), [f"{byte:02x}" for byte in range(256)], origin, size=windows)
+
+
+def _describe(label: str) -> str:
+    return f"the byte 0x{label}, {repr(bytes.fromhex(label))[1:]}"
+
+
+TASK = Task(
+    read,
+    Signature(BYTE_VOCABULARY, 256),
+    "unavailable",
+    ("path", "encoding"),
+    per_position=True,
+    metrics=("bits_per_byte",),
+    continues_text=True,
+    parse=lambda text, _: byte_tokens(text.encode()),
+    describe_label=_describe,
+)

@@ -12,14 +12,15 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int, Shaped
 
+from wideattn import plugins
 from wideattn.cache_folder import cache_folder
 from wideattn.config.data import DataConfig
 from wideattn.console import progress, warn
-from wideattn.data import archives, cache, splits, tokenisers
-from wideattn.data.source import SPLITS, Source, Tokens
-from wideattn.data.tasks import TASKS
+from wideattn.data import archives, cache, checks, splits, tokenisers
+from wideattn.data.source import SPLITS, UNSCORED, Example, Source, Tokens
+from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
-from wideattn.provenance import digest, source_hash
+from wideattn.provenance import digest, own_hash, source_hash
 
 ROW = np.dtype(
     [("split", "i1"), ("label", "i4"), ("length", "i4"), ("depth", "i2"), ("digest", "u8")]
@@ -44,11 +45,12 @@ def texts_in(folder: Path) -> Iterator[list[str]]:
 
 
 def _name(config: DataConfig) -> str:
-    generated = TASKS[config.task].without_path == "generated" and not config.path
+    generated = task_of(config.task).without_path == "generated" and not config.path
     unused = {"path"} if generated else {"path", "train_examples", "eval_examples"}
     stamp = archives.stamp(_files_of(config.path)) if config.path else None
-    key = digest(config.model_dump(exclude=unused), stamp, source_hash("data"))
-    return f"tokens/{config.task}-{key}"
+    own_code = own_hash(config.task) if plugins.is_own(config.task) else None
+    key = digest(config.model_dump(exclude=unused), stamp, source_hash("data"), own_code)
+    return f"tokens/{config.task.rpartition(':')[2]}-{key}"
 
 
 def _files_of(path: str) -> epath.Path:
@@ -60,8 +62,13 @@ def _files_of(path: str) -> epath.Path:
 
 
 def _prepare(config: DataConfig, folder: Path) -> None:
+    task = task_of(config.task)
     try:
-        source = TASKS[config.task].read(config)
+        source = task.read(config)
+        examples = checks.checked(source, task, config, task.assumed_signature(config))
+        if task.per_position:
+            examples = _storing_targets(examples, config, folder / "targets")
+        source = source._replace(examples=examples)
         with cache.writing(folder / "tokens") as tokens:
             rows, places, words = _store(source, config, folder, tokens)
     except archives.DAMAGE as error:
@@ -82,6 +89,22 @@ def _save(path: Path, array: np.ndarray) -> None:
         file.write(content.getbuffer())
 
 
+def _storing_targets(
+    examples: Iterable[Example], config: DataConfig, path: Path
+) -> Iterator[Example]:
+    with cache.writing(path) as file:
+        for number, example in enumerate(examples, 1):
+            own = np.asarray(example.targets)[: config.length]
+            if (own == UNSCORED).all():
+                raise UserError(
+                    f"Example {number:,} of {config.task} has no target within data.length."
+                )
+            row = np.full(config.length, UNSCORED, np.int32)
+            row[: len(own)] = own
+            file.write(row.tobytes())
+            yield example
+
+
 def _store(
     source: Source, config: DataConfig, folder: Path, tokens: IO[bytes]
 ) -> tuple[Rows, Places, list[str] | None]:
@@ -92,7 +115,7 @@ def _store(
             tokens.write(one[: config.length].tobytes().ljust(2 * config.length, b"\0"))
         return max(map(len, inputs))
 
-    if not (kind := TASKS[config.task].tokens(config)):
+    if not (kind := task_of(config.task).tokens(config)):
         return *_rows(source, config, write), None
     with cache.writing(folder / "texts.jsonl") as texts:
         rows, places = _rows(
@@ -121,7 +144,7 @@ def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> tup
 
     def facts() -> Iterator[tuple[int, ...]]:
         for example in _counted(source.examples, f"Preparing {config.task}", source.size):
-            key = _hash(example.inputs)
+            key = _hash(_content(example))
             groups.append(key if example.group is None else _hash(["group", example.group, ""]))
             places.append(len(places) if example.place is None else example.place)
             split = SPLITS.index(example.split)
@@ -138,6 +161,13 @@ def _rows(source: Source, config: DataConfig, keep: Callable[[Any], int]) -> tup
     if unseen := set(rows["label"]) - set(rows["label"][rows["split"] == 0]):
         warn(f"no training example has the label(s) {[source.labels[i] for i in sorted(unseen)]}")
     return rows, np.array(places)
+
+
+def _content(example: Example) -> tuple[str | Tokens, ...]:
+    """Stored fingerprints were made of this, so it cannot change."""
+    if example.targets is None:
+        return example.inputs
+    return *example.inputs, (np.asarray(example.targets) + 1).astype(np.uint16)
 
 
 def _hash(inputs: Iterable[str | Tokens]) -> int:

@@ -1,8 +1,7 @@
 """What a task's reader hands over: a stream of examples, and the names of their labels."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -16,22 +15,24 @@ SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(
 )
 
 Tokens = Int[np.ndarray, " n"]
+Sequences = Int[np.ndarray, "examples length"]
+UNSCORED = -1
+"""The target of padding, and of a position that has none."""
 
 
 class Example(NamedTuple):
     split: str
     inputs: tuple[Any, ...]
-    """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0.
-
-    A task with a target at every position gives the tokens, and then the targets plus one.
-    """
-    label: int
+    """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0."""
+    label: int = 0
     depth: int = 0
     """Of nesting, or the length of a path, where a task has any."""
     group: str | None = None
     """Examples that share it stay in one split."""
     place: int | None = None
     """Its number in its own file, from 0. By default, its number in the whole stream."""
+    targets: Tokens | None = None
+    """In place of a label: a class for each token, or `UNSCORED`."""
 
 
 class Source(NamedTuple):
@@ -52,29 +53,6 @@ class Signature(NamedTuple):
     vocabulary: int
     classes: int
     inputs: int = 1
-
-
-@dataclass(frozen=True)
-class Task:
-    read: Callable[[DataConfig], Source]
-    signature: Signature | Callable[[DataConfig], Signature] | None
-    """None if only the data can tell."""
-    without_path: Literal["downloaded", "generated", "unavailable"]
-    options: tuple[str, ...] = ()
-    """The settings of [data] that it reads, beside the length, the seed and the two sizes."""
-    text: Literal["byte", "word", "chosen"] | None = None
-    """The tokens that its strings become, if it yields strings."""
-    parse: Callable[[str, DataConfig], Tokens] | None = None
-    """Otherwise, the tokens of an input as a user types it."""
-    baselines: tuple[str, ...] = ()
-    """Beside those that every task has."""
-    fresh: Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Any, Any]] | None = (
-        None
-    )
-    """Draws tokens and targets of a shape, for training that never sees an example twice."""
-
-    def tokens(self, config: DataConfig) -> str | None:
-        return config.tokens if self.text == "chosen" else self.text
 
 
 def generated_sizes(config: DataConfig, train: int) -> dict[str, int]:

@@ -11,9 +11,10 @@ from wideattn.console import warn
 from wideattn.data import layouts
 from wideattn.data.records import Record
 from wideattn.data.source import Example, Source
+from wideattn.data.task import Task
 from wideattn.errors import UserError
 
-OPTIONS = (
+_OPTIONS = (
     *("path", "tokens", "vocabulary", "text_column", "label_column", "pair_column"),
     *("group_column", "encoding", "delimiter", "quoted", "skip_lines", "bad_rows"),
 )
@@ -152,3 +153,6 @@ def as_text(record: Record, column: str) -> str:
 
 def cleaned(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
+
+
+TASK = Task(read, None, "unavailable", _OPTIONS, text="chosen", clean=cleaned)

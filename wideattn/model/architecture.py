@@ -1,12 +1,12 @@
-"""Everything that defines a model's function and its parameters' shapes."""
+"""What a model is: all that decides its function and the shapes of its parameters."""
 
 import math
 from typing import Literal
 
-from wideattn.config.model import UNNORMALISED, ModelConfig
+from wideattn.config.model import ModelDefinition
 
 
-class Architecture(ModelConfig):
+class Architecture(ModelDefinition):
     """The model's settings, a shape, and what the task feeds in and asks for."""
 
     layers: int
@@ -14,28 +14,28 @@ class Architecture(ModelConfig):
     vocabulary: int
     classes: int
     inputs: int = 1
-    """2 for pairs, which share the encoder."""
+    """Sequences in an example. The two of a pair share the encoder."""
     length: int
     """The longest input, before CLS."""
+    head: str = "classifier"
+    """Its name in `heads.HEADS`."""
     classifier_dim: int
     dtype: Literal["float32", "bfloat16"]
-    platform: str = "cpu"
+    variance_by_fan_in: bool = False
+    """A block without norms sets it for its own matrices."""
 
     @property
     def has_cls(self) -> bool:
+        """A CLS token goes in front of the input. Mean pooling includes it."""
         return self.pool != "none"
 
     @property
     def longest(self) -> int:
         """Positions, with CLS."""
-        return self.length + self.has_cls
+        return self.length + 1 if self.has_cls else self.length
 
-    @property
-    def classifier_sizes(self) -> list[int]:
-        if not self.has_cls:
-            return [self.width, self.classes]
-        narrower = [max(self.classifier_dim // 2, 1)] if self.inputs == 2 else []
-        return [self.inputs * self.width, self.classifier_dim, *narrower, self.classes]
+    def tokens_shape(self, batch: int, length: int) -> tuple[int, ...]:
+        return (batch, length) if self.inputs == 1 else (batch, self.inputs, length)
 
     @property
     def order(self) -> list[int]:
@@ -43,7 +43,10 @@ class Architecture(ModelConfig):
         loop, layers = self.loop, list(range(self.layers))
         if loop.repeats == 1:
             return layers
-        repeats = max((self.length - 1).bit_length(), 1) if loop.repeats == "log" else loop.repeats
+        if loop.repeats == "log":
+            repeats = max(math.ceil(math.log2(self.length)), 1)
+        else:
+            repeats = loop.repeats
         end = self.layers - loop.after
         return layers[: loop.before] + layers[loop.before : end] * repeats + layers[end:]
 
@@ -54,11 +57,7 @@ class Architecture(ModelConfig):
     @property
     def full_layers(self) -> int:
         """Applications of a block that compute every row."""
-        return len(self.order) - self.reads_one_row
-
-    @property
-    def normalised(self) -> bool:
-        return self.block not in UNNORMALISED
+        return len(self.order) - 1 if self.reads_one_row else len(self.order)
 
     @property
     def completep(self) -> bool:
@@ -67,18 +66,9 @@ class Architecture(ModelConfig):
     @property
     def fan_in_initialised(self) -> bool:
         """Matrices start as N(0, 1 / fan-in), and not Xavier-uniform."""
-        return self.completep or not self.normalised
+        return self.completep or self.variance_by_fan_in
 
     @property
-    def residual(self) -> tuple[float, float]:
-        """The weights of the stream and of a branch."""
-        if not self.normalised:
-            return math.sqrt(1 - self.shaped.gamma**2), self.shaped.gamma
-        return 1, self.base_depth / len(self.order) if self.completep else 1
-
-    @property
-    def score_scale(self) -> float:
-        """On softmax attention's scores, beside 1 / sqrt(head_dim)."""
-        if self.block == "shaped" and self.shaped.temperature:
-            return 1 / (self.shaped.tau0 * math.sqrt(self.width))
-        return self.head_dim**-0.5 if self.completep and self.attention == "softmax" else 1
+    def branch_scale(self) -> float:
+        """CompleteP's weight on every residual branch."""
+        return self.base_depth / len(self.order) if self.completep else 1

@@ -1,17 +1,18 @@
 """How alike a model's tokens become, layer by layer."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import Stream
-from wideattn.model.context import Layout
-from wideattn.model.transformer import Transformer
+from wideattn.model.encoder import Encoder
 
-Likeness = dict[str, Float[Array, " *layers"]]
+Correlation = dict[str, Float[Array, " *layers"]]
 
 
-def likeness(x: Stream, valid: Bool[Array, "batch n"]) -> Likeness:
+def token_correlation(x: Stream, valid: Bool[Array, "batch n"]) -> Correlation:
     """Means over examples, from the matrix of the tokens' correlations, which is never formed.
 
     The rank is the participation ratio of that matrix's eigenvalues: (Σλ)² / Σλ².
@@ -26,14 +27,9 @@ def likeness(x: Stream, valid: Bool[Array, "batch n"]) -> Likeness:
     return {name: values.mean(where=count > 1) for name, values in found.items()}
 
 
-def by_layer(
-    model: Transformer, tokens: Int[Array, "batch *pair length"], layout: Layout
-) -> Likeness:
+def by_layer(encoder: Encoder, tokens: Int[Array, "batch *pair length"]) -> Correlation:
     """After the embedding, and after each application of a block."""
-    ids, context = model.begin(tokens.reshape(-1, tokens.shape[-1]), layout=layout)
-
-    def apply(x: Stream, index: Array) -> tuple[Stream, Likeness]:
-        return model.block(index)(x, context), likeness(x, context.valid)
-
-    x, before = jax.lax.scan(apply, model.embedding(ids), jnp.array(model.architecture.order))
-    return jax.tree.map(jnp.append, before, likeness(x, context.valid))
+    ids, context = encoder.begin(tokens.reshape(-1, tokens.shape[-1]))
+    measure = partial(token_correlation, valid=context.valid)
+    last, earlier = encoder.layers(encoder.embed(ids, context), context, observe=measure)
+    return jax.tree.map(jnp.append, earlier, measure(last))

@@ -1,36 +1,13 @@
-"""What every layer is told beside its input: the padding, the noise and the layout."""
+"""What every layer is told beside its input: the padding, the noise, and how it is run."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
 
 import jax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool
 
-from wideattn.model.dropout import Noise
-
-Axes = tuple[str | None, ...]
-Carry = TypeVar("Carry")
-
-
-class Layout:
-    """Where arrays live, in terms of logical axes. This one leaves them where they are."""
-
-    def constrain(self, x: Array, *axes: str | None) -> Array:
-        return x
-
-    def on_shards(
-        self, function: Callable[..., Array], inputs: Sequence[Axes], output: Axes
-    ) -> Callable[..., Array]:
-        """Runs `function` on each device's own part of its inputs."""
-        return function
-
-    def through_layers(
-        self, apply: Callable[[Any, Carry], Carry], layers: Any, carry: Carry
-    ) -> Carry:
-        """Applies stacked layers in turn. Every array of `carry` has the batch axis first."""
-        return jax.lax.scan(lambda carry, layer: (apply(layer, carry), None), carry, layers)[0]
+from wideattn.model.dropout import NO_NOISE, Noise
+from wideattn.model.execution import PLAIN, Execution, Layout
 
 
 @jax.tree_util.register_dataclass
@@ -38,8 +15,12 @@ class Layout:
 class Context:
     valid: Bool[Array, "batch n"]
     """False at padding. Position 0 is always valid."""
-    noise: Noise
-    layout: Layout = field(metadata={"static": True})
+    noise: Noise = NO_NOISE
+    execution: Execution = field(default=PLAIN, metadata={"static": True})
+
+    @property
+    def layout(self) -> Layout:
+        return self.execution.layout
 
     def at(self, index: ArrayLike) -> "Context":
         """The same, with independent noise for one layer or site."""

@@ -67,3 +67,6 @@ class Noise(NamedTuple):
         for size in shape[bits.ndim :]:
             bits = _fold(bits[..., None], jnp.arange(size))
         return bits
+
+
+NO_NOISE = Noise()

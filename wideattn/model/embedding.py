@@ -26,37 +26,41 @@ def rotated(x: Float[Array, "... n head_dim"]) -> Float[Array, "... n head_dim"]
 
 
 class Embedding(nnx.Module):
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        self.architecture = a
-        table = jax.random.normal(rngs.params(), (a.vocabulary, a.width))
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        self.architecture = config
+        table = jax.random.normal(rngs.params(), (config.vocabulary, config.width))
         self.tokens = nnx.Param(table, axes=("vocabulary", "width"))
-        if a.has_cls:
-            self.cls = nnx.Param(jnp.zeros(a.width), axes=("width",))
-        if a.positions == "learned":
-            table = jax.random.normal(rngs.params(), (a.longest, a.width))
+        if config.has_cls:
+            self.cls = nnx.Param(jnp.zeros(config.width), axes=("width",))
+        if config.positions == "learned":
+            table = jax.random.normal(rngs.params(), (config.longest, config.width))
             self.learned_positions = nnx.Param(table, axes=(None, "width"))
 
     def ids(self, tokens: Int[Array, "batch length"]) -> Int[Array, "batch n"]:
         """CLS is one more row of the table, and goes in front."""
-        a = self.architecture
-        front = ((0, 0), (int(a.has_cls), 0))
-        return jnp.pad(tokens.astype(jnp.int32), front, constant_values=a.vocabulary)
+        config = self.architecture
+        ids = tokens.astype(jnp.int32)
+        if not config.has_cls:
+            return ids
+        return jnp.pad(ids, ((0, 0), (1, 0)), constant_values=config.vocabulary)
 
     def positions(self, n: int) -> Float[Array | np.ndarray, "n width"]:
         """What is added to the tokens."""
-        a = self.architecture
-        if a.positions == "learned":
+        config = self.architecture
+        if config.positions == "learned":
             return self.learned_positions[:n]
-        return sinusoids(n, a.width) * (a.positions == "sinusoidal")
+        if config.positions == "sinusoidal":
+            return sinusoids(n, config.width)
+        return np.zeros((n, config.width), np.float32)
 
     def of_cls(self) -> Float[Array, "1 1 width"]:
         """Position 0, which is the same in every example."""
         return (self.cls[...] + self.positions(1))[None].astype(self.architecture.dtype)
 
     def table(self) -> Float[Array, "vocabulary_and_cls width"]:
-        a = self.architecture
-        tokens = self.tokens[...] * (a.width**0.5 if a.scale_embeddings else 1)
-        return jnp.concatenate([tokens, self.cls[...][None]]) if a.has_cls else tokens
+        config = self.architecture
+        tokens = self.tokens[...] * (config.width**0.5 if config.scale_embeddings else 1)
+        return jnp.concatenate([tokens, self.cls[...][None]]) if config.has_cls else tokens
 
     def __call__(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n width"]:
         return (self.table()[ids] + self.positions(ids.shape[1])).astype(self.architecture.dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from wideattn.model.context import Axes
+from wideattn.model.execution import Axes
 
 LAYER_NORM_EPS = 1e-6
 
@@ -17,11 +17,12 @@ def matrix(
 ) -> nnx.Param:
     """Xavier-uniform or N(0, 1 / fan-in). Its rows are the first `inputs` axes, flattened."""
     flat = (math.prod(shape[:inputs]), math.prod(shape[inputs:]))
+    input_axes = tuple(range(inputs))
     if by_fan_in:
         drawn = jax.random.normal(rngs.params(), shape) * flat[0] ** -0.5
-        return nnx.Param(drawn, axes=axes, fan_in=flat[0])
+        return nnx.Param(drawn, axes=axes, input_axes=input_axes, fan_in=flat[0])
     drawn = nnx.initializers.xavier_uniform()(rngs.params(), flat)
-    return nnx.Param(drawn.reshape(shape), axes=axes)
+    return nnx.Param(drawn.reshape(shape), axes=axes, input_axes=input_axes)
 
 
 def project(equation: str, x: Array, weight: nnx.Variable) -> Array:

@@ -6,44 +6,45 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.context import Axes
+from wideattn.model.execution import PLAIN, Axes, Execution
 from wideattn.model.transformer import Transformer
 
 Weights = dict[str, Array]
 
 
 def _variables(model: Transformer) -> dict[str, nnx.Variable]:
+    """A name is the path within the encoder or the head, such as "blocks.mlp_in.kernel"."""
     flat = nnx.to_flat_state(nnx.state(model))
-    return {".".join(map(str, path)): variable for path, variable in flat}
+    return {".".join(map(str, path[1:])): variable for path, variable in flat}
 
 
 def weights_of(model: Transformer) -> Weights:
     return {name: variable[...] for name, variable in _variables(model).items()}
 
 
+def is_stacked(name: str) -> bool:
+    """Whether its first axis is the layer."""
+    return name.startswith("blocks.")
+
+
 class Blueprint:
     """A model's structure, known without allocating it."""
 
-    def __init__(self, a: Architecture) -> None:
-        self.architecture = a
-        abstract = nnx.eval_shape(lambda: Transformer(a, nnx.Rngs(0)))
+    def __init__(self, config: Architecture, execution: Execution = PLAIN) -> None:
+        self.architecture = config
+        abstract = nnx.eval_shape(lambda: Transformer(config, nnx.Rngs(0), execution))
         self._graph, state = nnx.split(abstract)
         self._structure = jax.tree.structure(state)
-        variables = _variables(abstract)
-        self.axes: dict[str, Axes] = {
-            name: ("layers",) * name.startswith("blocks.") + variable.get_metadata().get("axes", ())
-            for name, variable in variables.items()
-        }
-        self.trainable = [name for name, v in variables.items() if isinstance(v, nnx.Param)]
-        self.fan_in: dict[str, int] = {
-            name: fan_in
-            for name, v in variables.items()
-            if (fan_in := v.get_metadata().get("fan_in"))
-        }
+        self.variables = _variables(abstract)
+        self.trainable = [name for name, v in self.variables.items() if isinstance(v, nnx.Param)]
+
+    def axes(self, name: str) -> Axes:
+        own = self.variables[name].get_metadata().get("axes", ())
+        return ("layers", *own) if is_stacked(name) else own
 
     def initial(self, seed: ArrayLike) -> Weights:
         return weights_of(Transformer(self.architecture, nnx.Rngs(jax.random.key(seed))))
 
     def model(self, weights: Weights) -> Transformer:
-        leaves = [weights[name] for name in self.axes]
+        leaves = [weights[name] for name in self.variables]
         return nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))

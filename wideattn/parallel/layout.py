@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
-from wideattn.model.context import Axes, Carry, Layout
+from wideattn.model.execution import Axes, Carry, Layout
 from wideattn.parallel import pipeline
 from wideattn.parallel.sizes import Sizes
 
@@ -60,14 +59,17 @@ class MeshLayout(Layout):
         specs: Any = {"in_specs": tuple(map(spec, inputs)), "out_specs": spec(output)}
         return jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs)
 
-    def through_layers(
-        self, apply: Callable[[Any, Carry], Carry], layers: Any, carry: Carry
-    ) -> Carry:
-        in_turn = partial(super().through_layers, apply)
+    def scan_layers(
+        self, apply: Callable[[Carry, Any], tuple[Carry, None]], carry: Carry, layers: Any
+    ) -> tuple[Carry, None]:
         if not self.splits_layers:
-            return in_turn(layers, carry)
+            return jax.lax.scan(apply, carry, layers)
+
+        def stage(own_layers: Any, carry: Carry) -> Carry:
+            return jax.lax.scan(apply, carry, own_layers)[0]
+
         stages = self.mesh.shape["pipeline"]
-        return pipeline.gpipe(in_turn, layers, carry, self, stages, self.microbatches)
+        return pipeline.gpipe(stage, layers, carry, self, stages, self.microbatches), None
 
     def own_rows(self, batch: int) -> Int[np.ndarray, " rows"]:
         """The rows of a batch that this host's devices hold."""

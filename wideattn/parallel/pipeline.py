@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from wideattn.model.context import Carry, Layout
+from wideattn.model.execution import Carry, Layout
 
 
 def idle_share(stages: int, microbatches: int) -> float:

@@ -12,7 +12,7 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, single_run
 from wideattn.data.batches import Batch
 from wideattn.parallel import mesh
-from wideattn.study.models import programs_for
+from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
 
@@ -80,10 +80,14 @@ def _has_fast(run: Run, alone: bool) -> bool:
 
 
 def random_batch(programs: Programs, size: int) -> Batch:
-    a, rng, like = programs.architecture, np.random.default_rng(0), programs.abstract_batch(size)
+    config, rng, like = (
+        programs.architecture,
+        np.random.default_rng(0),
+        programs.abstract_batch(size),
+    )
     whole = Batch(
-        rng.integers(1, a.vocabulary, like.tokens.shape, np.uint16),
-        rng.integers(0, a.classes, like.labels.shape, np.int32),
+        rng.integers(1, config.vocabulary, like.tokens.shape, np.uint16),
+        rng.integers(0, config.classes, like.targets.shape, np.int32),
         np.ones(size, np.float32),
     )
     own = programs.layout.own_rows(size)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from wideattn.config.schema import TrainConfig
+from wideattn.config.train import TrainConfig
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
 from wideattn.parallel.pipeline import idle_share
@@ -13,32 +13,39 @@ from wideattn.profiling.communication import Traffic
 _ITEM_SIZE = {"float32": 4, "bfloat16": 2}
 
 
-def weight_bytes(a: Architecture, sizes: Sizes) -> float:
+def weight_bytes(config: Architecture, sizes: Sizes) -> float:
     """On one chip, as if every parameter split over every axis."""
-    return 4 * counts.parameters(a) / (sizes.fsdp * sizes.tensor * sizes.pipeline)
+    return 4 * counts.parameters(config) / (sizes.fsdp * sizes.tensor * sizes.pipeline)
 
 
-def _tokens(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
+def _tokens(config: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     """That one chip holds at a time."""
-    return train.batch / train.accumulate / (sizes.data * sizes.fsdp) * a.inputs * a.longest
-
-
-def memory(a: Architecture, train: TrainConfig, sizes: Sizes) -> float:
-    """Weights, best weights, two moments and gradients, and what the backward pass keeps."""
-    a_layer = 8 * a.width + (4 * a.heads * a.head_dim + 5 * a.mlp_dim) / sizes.tensor
-    layers = a.full_layers / sizes.pipeline
-    kept = 4 * a.width + (
-        layers * a.width + min(layers, 1) * a_layer if a.remat else layers * a_layer
+    return (
+        train.batch / train.accumulate / (sizes.data * sizes.fsdp) * config.inputs * config.longest
     )
-    return 5 * weight_bytes(a, sizes) + _ITEM_SIZE[a.dtype] * _tokens(a, train, sizes) * kept
 
 
-def traffic(a: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int) -> Traffic:
-    weights = weight_bytes(a, sizes)
-    stream = _ITEM_SIZE[a.dtype] * _tokens(a, train, sizes) * a.width
+def memory(config: Architecture, train: TrainConfig, sizes: Sizes, remat: bool) -> float:
+    """Weights, best weights, two moments and gradients, and what the backward pass keeps."""
+    a_layer = (
+        8 * config.width + (4 * config.heads * config.head_dim + 5 * config.mlp_dim) / sizes.tensor
+    )
+    layers = config.full_layers / sizes.pipeline
+    kept = 4 * config.width + layers * a_layer
+    if remat:  # each layer's input, and one layer in full
+        kept = 4 * config.width + layers * config.width + min(layers, 1) * a_layer
+    return (
+        5 * weight_bytes(config, sizes)
+        + _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * kept
+    )
+
+
+def traffic(config: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int) -> Traffic:
+    weights = weight_bytes(config, sizes)
+    stream = _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * config.width
     ticks = microbatches + sizes.pipeline - 1
     # Two a layer forwards and two backwards. A last layer of one row sums one gradient in full.
-    sums = 4 * a.full_layers // sizes.pipeline + a.reads_one_row
+    sums = 4 * config.full_layers // sizes.pipeline + config.reads_one_row
     collectives: Counter[str] = Counter()
     size = 0.0
     for axis, kind, count, each in (
@@ -55,10 +62,10 @@ def traffic(a: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int
 
 
 def least_step_seconds(
-    a: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int, chip: Chip
+    config: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int, chip: Chip
 ) -> float:
     """The products at the chip's peak, or one read and write of the state. Collectives are free."""
     chips = sizes.data * sizes.fsdp * sizes.tensor * sizes.pipeline
     busy = 1 - idle_share(sizes.pipeline, microbatches)
-    products = counts.step_flops(a, train.batch) / (chips * chip.flops * busy)
-    return max(products, 6 * weight_bytes(a, sizes) / chip.bandwidth)
+    products = counts.step_flops(config, train.batch) / (chips * chip.flops * busy)
+    return max(products, 6 * weight_bytes(config, sizes) / chip.bandwidth)

@@ -15,18 +15,21 @@ from wideattn.model import counts
 from wideattn.profiling import hardware, memory
 from wideattn.report import aspect, collapse
 from wideattn.report.document import Block, Paragraph, Table
-from wideattn.study.models import budget, programs_for
-from wideattn.training.programs import LIKENESS_EXAMPLES, Programs
+from wideattn.results.likeness import Measured
+from wideattn.training import diagnostics
+from wideattn.training.models import budget, programs_for
+from wideattn.training.programs import Programs
 
 
 def plan(study: Study) -> list[Block]:
     runs = expand(study)
     models = [(run, programs_for(run, train=budget(run))) for run in distinct_models(runs)]
-    rows, likeness = [], []
+    rows, correlations = [], []
     with progress("Compiling", len(models)) as update:
         for run, programs in models:
             rows.append(_row(run, programs))
-            likeness += [_likeness(run, programs)] if rows[-1]["fits"] == "yes" else []
+            if rows[-1]["fits"] == "yes":
+                correlations.append(_token_correlation(run, programs))
             update(len(rows))
     layout = models[0][1].layout
     limit = memory.available(layout, study.mesh)
@@ -44,22 +47,25 @@ def plan(study: Study) -> list[Block]:
         Table("plan", pd.DataFrame(rows), caption),
         *([aspect.widths(study, distinct_models(runs))] if study.hold == "params" else []),
         aspect.suggestion(parameter_budget(study)),
-        *([collapse.by_layer_table(likeness)] if likeness else []),
-        *(Paragraph(f"Warning: {w}") for w in (*blind_spots(runs), *collapse.warnings(likeness))),
+        *([collapse.by_layer_table(correlations)] if correlations else []),
+        *(
+            Paragraph(f"Warning: {w}")
+            for w in (*blind_spots(runs), *collapse.warnings(correlations))
+        ),
     ]
 
 
-def _likeness(run: Run, programs: Programs) -> collapse.Measured:
-    size = programs.abstract_batch(LIKENESS_EXAMPLES).tokens.shape
+def _token_correlation(run: Run, programs: Programs) -> Measured:
+    size = programs.abstract_batch(diagnostics.EXAMPLES).tokens.shape
     tokens = np.random.default_rng(0).integers(1, programs.architecture.vocabulary, size, np.uint16)
-    found = programs.likeness(programs.initial(np.int32(run.seed)).weights, tokens)
+    found = programs.token_correlation(programs.initial(np.int32(run.seed)).weights, tokens)
     swept = (f"{key} = {show(value)}" for key, value in untuned(run.point).items())
-    return collapse.Measured(", ".join([str(run.shape), *swept]), "initial", found)
+    return Measured(", ".join([str(run.shape), *swept]), "initial", found)
 
 
 def _row(run: Run, programs: Programs) -> dict[str, Any]:
-    a, train = programs.architecture, programs.train
-    flops = counts.forward_flops(a, a.reads_one_row)
+    config, train = programs.architecture, programs.train
+    flops = counts.forward_flops(config, config.reads_one_row)
     try:
         with memory.exhaustion_as_failure():
             size = memory.of_a_run(programs)
@@ -72,10 +78,10 @@ def _row(run: Run, programs: Programs) -> dict[str, Any]:
     return {
         "shape": str(run.shape),
         **untuned(run.point),
-        "parameters": f"{counts.parameters(a):,}",
-        "GFLOPs, full": f"{counts.forward_flops(a, fast=False) / 1e9:.3g}",
+        "parameters": f"{counts.parameters(config):,}",
+        "GFLOPs, full": f"{counts.forward_flops(config, fast=False) / 1e9:.3g}",
         "GFLOPs, as run": f"{flops / 1e9:.3g}",
-        "TFLOPs a run": f"{counts.step_flops(a, train.batch) * train.steps / 1e12:,.2f}",
+        "TFLOPs a run": f"{counts.step_flops(config, train.batch) * train.steps / 1e12:,.2f}",
         "memory, GB": needed,
         "fits": "yes" if fits else "no",
     }

@@ -23,9 +23,9 @@ from wideattn.profiling.calls import Case
 from wideattn.profiling.chips import chip_of
 from wideattn.report import formats, tables
 from wideattn.report.document import Paragraph
-from wideattn.study.folder import StudyFolder
-from wideattn.study.models import programs_for
+from wideattn.results.folder import StudyFolder
 from wideattn.training import stopping
+from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
 Row = dict[str, Any]
@@ -98,7 +98,7 @@ def measure(
 
 def _programs(case: Case, used: Programs | None) -> Programs:
     new = case.programs()
-    same = used and (used.layout, used.architecture) == (new.layout, new.architecture)
+    same = used and (used.execution, used.architecture) == (new.execution, new.architecture)
     return used if used and same else new
 
 
@@ -143,30 +143,32 @@ def rates(row: Row, device_kind: str, inputs: int) -> Row:
 
 
 def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
-    a, layout = programs.architecture, programs.layout
+    architecture, layout = programs.architecture, programs.layout
     return {
         "shape": str(case.run.shape),
-        "attention": a.attention,
+        "attention": architecture.attention,
         **untuned(case.run.point),
         "model": model_key(case.run),
         "mode": case.mode,
-        "readout": "fast" if a.reads_one_row else "full",
+        "readout": "fast" if architecture.reads_one_row else "full",
         "batch": case.batch,
-        "length": a.length,
+        "length": architecture.length,
         "status": "measured",
         **dict.fromkeys(_MEASURED),
         **dict.fromkeys(memory.Memory(0, 0, 0).in_megabytes()),
         "peak_mb": peak_mb,
-        "parameters": counts.parameters(a),
-        "flops": (counts.step_flops if case.training else counts.inference_flops)(a, case.batch),
+        "parameters": counts.parameters(architecture),
+        "flops": (counts.step_flops if case.training else counts.inference_flops)(
+            architecture, case.batch
+        ),
         "collectives": None,
         "communication_mb": None,
         "pipeline_idle": round(idle_share(layout.mesh.shape["pipeline"], layout.microbatches), 4),
         "device": hardware.describe(layout.device),
         "devices": layout.mesh.size,
         "mesh": str(layout.sizes),
-        "dtype": a.dtype,
-        "kernel": kernels.used(a, case.training),
+        "dtype": architecture.dtype,
+        "kernel": kernels.used(architecture, programs.execution, case.training),
         "reason": None,
     }
 
@@ -187,7 +189,14 @@ def _conditions(study: Study) -> str:
     runs = distinct_models(expand(study))
     models = [(model_key(run), run.study.train.accumulate) for run in runs]
     machine = [
-        (p.architecture.model_dump(), hardware.describe(p.layout.device), str(p.layout.sizes))
+        (
+            p.architecture.dtype,
+            p.execution.kernel,
+            p.execution.remat,
+            counts.parameters(p.architecture),
+            hardware.describe(p.layout.device),
+            str(p.layout.sizes),
+        )
         for p in map(programs_for, runs)
     ]
     settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, model_key, untuned
 from wideattn.console import progress
 from wideattn.data import dataset, preparation
-from wideattn.data.tasks import TASKS
+from wideattn.data.tasks import task_of
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.model.attention import kernels
@@ -25,7 +26,8 @@ from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
 from wideattn.profiling import communication, estimates, memory
 from wideattn.profiling.chips import Chip, Target
 from wideattn.report.document import Block, Paragraph, Table
-from wideattn.study.models import budget, planned_architecture
+from wideattn.training.models import architecture, budget, planned_execution
+from wideattn.training.objectives import objective_of
 from wideattn.training.programs import Programs
 
 _MOST_ON_ONE_HOST = 8
@@ -73,7 +75,7 @@ def _memory_note(chip: Chip) -> str:
 
 
 def _data_note(config: DataConfig, download: bool) -> str:
-    task = TASKS[config.task]
+    task = task_of(config.task)
     if not config.path:
         task.read(config)  # refuses what cannot be had, and fetches nothing yet
         if task.without_path == "generated":
@@ -113,11 +115,15 @@ def _row(
 ) -> tuple[dict[str, Any], float]:
     train, parts = budget(run), microbatches(run, sizes)
     platform = "tpu" if target.topology else "gpu"
-    a = planned_architecture(run, platform, pipelined=sizes.pipeline > 1)
-    needed: float | None = estimates.memory(a, train, sizes)
-    traffic: communication.Traffic | None = estimates.traffic(a, train, sizes, parts)
+    config = architecture(run, platform, pipelined=sizes.pipeline > 1)
+    execution = planned_execution(run, config, platform)
+    needed: float | None = estimates.memory(config, train, sizes, execution.remat)
+    traffic: communication.Traffic | None = estimates.traffic(config, train, sizes, parts)
     if devices:
-        programs = Programs(a, run.study.train, mesh.layout_for(run, devices))
+        on_mesh = replace(execution, layout=mesh.layout_for(run, devices))
+        programs = Programs(
+            config, on_mesh, objective_of(task_of(run.study.data.task)), run.study.train
+        )
         try:
             with memory.exhaustion_as_failure():
                 needed = memory.of_a_run(programs, one_step=True)
@@ -125,14 +131,14 @@ def _row(
         except DoesNotFit:  # the compiler refuses, and gives no program to measure
             needed = traffic = None
     limit = 1e9 * (run.study.mesh.memory_gb or 0) or target.chip.usable_memory
-    seconds = estimates.least_step_seconds(a, train, sizes, parts, target.chip)
+    seconds = estimates.least_step_seconds(config, train, sizes, parts, target.chip)
     hours = seconds * train.steps * target.chips / 3600
     row = {
         "shape": str(run.shape),
         **untuned(run.point),
         "mesh": str(sizes),
-        "kernel": kernels.used(a, training=True),
-        "parameters": f"{counts.parameters(a):,}",
+        "kernel": kernels.used(config, execution, training=True),
+        "parameters": f"{counts.parameters(config):,}",
         "GB a chip": needed and f"{needed / 1e9:.3g}",
         "fits": "yes" if needed and needed <= limit else "no",
         "collectives a step": traffic and str(traffic),

@@ -14,10 +14,10 @@ from wideattn.errors import UserError
 from wideattn.metrics import Metric
 from wideattn.provenance import digest
 from wideattn.report.document import Block, Bullets, Heading, Table, counted
-from wideattn.report.findings import Entry, Findings, Point
 from wideattn.report.verdict import interval
-from wideattn.study import statistics
-from wideattn.study.statistics import Estimate
+from wideattn.results import statistics
+from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.statistics import Estimate
 
 PAPER_TASKS = ("imdb-byte", "imdb-word", "listops", "matching")
 DEPARTURES = (

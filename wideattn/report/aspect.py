@@ -12,7 +12,7 @@ from wideattn.config.sweep import Run, at_point, own_weights, parameter_budget, 
 from wideattn.report.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.document import Block, Figure, Heading, Paragraph, Table
 from wideattn.report.figures import coloured, mark
-from wideattn.report.findings import Entry, Findings
+from wideattn.results.findings import Entry, Findings
 
 # Levine et al. (arXiv 2006.12467): depth L suits the width exp(a + b L).
 _A, _B, _FITTED = 5.039, 0.0555, (6, 48)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from wideattn.config.data import PER_POSITION
+from wideattn.data.tasks import TASKS
 from wideattn.report.document import Block, Heading, Table
-from wideattn.report.findings import Findings, Point
+from wideattn.results.findings import Findings, Point
 
 _LENGTH_GROUPS = 5
 
@@ -21,9 +21,10 @@ def breakdowns(findings: Findings) -> list[Block]:
         "flatters every shape alike."
     )
     blocks: list[Block] = [Heading("Data"), Table("data", pd.DataFrame(sizes), f"Data: {caption}")]
-    if findings.study.data.task in PER_POSITION:
+    if not findings.points[0].has_labels:
         return blocks
-    depth = "path length" if findings.study.data.task == "connectivity" else "nesting depth"
+    task = TASKS.get(findings.study.data.task)  # a user's own may not be on this machine
+    depth = task.depth_name if task else "depth"
     for column, caption in (
         ("label", "Recall by class on the test set, in %, as the mean over seeds."),
         ("length", "Test accuracy in %, by the input's length in tokens before it is cut."),
@@ -46,7 +47,7 @@ def _sizes(point: Point, named: bool) -> Iterator[dict[str, str]]:
         yield (point.settings if named else {}) | {
             "split": split,
             "examples": f"{count:,}",
-            **({} if point.entries[0].run.study.data.task in PER_POSITION else classes),
+            **(classes if point.has_labels else {}),
             "cut": f"{data['cut'][split] / count:.1%}",
             "also in train": "" if shared is None else f"{shared:,}",
         }

@@ -23,8 +23,16 @@ STYLE: Any = {
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
 
 
+class Drawing(matplotlib.figure.Figure):
+    def _repr_png_(self) -> bytes:
+        """Without it, a notebook shows a figure only after pyplot has set up a backend."""
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
 def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple[Any, np.ndarray]:
-    figure = matplotlib.figure.Figure((8, height * rows), layout="constrained")
+    figure = Drawing((8, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -38,7 +46,7 @@ def rendered(figure: Any, name: str, caption: str) -> Figure:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Figure(name, png.getvalue(), pdf.getvalue(), caption)
+    return Figure(name, png.getvalue(), pdf.getvalue(), caption, figure)
 
 
 def plain_ticks(axes: Axes) -> None:

@@ -1,7 +1,6 @@
 """Whether a shape's tokens have all become one vector, which would make it lose unfairly."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 
 from wideattn.report.canvas import COLOURS, STYLE, canvas, rendered
 from wideattn.report.document import Block, Heading, Table
-from wideattn.report.findings import Findings
+from wideattn.results.likeness import Measured
 
 COLLAPSED = 0.99
 _WHEN = {"initial": "at initialisation", "trained": "after training"}
@@ -18,28 +17,6 @@ _MEANING = (
     "The mean correlation between an example's tokens, and the effective rank of their correlation "
     "matrix, (Σλ)² / Σλ². Layer 0 is the embedding, and a long input is cut to 1,024 tokens."
 )
-
-
-class Measured(NamedTuple):
-    name: str
-    when: str
-    """A key of `_WHEN`."""
-    by_layer: dict[str, Any]
-    """The correlation and the rank."""
-
-
-def measured(findings: Findings) -> list[Measured]:
-    """Means over the seeds."""
-    found = []
-    for point in findings.points:
-        for entry in point.entries:
-            name = ", ".join(filter(None, [str(entry.shape), point.label]))
-            results = [one.result for one in entry.seeds.values() if one.result["likeness"]]
-            for when in _WHEN if results else ():
-                seeds = [result["likeness"][when] for result in results]
-                means = {key: np.mean([seed[key] for seed in seeds], 0) for key in seeds[0]}
-                found.append(Measured(name, when, means))
-    return found
 
 
 def warnings(found: list[Measured]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """What a report is made of. All text here is plain; each format escapes it in its own way."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -36,6 +36,8 @@ class Figure(NamedTuple):
     png: bytes
     pdf: bytes
     caption: str
+    drawing: Any = None
+    """The matplotlib figure itself, for a notebook."""
 
 
 def counted(number: float, noun: str) -> str:

@@ -1,7 +1,7 @@
 """The figures that every study's report has."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from wideattn.config.sweep import model_key
+from wideattn.config.sweep import Run, model_key
 from wideattn.metrics import METRICS
 from wideattn.report.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
 from wideattn.report.document import Figure
-from wideattn.report.findings import Entry, Findings, Point
+from wideattn.results.findings import Entry, Findings, Point
 
 _DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)))
 
@@ -103,9 +103,9 @@ def learning_curves(findings: Findings) -> Figure:
             if rows.empty:
                 continue
             window = math.ceil(rows.step.max() / 50)
-            binned = rows.groupby([rows.step.sub(1) // window]).mean()
+            binned = rows.groupby([rows.step.sub(1) // window]).mean(numeric_only=True)
             loss.plot(binned.step, binned.loss, color=colour, label=str(entry.shape))
-            scores = rows.dropna().groupby("step")[metric].agg(["mean", "min", "max"])
+            scores = rows.dropna(subset=metric).groupby("step")[metric].agg(["mean", "min", "max"])
             scores *= findings.metric.scale
             validation.plot(scores.index, scores["mean"], ".-", color=colour)
             validation.fill_between(
@@ -115,3 +115,24 @@ def learning_curves(findings: Findings) -> Figure:
         validation.set(xlabel="step", ylabel=f"validation {findings.metric.axis}")
     caption = "Means over seeds. The loss is averaged in up to 50 windows; bands span the seeds."
     return rendered(figure, "learning-curves", caption)
+
+
+@mpl.rc_context(STYLE)
+def by_run(curves: pd.DataFrame, runs: Sequence[Run], metric: str) -> Figure:
+    """A line a run, from `records.curves`. The seeds of one shape and sweep point look alike."""
+    figure, ((axes,),) = canvas(1, 1, height=3.5)
+    group_of = {run.name: run.name.rpartition("-seed")[0] for run in runs}
+    groups = list(dict.fromkeys(group_of.values()))
+    for name, rows in curves.dropna(subset=metric).groupby("run", sort=False):
+        turn, colour = divmod(groups.index(group_of[name]), len(COLOURS))
+        axes.plot(
+            rows.step,
+            rows[metric],
+            color=COLOURS[colour],
+            linestyle=("-", *_DASHES)[turn % (len(_DASHES) + 1)],
+            marker="." if len(rows) <= 50 else "",
+            lw=1,
+            label=group_of[name],
+        )
+    axes.set(xlabel="step", ylabel=metric.replace("_", " "))
+    return rendered(figure, "by-run", "A line a run.")

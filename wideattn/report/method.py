@@ -7,7 +7,7 @@ from wideattn.config.keys import settings_of, show
 from wideattn.config.model import UNNORMALISED
 from wideattn.config.sweep import TUNED
 from wideattn.report.document import Block, Bullets, Heading
-from wideattn.report.findings import Findings
+from wideattn.results.findings import Findings
 
 _EQUAL = {
     "heads": "layers × heads, the width, each layer's MLP size and the classifier",

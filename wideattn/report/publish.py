@@ -4,13 +4,14 @@ import pandas as pd
 
 from wideattn import storage
 from wideattn.errors import UserError
-from wideattn.report import aspect, collapse, figures, findings, formats, reach, records, tables
+from wideattn.report import aspect, collapse, figures, formats, reach, tables
 from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
 from wideattn.report.document import Heading, Paragraph
 from wideattn.report.method import method
 from wideattn.report.verdict import verdict
-from wideattn.study.folder import StudyFolder
+from wideattn.results import findings, likeness, records
+from wideattn.results.folder import StudyFolder
 
 
 def report(folder: StudyFolder) -> pd.DataFrame:
@@ -20,7 +21,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     numbers = {"results": results, "comparison": records.comparison(found)}
     if found.points:
         numbers |= {"scores": records.scores(found), "likeness": records.likeness(found)}
-    if found.points and found.study.data.task == "a5":
+    if found.points and reach.applies(found):
         numbers["positions"] = records.by_position(found.outcomes)
     for name, rows in numbers.items():
         storage.write_csv(folder.path / f"{name}.csv", rows)
@@ -30,7 +31,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     blocks, table = [*overview, *heading, *words], [tables.accuracy(found)] if found.points else []
     if found.points:
         blocks += [Heading(found.metric.words.capitalize()), *table, figures.accuracy(found)]
-        blocks += reach.section(found) if found.study.data.task == "a5" else []
+        blocks += reach.section(found) if reach.applies(found) else []
         blocks += aspect.section(found) if found.study.hold == "params" else []
     if found.profile is not None:
         blocks.append(Heading("Latency and memory"))
@@ -40,7 +41,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         blocks += tables.cost(found.profile)
     if found.points:
         blocks += [Heading("Learning curves"), figures.learning_curves(found)]
-        blocks += [*collapse.section(collapse.measured(found)), *breakdowns(found)]
+        blocks += [*collapse.section(likeness.measured(found)), *breakdowns(found)]
     formats.write(folder.path, f"Wide or deep: {found.study.name}", blocks + method(found))
     formats.show([*table, *words, *overview, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
     return results

@@ -9,9 +9,10 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from scipy import stats
 
+from wideattn.data.tasks import TASKS
 from wideattn.report.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
 from wideattn.report.document import Block, Bullets, Figure, Heading, Table
-from wideattn.report.findings import Findings
+from wideattn.results.findings import Findings
 
 ENOUGH = 0.95
 _FEWEST_POINTS = 3
@@ -19,6 +20,11 @@ _SIZES = ("model.width", "model.loop.repeats")  # these have columns of their ow
 # The published lines, as (slope, intercept), and how they read.
 _PUBLISHED = {"depth": (4.8, -15.8), "width": (7.2, -41.7)}
 _LINES = {"depth": "depth = {:.1f} log2(n*) {:+.1f}", "width": "n* = {:.1f} log2(width) {:+.1f}"}
+
+
+def applies(findings: Findings) -> bool:
+    task = TASKS.get(findings.study.data.task)  # a user's own may not be on this machine
+    return task is not None and task.tracks_state
 
 
 def effective_length(accuracy: Float[np.ndarray, " positions"]) -> int:

@@ -8,9 +8,9 @@ import pandas as pd
 from wideattn.config.sweep import TUNED
 from wideattn.metrics import Metric
 from wideattn.report.document import Table, counted
-from wideattn.report.findings import Entry, Findings, Point
 from wideattn.report.verdict import interval, margin
-from wideattn.study.statistics import Estimate
+from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.statistics import Estimate
 
 
 def _score(estimate: Estimate, metric: Metric) -> str:

@@ -8,8 +8,9 @@ from wideattn.config.sweep import TUNED
 from wideattn.metrics import Metric
 from wideattn.report import collapse
 from wideattn.report.document import Block, Bullets, Paragraph, counted
-from wideattn.report.findings import Comparison, Entry, Findings, Point
-from wideattn.study.statistics import Estimate
+from wideattn.results import likeness
+from wideattn.results.findings import Comparison, Entry, Findings, Point
+from wideattn.results.statistics import Estimate
 
 _RELATION = {
     "better": "is better than",
@@ -148,7 +149,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
         if not one.done:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
     yield from blind_spots(one.run for one in findings.outcomes)
-    yield from collapse.warnings(collapse.measured(findings))
+    yield from collapse.warnings(likeness.measured(findings))
     if findings.unfinished:
         yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:

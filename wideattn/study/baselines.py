@@ -18,10 +18,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from wideattn.console import progress, warn
 from wideattn.data.dataset import Dataset, Split
-from wideattn.data.tasks import TASKS
+from wideattn.data.source import UNSCORED
+from wideattn.data.tasks import task_of
 from wideattn.data.tokenisers import WORD
+from wideattn.results.statistics import COMMONEST
 from wideattn.study import ngrams
-from wideattn.study.statistics import COMMONEST
 
 Labels = Int[np.ndarray, " train_examples"]
 Scores = Float[np.ndarray, " test_examples"]
@@ -36,14 +37,14 @@ _MOST_LOGITS = 2 * 10**7
 
 def table(data: Dataset, metric: str) -> pd.DataFrame:
     """A row a test example: its label and predictions, or with many targets its mean scores."""
-    if not data.test.per_position:
+    if not task_of(data.config.task).per_position:
         return pd.DataFrame({"label": data.test.labels} | predictions(data, metric != "accuracy"))
     return pd.DataFrame(_of_bytes(data) if metric == "bits_per_byte" else _of_positions(data))
 
 
 def predictions(data: Dataset, balanced: bool = False) -> dict[str, Predictions]:
     """Each baseline's test predictions. They learn from the runs' training examples alone."""
-    task = TASKS[data.config.task]
+    task = task_of(data.config.task)
     names = ["token frequencies", *task.baselines]
     if task.text:
         names.append("TF-IDF")
@@ -73,9 +74,16 @@ def _of_bytes(data: Dataset) -> dict[str, Scores]:
 
 def _of_positions(data: Dataset) -> dict[str, Scores]:
     train, test, classes = data.train, data.test, len(data.labels)
-    counts = sum(np.bincount(train.targets(c).ravel(), minlength=classes) for c in train.chunks())
-    commonest = [(test.targets(c) == np.argmax(counts)).mean(1) for c in test.chunks()]
-    current = [(test.targets(c) == test.tokens(c) - 1).mean(1) for c in test.chunks()]
+    counts = np.zeros(classes, int)
+    for targets in map(train.targets, train.chunks()):
+        counts += np.bincount(targets[targets != UNSCORED], minlength=classes)
+
+    def accuracy(chunk: slice, guesses: Any) -> Scores:
+        targets = test.targets(chunk)
+        return (targets == guesses).mean(1, where=targets != UNSCORED)
+
+    commonest = [accuracy(chunk, counts.argmax()) for chunk in test.chunks()]
+    current = [accuracy(chunk, test.tokens(chunk) - 1) for chunk in test.chunks()]
     return {COMMONEST: np.concatenate(commonest), "current token": np.concatenate(current)}
 
 

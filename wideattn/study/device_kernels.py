@@ -7,8 +7,8 @@ from typing import Any
 from wideattn.errors import UserError
 from wideattn.model.attention import kernels
 from wideattn.parallel import mesh
-from wideattn.study import kernel_check
-from wideattn.study.models import capability_of
+from wideattn.training import kernel_check
+from wideattn.training.models import capability_of
 
 _HEAD_DIM = 64
 
@@ -18,7 +18,7 @@ def findings(platform: str) -> dict[str, Any]:
     device, checks = devices[0], []
     for causal in (False, True):
         auto = kernel_check.Trial("auto", device.platform, "bfloat16", _HEAD_DIM, causal)
-        chosen = kernels.chosen(auto.architecture(), capability_of(device))
+        chosen = kernels.chosen(auto.architecture(), "auto", device.platform, capability_of(device))
         for kernel in dict.fromkeys([chosen, "blocked"]):
             passed, finding = kernel_check.outcome(auto._replace(kernel=kernel))
             name = f"the causal {kernel} kernel" if causal else f"the {kernel} kernel"

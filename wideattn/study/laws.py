@@ -1,4 +1,4 @@
-"""The laws that every attention type obeys, as far as they need no reference."""
+"""The laws that every attention type and block obeys, as far as they need no reference."""
 
 import subprocess
 import sys
@@ -12,9 +12,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from wideattn import plugins
 from wideattn.config.keys import validate
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import type_of
+from wideattn.model.blocks import BLOCKS, Block
 from wideattn.model.weights import Blueprint, Weights
 
 _SMALL = {"layers": 2, "heads": 2, "width": 16, "head_dim": 8, "mlp_dim": 32, "classifier_dim": 32}
@@ -28,16 +30,18 @@ _IN_A_NEW_PROCESS = (
 class Subject:
     """A small model with the type in it, and inputs: one full, two partly padding, one empty."""
 
-    def __init__(self, a: Architecture) -> None:
-        self.a, self.full = a, a.model_copy(update={"fast_readout": False})
-        self.weights: Weights = jax.jit(Blueprint(a).initial)(0)
-        self.lengths = np.array([a.length, 3 * a.length // 4, a.length // 7, 0])
+    def __init__(self, config: Architecture) -> None:
+        self.config, self.full = config, config.model_copy(update={"fast_readout": False})
+        self.weights: Weights = jax.jit(Blueprint(config).initial)(0)
+        self.lengths = np.array([config.length, 3 * config.length // 4, config.length // 7, 0])
         self.tokens = self.random_tokens(self.lengths)
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Subject":
-        validate({"shapes": "1x1", "model.attention": name})
-        return cls(Architecture.model_validate(_SMALL | _TASK | {"attention": name} | changes))
+        """Of an attention type or a block."""
+        key = "block" if _is_a_block(name) else "attention"
+        validate({"shapes": "1x1", f"model.{key}": name})
+        return cls(Architecture.model_validate(_SMALL | _TASK | {key: name} | changes))
 
     @classmethod
     def of(cls, architecture_json: str) -> "Subject":
@@ -45,18 +49,20 @@ class Subject:
 
     def random_tokens(self, lengths: Int[np.ndarray, " batch"]) -> Int[np.ndarray, "batch n"]:
         tokens = np.random.default_rng(0).integers(
-            1, self.a.vocabulary, (len(lengths), self.a.length)
+            1, self.config.vocabulary, (len(lengths), self.config.length)
         )
-        return tokens * (np.arange(self.a.length) < lengths[:, None])
+        return tokens * (np.arange(self.config.length) < lengths[:, None])
 
-    def logits(self, a: Architecture, tokens: np.ndarray) -> Float[Array, "batch classes"]:
-        return jax.jit(lambda weights, x: Blueprint(a).model(weights)(x))(self.weights, tokens)
+    def logits(self, config: Architecture, tokens: np.ndarray) -> Float[Array, "batch classes"]:
+        return jax.jit(lambda weights, x: Blueprint(config).model(weights)(x))(self.weights, tokens)
 
-    def loss(self, a: Architecture, tokens: np.ndarray) -> Callable[[Weights], tuple[Array, Array]]:
+    def loss(
+        self, config: Architecture, tokens: np.ndarray
+    ) -> Callable[[Weights], tuple[Array, Array]]:
         """Of the trainable weights, for alternating labels. With the logits."""
 
         def loss(trainable: Weights) -> tuple[Array, Array]:
-            logits = Blueprint(a).model(self.weights | trainable)(jnp.asarray(tokens))
+            logits = Blueprint(config).model(self.weights | trainable)(jnp.asarray(tokens))
             labels = np.arange(len(tokens)) % 2
             return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), logits
 
@@ -64,10 +70,10 @@ class Subject:
 
     @property
     def trainable(self) -> Weights:
-        return {name: self.weights[name] for name in Blueprint(self.a).trainable}
+        return {name: self.weights[name] for name in Blueprint(self.config).trainable}
 
-    def gradients_and_logits(self, a: Architecture) -> tuple[Weights, Array]:
-        return jax.jit(jax.grad(self.loss(a, self.tokens), has_aux=True))(self.trainable)
+    def gradients_and_logits(self, config: Architecture) -> tuple[Weights, Array]:
+        return jax.jit(jax.grad(self.loss(config, self.tokens), has_aux=True))(self.trainable)
 
     @cached_property
     def baseline(self) -> tuple[Weights, Array]:
@@ -78,13 +84,20 @@ class Subject:
         return np.asarray(self.logits(self.full, self.tokens)).tobytes().hex()
 
 
+def _is_a_block(name: str) -> bool:
+    if not plugins.is_own(name):
+        return name in BLOCKS
+    found = plugins.load("the class", name)
+    return isinstance(found, type) and issubclass(found, Block)
+
+
 def _close(found: Any, expected: Any) -> bool:
     same = jax.tree.map(lambda x, y: np.allclose(x, y, rtol=1e-3, atol=2e-5), found, expected)
     return jax.tree.all(same)
 
 
 def _ignores_padding_and_batch_mates(s: Subject) -> bool:
-    mean = s.a.model_copy(update={"pool": "mean"})  # so that every row counts
+    mean = s.config.model_copy(update={"pool": "mean"})  # so that every row counts
     alone = s.logits(mean, s.tokens[1:2, : s.lengths[1]])
     return _close(alone, s.logits(mean, s.tokens)[1:2])
 
@@ -94,11 +107,11 @@ def _is_finite_on_an_empty_input(s: Subject) -> bool:
 
 
 def _fast_equals_full(s: Subject) -> bool:
-    return _close(s.gradients_and_logits(s.a), s.baseline)
+    return _close(s.gradients_and_logits(s.config), s.baseline)
 
 
 def _is_deterministic(s: Subject) -> bool:
-    line = [sys.executable, "-c", _IN_A_NEW_PROCESS, s.a.model_dump_json()]
+    line = [sys.executable, "-c", _IN_A_NEW_PROCESS, s.config.model_dump_json()]
     return subprocess.run(line, capture_output=True, text=True).stdout.endswith(s.digest + "\n")
 
 
@@ -121,10 +134,10 @@ def _overfits(s: Subject) -> bool:
 
 
 def _hides_the_future(s: Subject) -> bool:
-    if not type_of(s.a.attention).can_be_causal:
+    if not type_of(s.config.attention).can_be_causal:
         return True
-    blueprint = Blueprint(s.a.model_copy(update={"causal": True, "pool": "mean"}))
-    rows = jax.jit(lambda tokens: blueprint.model(s.weights).stream(tokens))
+    blueprint = Blueprint(s.config.model_copy(update={"causal": True, "pool": "mean"}))
+    rows = jax.jit(lambda tokens: blueprint.model(s.weights).encoder.stream(tokens))
     changed, kept = s.tokens[:1].copy(), s.lengths[1]
     changed[:, kept:] = 1
     return _close(rows(changed)[:, : kept + 1], rows(s.tokens[:1])[:, : kept + 1])

@@ -8,11 +8,14 @@ from wideattn.config.keys import flatten
 from wideattn.config.loading import read_study
 from wideattn.config.schema import Study
 from wideattn.config.sweep import models_of
-from wideattn.study import unused
+from wideattn.study import task_rules, unused
 
 
 def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
     """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
     loaded = read_study(study, overrides)
-    unused.check(loaded, models_of(loaded), given=flatten(overrides or {}))
+    models = models_of(loaded)
+    for run in models:
+        task_rules.check(run.study)
+    unused.check(loaded, models, given=flatten(overrides or {}))
     return loaded

@@ -22,12 +22,15 @@ from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh
 from wideattn.profiling import memory, profile
-from wideattn.report import findings, publish, records
+from wideattn.report import publish
+from wideattn.results import findings, records
+from wideattn.results.folder import StudyFolder
+from wideattn.results.progress import Workload
 from wideattn.runs import RunFolder
 from wideattn.study import baselines
-from wideattn.study.folder import StudyFolder
-from wideattn.study.models import budget, programs_for
-from wideattn.training import loop, stopping
+from wideattn.study.tracking import StudyTracker
+from wideattn.training import loop, optimisers, stopping
+from wideattn.training.models import budget, programs_for
 from wideattn.training.programs import Programs
 
 
@@ -57,6 +60,8 @@ def compare(
         model_key(run): programs_for(run, layouts[model_key(run)], budget(run))
         for run in distinct_models(runs)
     }
+    for run in distinct_models(runs):
+        optimisers.factory_of(run.study.train.optimiser)
     code = {model_key(run): run.code() for run in distinct_models(runs)}
     for spot in blind_spots(runs):
         warn(spot)
@@ -66,14 +71,18 @@ def compare(
     if not all(hosts.gather((folder.path / "study.toml").exists())):
         raise UserError(f"Not every host sees {folder.path}. Give a shared folder or a gs:// path.")
 
-    for number, run in enumerate(runs, 1):
+    workloads = {key: _workload(one) for key, one in programs.items()}
+    tracker = StudyTracker(folder, runs, workloads, "this shard" if shard else "the study")
+    for number, run in enumerate(_seed_by_seed(runs, study.seeds), 1):
         stopping.check_hosts()
         place = folder.run(run)
         with ExitStack() as held:
             hosts.on_main(partial(held.enter_context, place.locked()))
             key = model_key(run)
-            outcome = _complete(run, programs[key], data[run.study.data], place, code[key])
-        say(f"[{number}/{len(runs)}] {run.name}: {outcome}")
+            outcome = _complete(run, programs[key], data[run.study.data], place, code[key], tracker)
+        line = f"[{number}/{len(runs)}] {run.name}: {outcome}"
+        time_left = tracker.time_left()
+        say(f"{line}; {time_left}" if time_left else line)
 
     if shard:
         say("This shard is done. When all are, the same command without --shard reports.")
@@ -82,6 +91,16 @@ def compare(
         profile.ensure(study, folder, programs)
     hosts.on_main(lambda: folder.claim(study))  # another process may have listed other runs since
     return hosts.on_main(lambda: publish.report(folder))
+
+
+def _seed_by_seed(runs: list[Run], seeds: Sequence[int]) -> list[Run]:
+    """The order of training, in which a study that stops early has pairs to compare."""
+    return sorted(runs, key=lambda run: seeds.index(run.seed))
+
+
+def _workload(programs: Programs) -> Workload:
+    train = programs.train
+    return Workload(train.steps, counts.step_flops(programs.architecture, train.batch))
 
 
 def _check_hosts_agree(study: Study, data: dict[DataConfig, dataset.Dataset]) -> None:
@@ -158,32 +177,44 @@ def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dic
 
 
 def _complete(
-    run: Run, programs: Programs, data: dataset.Dataset, folder: RunFolder, code: str
+    run: Run,
+    programs: Programs,
+    data: dataset.Dataset,
+    folder: RunFolder,
+    code: str,
+    tracker: StudyTracker,
 ) -> str:
     """Takes a run to its result, and says in a few words how that went."""
     if earlier := hosts.on_main(lambda: _begin(run, data, folder, code)):
         return f"{_summary(earlier)} (finished earlier)"
-    a, began = programs.architecture, time.monotonic()
-    try:
-        with memory.exhaustion_as_failure():
-            memory.check_training(programs, run.study.mesh)
-            result = {"status": "done"} | loop.train(run, programs, data, folder)
-    except RunFailed as error:
-        result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
-    facts = {
-        "parameters": counts.parameters(a),
-        "forward_flops": counts.forward_flops(a, fast=False),
-        "step_flops": counts.step_flops(a, programs.train.batch),
-        "depth": len(a.order),
-        "dtype": a.dtype,
-        "kernel": kernels.used(a, training=True),
-        "evaluation_kernel": kernels.used(a, training=False),
+    began = time.monotonic()
+    with tracker.following(run) as watched:
+        try:
+            with memory.exhaustion_as_failure():
+                memory.check_training(programs, run.study.mesh)
+                scores = loop.train(run, programs, data, folder, watched.observe)
+            result = {"status": "done"} | scores
+            watched.trained()
+        except RunFailed as error:
+            result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
+        hosts.on_main(lambda: folder.finish(result | _facts(programs)))
+    return f"{_summary(result)} ({time.monotonic() - began:.0f} s)"
+
+
+def _facts(programs: Programs) -> dict:
+    config = programs.architecture
+    return {
+        "parameters": counts.parameters(config),
+        "forward_flops": counts.forward_flops(config, fast=False),
+        "step_flops": counts.step_flops(config, programs.train.batch),
+        "depth": len(config.order),
+        "dtype": config.dtype,
+        "kernel": kernels.used(config, programs.execution, training=True),
+        "evaluation_kernel": kernels.used(config, programs.execution, training=False),
         "device": programs.layout.device.device_kind,
         "devices": programs.layout.mesh.size,
         "mesh": str(programs.layout.sizes),
     }
-    hosts.on_main(lambda: folder.finish(result | facts))
-    return f"{_summary(result)} ({time.monotonic() - began:.0f} s)"
 
 
 def _summary(result: dict) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator
 
+from wideattn import plugins
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import defaults, settings_of
 from wideattn.config.model import ModelConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
-from wideattn.data.tasks import TASKS
+from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
 
 Reasons = Iterator[tuple[str, str]]
@@ -36,12 +37,15 @@ def check(study: Study, models: list[Run], given: Collection[str]) -> None:
 def _unused(study: Study) -> Reasons:
     yield from _of_data(study.data)
     yield from _of_model(study.model)
+    if plugins.is_own(study.train.optimiser):
+        for name in ("beta1", "beta2", "weight_decay"):
+            yield f"train.{name}", "your own optimiser is given only the learning rate"
     if study.mesh.pipeline == 1:
         yield "mesh.microbatches", "mesh.pipeline is 1"
 
 
 def _of_data(data: DataConfig) -> Reasons:
-    task = TASKS[data.task]
+    task = task_of(data.task)
     for name in DataConfig.model_fields:
         if name not in (*_OF_EVERY_TASK, *task.options):
             yield f"data.{name}", f'the task "{data.task}" does not read it'

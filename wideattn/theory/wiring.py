@@ -128,6 +128,7 @@ def assemble(
         shaped=ShapedConfig(gamma=_GAMMA),
         positions="learned",
         pool="none",
+        head="per-position",
         causal=causal,
         loop=loop,
         dtype="float32",

@@ -5,13 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp, softmax
 
 from wideattn.console import progress
 from wideattn.errors import UserError
+from wideattn.model import blocks
+from wideattn.model.execution import Execution
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.trained import attribution
 from wideattn.trained.run import TrainedRun
@@ -36,27 +37,34 @@ class Reader:
     """Compiled once for a run, in float32."""
 
     def __init__(self, run: TrainedRun) -> None:
-        if run.study.data.task in ("image", "pathfinder"):  # deleting a pixel would shear the rest
+        if not run.task.explainable:
             raise UserError(f"Only texts can be explained, and {run.name} reads images.")
+        if not blocks.type_of(run.architecture.block).has_usual_form():
+            raise UserError(
+                f"{run.architecture.block} defines its own __call__, so what its attention reads "
+                "is not known. Define attention_input and after_attention in its place."
+            )
         self.run = run
-        self.a = run.architecture.model_copy(update={"dtype": "float32", "kernel": "blocked"})
-        model = Blueprint(self.a).model
+        self.architecture = run.architecture.model_copy(update={"dtype": "float32"})
+        model = Blueprint(self.architecture, Execution(run.programs.execution.platform)).model
 
         @jax.jit
         def inputs(weights: Weights, tokens: Array) -> tuple:
-            streams, context = attribution.inputs_of_layers(model(weights), tokens)
-            return streams, context, attribution.read_out(model(weights), context.valid)
+            streams, context = attribution.inputs_of_layers(model(weights).encoder, tokens)
+            return streams, context, attribution.read_out(self.architecture.pool, context.valid)
 
         @partial(jax.jit, static_argnames="cls")
         def back(weights: Weights, *arguments: Array, cls: bool = False) -> Array:
-            return attribution.passed_back(model(weights), *arguments, cls)  # type: ignore[call-arg,arg-type]
+            return attribution.passed_back(model(weights).encoder, *arguments, cls)  # type: ignore[call-arg,arg-type]
 
         @jax.jit
         def logits(weights: Weights, tokens: Array, kept: Float[Array, "layers heads"]) -> Array:
             name = "blocks.attention.output"
             without = model(weights | {name: weights[name] * kept[..., None, None]})
-            found = without(tokens[None] if self.a.inputs == 2 else tokens)[0]
-            return found if self.a.has_cls else found[jnp.maximum((tokens != 0).sum() - 1, 0)]
+            found = without(
+                tokens.reshape(self.architecture.tokens_shape(1, self.architecture.length))
+            )
+            return run.programs.objective.answers(found, (tokens[:1] != 0).sum(-1))[0]
 
         self._inputs, self._back, self._logits = (
             partial(program, run.weights) for program in (inputs, back, logits)
@@ -64,19 +72,21 @@ class Reader:
 
     @property
     def is_exact(self) -> bool:
-        return len(self.a.order) == 1
+        return len(self.architecture.order) == 1
 
     def maps(self, tokens: Example, of_heads: bool) -> tuple[Map, np.ndarray]:
         """The whole model's, and if asked [layers, heads, ...] each head's, rolled to the input."""
-        (streams, context, shares), order = self._inputs(tokens), self.a.order
+        (streams, context, shares), order = self._inputs(tokens), self.architecture.order
 
         def back(turn: int, shares: Array, cls: bool = False) -> Array:
             return self._back(order[turn], streams[turn], context, shares, cls=cls)
 
-        heads = np.zeros((self.a.layers, self.a.heads, *shares.shape))
+        heads = np.zeros((self.architecture.layers, self.architecture.heads, *shares.shape))
         for turn in reversed(range(len(order))):
-            by_head = back(turn, shares, cls=self.a.pool == "cls" and turn == len(order) - 1)
-            for head in range(self.a.heads * of_heads):
+            by_head = back(
+                turn, shares, cls=self.architecture.pool == "cls" and turn == len(order) - 1
+            )
+            for head in range(self.architecture.heads if of_heads else 0):
                 own = by_head[:, head]
                 for below in reversed(range(turn)):
                     own = attribution.rolled(own, back(below, own))
@@ -86,7 +96,10 @@ class Reader:
 
     def heads(self, tokens: Example) -> list[Head]:
         """The one whose removal moves the prediction most comes first."""
-        maps, every = self.maps(tokens, of_heads=True)[1], np.ones((self.a.layers, self.a.heads))
+        maps, every = (
+            self.maps(tokens, of_heads=True)[1],
+            np.ones((self.architecture.layers, self.architecture.heads)),
+        )
         label = int(self._logits(tokens, every).argmax())
 
         def log_odds(kept: np.ndarray) -> float:
@@ -108,10 +121,15 @@ class Reader:
 
         The distance is total variation: for two labels, the change of either's probability.
         """
-        attended = abs(self.maps(tokens, of_heads=False)[0][:, self.a.has_cls :])
+        attended = abs(self.maps(tokens, of_heads=False)[0][:, -self.architecture.length :])
         rankings = [attended, *rng.random((RANDOM_DRAWS, *tokens.shape))]
         batch = np.stack([tokens, *(self._without_top(tokens, ranking) for ranking in rankings)])
-        chances = softmax(self.run.logits(batch if self.a.inputs == 2 else batch[:, 0]), -1)
+        chances = softmax(
+            self.run.logits(
+                batch.reshape(self.architecture.tokens_shape(len(batch), self.architecture.length))
+            ),
+            -1,
+        )
         moved = abs(chances[1:] - chances[0]).sum(1, dtype=float) / 2
         return moved[0], moved[1:].mean()
 
@@ -121,7 +139,7 @@ class Reader:
         for row, own, scores in zip(shorter, tokens, ranking, strict=True):
             n = int(np.count_nonzero(own))
             # Without its last token, a model with a target there would be asked something else.
-            removable = max(n - (not self.a.has_cls), 0)
+            removable = max(n - 1, 0) if self.run.task.per_position else n
             top = np.argsort(-scores[:removable], kind="stable")[: math.ceil(REMOVED * removable)]
             row[: n - len(top)] = np.delete(own[:n], top)
         return shorter

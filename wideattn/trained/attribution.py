@@ -7,33 +7,31 @@ from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import Attention, Stream
 from wideattn.model.context import Context
-from wideattn.model.transformer import Transformer
+from wideattn.model.encoder import Encoder
 
 Shares = Float[Array, "batch n"]
 """Of the prediction, over positions."""
 
 
-def read_out(model: Transformer, valid: Bool[Array, "batch n"]) -> Shares:
-    """The positions that the classifier reads."""
-    pool = model.architecture.pool
+def read_out(pool: str, valid: Bool[Array, "batch n"]) -> Shares:
+    """The positions that the head reads: without pooling, the last."""
     if pool == "mean":
         return valid / valid.sum(1, keepdims=True)
-    return jax.nn.one_hot((valid.sum(1) - 1) * (pool == "none"), valid.shape[1])
+    position = jnp.zeros(len(valid), int) if pool == "cls" else valid.sum(1) - 1
+    return jax.nn.one_hot(position, valid.shape[1])
 
 
 def inputs_of_layers(
-    model: Transformer, tokens: Int[Array, "batch length"]
+    encoder: Encoder, tokens: Int[Array, "batch length"]
 ) -> tuple[Float[Array, "layers batch n width"], Context]:
-    ids, context = model.begin(tokens)
-    order = jnp.array(model.architecture.order[:-1], int)
-    last, before = jax.lax.scan(
-        lambda x, index: (model.block(index)(x, context), x), model.embedding(ids), order
-    )
-    return jnp.concatenate([before, last[None]]), context
+    ids, context = encoder.begin(tokens)
+    depth = len(encoder.architecture.order) - 1
+    last, earlier = encoder.layers(encoder.embed(ids, context), context, depth, observe=lambda x: x)
+    return jnp.concatenate([earlier, last[None]]), context
 
 
 def passed_back(
-    model: Transformer,
+    encoder: Encoder,
     layer: Int[Array, ""],
     x: Stream,
     context: Context,
@@ -44,7 +42,7 @@ def passed_back(
 
     Attention is linear in its values, so this is the gradient with respect to them.
     """
-    block, heads = model.block(layer), model.architecture.heads
+    block, heads = encoder.block(layer), encoder.architecture.heads
     z, probe = block.attention_input(x), _probe(block.attention)
 
     def read(values: Float[Array, "batch n heads"]) -> Array:
@@ -62,8 +60,10 @@ def rolled(shares: Shares, by_head: Float[Array, "batch heads n"]) -> Shares:
 
 def _probe(attention: Attention) -> Attention:
     """The same weights on a wider stream, where head h carries extra channel h to output h."""
-    a = attention.architecture
-    own_channel = jnp.zeros((a.heads, a.head_dim, a.heads)).at[:, 0].set(jnp.eye(a.heads))
+    config = attention.architecture
+    own_channel = (
+        jnp.zeros((config.heads, config.head_dim, config.heads)).at[:, 0].set(jnp.eye(config.heads))
+    )
     probe = nnx.clone(attention)
     for name, weight in list(vars(probe).items()):
         if name == "output":

@@ -1,7 +1,11 @@
 """Scoring a finished run, on a split of its own data or on a new file."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from wideattn.config.data import DataConfig
@@ -12,6 +16,7 @@ from wideattn.errors import UserError
 from wideattn.trained import files
 from wideattn.trained.run import TrainedRun, chunked
 from wideattn.training import evaluation
+from wideattn.training.objectives import classification
 
 
 def own_data(run: TrainedRun, config: DataConfig) -> Dataset:
@@ -33,7 +38,7 @@ def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
     scores = _of(run, own_data(run, config).splits[name])
     metric = run.study.compare.metric
     recorded = run.result.get(f"{name}_{metric}")
-    if recorded not in (None, scores[metric]):
+    if recorded is not None and not math.isclose(recorded, scores[metric], rel_tol=1e-6):
         warn(
             f"the run recorded {recorded}, on {run.result['mesh']} of {run.result['device']} in "
             f"{run.result['dtype']}. Other hardware, meshes and batches round differently; "
@@ -47,14 +52,14 @@ def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
     if not path.startswith(archives.TFDS):
         files.existing(path)
     config = config.model_copy(update={"path": path, "train_examples": None, "eval_examples": None})
-    if config.task == "lm":
-        splits = dataset.load(config).splits.values()
-        whole = Split(
-            store=next(iter(splits)).store,
+    if run.task.continues_text:
+        data = dataset.load(config)
+        splits = data.splits.values()
+        whole = replace(
+            data.train,
             index=np.concatenate([split.index for split in splits]),
             examples=np.concatenate([split.examples for split in splits]),
             rows=np.concatenate([split.rows for split in splits]),
-            per_position=True,
         )
         return {"file": path} | _of(run, whole)
     source = text.read(config, run.labels)
@@ -68,7 +73,8 @@ def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
             labels += [example.label for example in chunk]
             cut += sum(max(map(len, one)) > config.length for one in encoded)
             update(len(labels))
-    scores = evaluation.class_scores(np.concatenate(logits), np.array(labels))
+    columns = classification.Classification().scores(jnp.concatenate(logits), jnp.array(labels))
+    scores = classification.means(jax.device_get(columns), np.array(labels))
     return {"file": path, "examples": len(labels), "cut": cut} | scores
 
 

@@ -16,28 +16,26 @@ _CUT_SHOWN = 200
 
 def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     """The page, and its summary."""
-    reader, a = Reader(run), run.architecture
-    tokens = run.padded([run.encode(given)]).reshape(a.inputs, a.length)
+    reader, config = Reader(run), run.architecture
+    tokens = run.padded([run.encode(given)]).reshape(config.inputs, config.length)
     sides = [list(_pieces(run, text)) for text in run.texts_of(given)]
     prediction, heads = run.predict([given]).iloc[0], reader.heads(tokens)
     top, random = reader.faithfulness(tokens, np.random.default_rng(0))
 
     def shown(attends: Map) -> dict[str, Any]:
-        texts = [_coloured(*side) for side in zip(sides, attends[:, a.has_cls :], strict=True)]
-        return {"texts": texts, "on_cls": attends[:, 0].mean() if a.has_cls else None}
+        texts = [_coloured(*side) for side in zip(sides, attends[:, -config.length :], strict=True)]
+        return {"texts": texts, "on_cls": attends[:, 0].mean() if config.has_cls else None}
 
-    label = prediction.label
-    if run.study.data.task == "lm":
-        label = f"the byte 0x{label}, {repr(bytes.fromhex(label))[1:]}"
+    label = run.task.describe_label(prediction.label)
     summary = [
         f"Prediction: {label}, with probability {prediction.probability:.3f}.",
-        *[f"The input is {prediction.note}."] * bool(prediction.note),
+        *([f"The input is {prediction.note}."] if prediction.note else []),
         f"Faithfulness: without the {REMOVED:.0%} of tokens attended to most, the probabilities "
         f"move by {top:.3f}; without as many random ones, by {random:.3f} (the mean of "
         f"{RANDOM_DRAWS} draws).",
         "These are the model's exact attention weights."
         if reader.is_exact
-        else f"An approximation: attention rollout through {len(a.order)} layers.",
+        else f"An approximation: attention rollout through {len(config.order)} layers.",
     ]
     html = formats.template("explanation.html").render(
         title=f"What {run.name} attends to",

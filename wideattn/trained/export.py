@@ -7,24 +7,22 @@ import safetensors.numpy
 from etils import epath
 
 from wideattn import storage
-from wideattn.data.listops_generator import SYMBOLS
+from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 from wideattn.trained.run import TrainedRun
 
 
 def export(run: TrainedRun, out: epath.Path) -> list[str]:
     """The names of the files written."""
-    a = run.architecture.model_copy(
-        update={"platform": "cpu", "dtype": "float32", "kernel": "blocked"}
-    )
+    config = run.architecture.model_copy(update={"dtype": "float32"})
     weights = {name: np.ascontiguousarray(x) for name, x in jax.device_get(run.weights).items()}
 
     def logits(tokens: jax.Array) -> jax.Array:
         # An example at a time, so that the batch can have any size.
-        model = Blueprint(a).model(jax.tree.map(jnp.asarray, weights))
+        model = Blueprint(config).model(jax.tree.map(jnp.asarray, weights))
         return jax.lax.map(lambda one: model(one[None])[0], tokens)
 
-    shape = (*jax.export.symbolic_shape("batch"), *[2] * (a.inputs == 2), a.length)
+    shape = (*jax.export.symbolic_shape("batch"), *config.tokens_shape(1, config.length)[1:])
     exported = jax.export.export(jax.jit(logits), platforms=["cpu"])(
         jax.ShapeDtypeStruct(shape, np.int32)
     )
@@ -34,7 +32,9 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
     }
     for name, content in files.items():
         storage.write(out / name, content)
-    facts = {"task": run.study.data.task, "labels": run.labels, "architecture": a.model_dump()}
+    architecture = config.model_dump() | {"platform": PLAIN.platform, "kernel": PLAIN.kernel}
+    architecture["remat"] = run.study.model.remat
+    facts = {"task": run.study.data.task, "labels": run.labels, "architecture": architecture}
     storage.write_json(out / "config.json", facts)
     storage.write_json(out / "vocabulary.json", _vocabulary(run))
     return [*files, "config.json", "vocabulary.json"]
@@ -42,6 +42,6 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
 
 def _vocabulary(run: TrainedRun) -> list[str]:
     """By id. Bytes, pixels, nodes and a group's elements are their numbers."""
-    if run.study.data.task == "listops":
-        return list(SYMBOLS)
+    if run.task.symbols:
+        return list(run.task.symbols)
     return run.words or ["<pad>", *map(str, range(run.architecture.vocabulary - 1))]

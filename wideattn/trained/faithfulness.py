@@ -6,9 +6,8 @@ from jaxtyping import Float
 
 from wideattn.config.keys import Settings
 from wideattn.console import progress, warn
-from wideattn.report import findings
-from wideattn.study import statistics
-from wideattn.study.folder import StudyFolder
+from wideattn.results import findings, statistics
+from wideattn.results.folder import StudyFolder
 from wideattn.trained import evaluate, files
 from wideattn.trained.attention import REMOVED, Reader
 from wideattn.trained.run import TrainedRun

@@ -3,8 +3,10 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -14,15 +16,17 @@ from wideattn import storage
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
-from wideattn.data import dataset, text, tokenisers
+from wideattn.data import text, tokenisers
 from wideattn.data.source import Tokens
-from wideattn.data.tasks import TASKS
+from wideattn.data.task import Task
+from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
 from wideattn.runs import RunFolder
-from wideattn.study.models import architecture, capability_of
 from wideattn.training import checkpoints, evaluation
+from wideattn.training.models import architecture, execution_on
+from wideattn.training.objectives import objective_of
 from wideattn.training.programs import Programs
 
 Input = str | Sequence[str]
@@ -41,23 +45,24 @@ class TrainedRun:
         self.study, self.card = _settings(folder), record["data"]
         self.name = storage.absolute(folder.path).name
         self.labels: list[str] = self.card["labels"]
-        if record["code"] != [Run({}, self.study).code()]:
+        code = Run({}, self.study).code()  # without the part of a module that is not here
+        if not all(one.startswith(code) for one in record["code"]):
             warn(f"{self.name} was made by other model code or training code than this")
         data = self.study.data
-        by_words = TASKS[data.task].tokens(data) == "word"
-        self.words = _words(folder, data.task, self.card["vocabulary"]) if by_words else None
+        self.task = task_of(data.task)
+        by_words = self.task.tokens(data) == "word"
+        self.words = _words(folder, self.task, self.card["vocabulary"]) if by_words else None
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
-        signature = dataset.assumed_signature(data)._replace(**sizes)
+        signature = self.task.assumed_signature(data)._replace(**sizes)
 
         layout = mesh.one_device(mesh.devices_of("auto"))
-        # The kernel that training asked for may not exist here.
-        anywhere = {"model": self.study.model.model_copy(update={"kernel": "auto"})}
-        run = Run({}, self.study.model_copy(update=anywhere))
-        device = layout.device
-        self.architecture = architecture(
-            run, device.platform, False, capability_of(device), signature
-        )
-        self.programs = Programs(self.architecture, self.study.train, layout)
+        # The kernel that training asked for may not exist here, and its optimiser is not needed.
+        model = self.study.model.model_copy(update={"kernel": "auto"})
+        train = self.study.train.model_copy(update={"optimiser": "adamw"})
+        run = Run({}, self.study.model_copy(update={"model": model}))
+        self.architecture = architecture(run, layout.device.platform, signature=signature)
+        execution = replace(execution_on(layout.device, run, self.architecture), layout=layout)
+        self.programs = Programs(self.architecture, execution, objective_of(self.task), train)
         like = self.programs.abstract_state.weights
         self.weights = checkpoints.best_weights(
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
@@ -93,18 +98,21 @@ class TrainedRun:
         """As training would have read them."""
         texts = list(given) if isinstance(given, tuple | list) else [given]
         if len(texts) != self.architecture.inputs or not all(isinstance(t, str) for t in texts):
-            wanted = "a pair of texts" if self.architecture.inputs == 2 else "one text"
+            wanted = "one text" if self.architecture.inputs == 1 else "a pair of texts"
             raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
         if broken := [one for one in map(str, texts) if text.SURROGATE.search(one)]:
             raise UserError(
                 f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8."
             )
-        return list(map(text.cleaned, texts)) if self.study.data.task == "text" else texts  # type: ignore[arg-type,return-value]
+        return [self.task.clean(str(one)) for one in texts]
 
     def tokens_of(self, one: str) -> Tokens:
-        parse = TASKS[self.study.data.task].parse
         try:
-            return parse(one, self.study.data) if parse else self._tokenise(one)
+            if self.task.text:
+                return self._tokenise(one)
+            if self.task.parse:
+                return self.task.parse(one, self.study.data)
+            return tokenisers.numbered_tokens(one, self.architecture.vocabulary - 1)
         except ValueError as error:
             raise UserError(f"Cannot read the input {one[:60]!r}: {error}.") from None
 
@@ -115,7 +123,7 @@ class TrainedRun:
     def kept(self, count: int) -> range:
         """Of so many tokens. The next byte depends on a text's end; other tasks keep its start."""
         length = self.architecture.length
-        return range(count)[-length:] if self.study.data.task == "lm" else range(count)[:length]
+        return range(count)[-length:] if self.task.continues_text else range(count)[:length]
 
     def note(self, encoded: list[Tokens]) -> str:
         lengths = list(map(len, encoded))
@@ -128,28 +136,29 @@ class TrainedRun:
         return "made of unknown words only" if unknown else ""
 
     def padded(self, encoded: list[list[Tokens]]) -> Int[np.ndarray, "examples *pair length"]:
-        a = self.architecture
-        tokens = np.zeros((len(encoded), a.inputs, a.length), np.uint16)
+        config = self.architecture
+        tokens = np.zeros((len(encoded), config.inputs, config.length), np.uint16)
         for rows, sides in zip(tokens, encoded, strict=True):
             for row, side in zip(rows, sides, strict=True):
                 kept = self.kept(len(side))
                 row[: len(kept)] = side[kept.start : kept.stop]
-        return tokens if a.inputs == 2 else tokens[:, 0]
+        return tokens.reshape(config.tokens_shape(len(encoded), config.length))
 
     def logits(
         self, tokens: Int[np.ndarray, "examples *pair length"]
     ) -> Float[np.ndarray, "examples classes"]:
         """With a target at every position, those of each input's last."""
-        a, tokens = self.architecture, np.asarray(tokens, np.uint16)
-        lengths = (tokens != 0).sum(-1).reshape(len(tokens), a.inputs).max(1)
-        logits = np.empty((len(tokens), a.classes), np.float32)
+        config, programs, tokens = self.architecture, self.programs, np.asarray(tokens, np.uint16)
+        lengths = (tokens != 0).sum(-1).reshape(len(tokens), config.inputs).max(1)
+
+        def infer(examples: evaluation.Examples, length: int) -> jax.Array:
+            batch = programs.layout.put(tokens[examples, ..., :length], len(examples))
+            return programs.inference(len(examples), length)(self._frozen, batch)
+
+        logits = np.empty((len(tokens), config.classes), np.float32)
         most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
-        batches = evaluation.in_batches(
-            self.programs, self._frozen, tokens.__getitem__, lengths, most
-        )
-        for examples, found in batches:
-            last = np.arange(len(examples)), np.maximum(lengths[examples] - 1, 0)
-            logits[examples] = found if a.has_cls else found[last]
+        for examples, found in evaluation.in_batches(programs, infer, lengths, most):
+            logits[examples] = programs.objective.answers(found, lengths[examples])
         return logits
 
 
@@ -158,11 +167,11 @@ def chunked(items: Iterable) -> Iterator[list]:
     return iter(lambda: list(itertools.islice(remaining, CHUNK)), [])
 
 
-def _words(folder: RunFolder, task: str, vocabulary: int) -> list[str]:
+def _words(folder: RunFolder, task: Task, vocabulary: int) -> list[str]:
     """IMDb's models have `data.vocabulary` embeddings, even if the reviews have fewer words."""
     file = folder.path / "vocabulary.json"
     words = storage.read_json(file)
-    fewest = len(tokenisers.RESERVED) if TASKS[task].signature else vocabulary
+    fewest = len(tokenisers.RESERVED) if task.signature else vocabulary
     if not isinstance(words, list) or not fewest <= len(words) <= vocabulary:
         raise UserError(f"{file} is damaged, or of another run.")
     return words

@@ -11,7 +11,7 @@ from etils import epath
 from wideattn import storage
 from wideattn.errors import RunFailed, Stopped, UserError
 from wideattn.model.weights import Weights
-from wideattn.training.programs import State
+from wideattn.training.step import State
 
 
 class Snapshot(NamedTuple):

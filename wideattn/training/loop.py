@@ -13,20 +13,29 @@ import numpy as np
 from wideattn.config.sweep import Run
 from wideattn.console import progress, say, warn
 from wideattn.data.batches import Batch, batches_for
-from wideattn.data.dataset import Dataset
+from wideattn.data.dataset import Dataset, Split
 from wideattn.errors import Diverged, Stopped
 from wideattn.model.weights import Weights
 from wideattn.parallel import hosts
 from wideattn.runs import RunFolder
-from wideattn.training import evaluation, stopping
+from wideattn.training import diagnostics, evaluation, stopping
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History
-from wideattn.training.programs import LIKENESS_EXAMPLES, Metrics, Programs
+from wideattn.training.programs import Programs
+from wideattn.training.step import Metrics
 
 _WRITE_EVERY_SECONDS = 30
 
+Observer = Callable[[int, list[dict[str, Any]]], str]
+"""Given the step and the metrics so far, it returns a note for the progress bar.
 
-def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+It is called before the first step, and then whenever steps have been taken and validated.
+"""
+
+
+def train(
+    run: Run, programs: Programs, data: Dataset, folder: RunFolder, observe: Observer
+) -> dict[str, Any]:
     """The run's scores. Its test predictions are written too."""
     with stopping.deferred() as check, Checkpoints(folder.checkpoints) as checkpoints:
         snapshot = checkpoints.restore(programs.abstract_state)
@@ -38,7 +47,7 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         with History(folder, int(snapshot.state.step), run.study.compare.metric) as history:
             loop = _Loop(run, programs, data, history, checkpoints, snapshot, check)
             try:
-                loop.to_the_end()
+                loop.to_the_end(observe)
             except Stopped:
                 loop.save()
                 say(f"{run.name}: saved at step {loop.step}")
@@ -54,9 +63,6 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
             )
     hosts.on_main(lambda: folder.write_predictions(test.examples))
     del snapshot, loop.state  # makes room for the initial state
-    sample = data.validation.tokens(
-        np.linspace(0, len(data.validation) - 1, LIKENESS_EXAMPLES, dtype=int)
-    )
     chosen = history.best
     assert chosen
     return {
@@ -66,15 +72,16 @@ def train(run: Run, programs: Programs, data: Dataset, folder: RunFolder) -> dic
         **{name: value for name, value in chosen.items() if name.startswith("validation_")},
         **_named("test", test.scores),
         "test_examples": len(data.test),
-        "likeness": _likeness(run, programs, loop.best, sample),
+        "likeness": _token_correlation(run, programs, loop.best, data.validation),
     }
 
 
-def _likeness(run: Run, programs: Programs, best: Weights, tokens: np.ndarray) -> dict | None:
+def _token_correlation(run: Run, programs: Programs, best: Weights, split: Split) -> dict | None:
     """A diagnostic, which must not cost a run its result."""
+    tokens = split.tokens(np.linspace(0, len(split) - 1, diagnostics.EXAMPLES, dtype=int))
     try:
         both = {"initial": programs.initial(np.int32(run.seed)).weights, "trained": best}
-        return {when: programs.likeness(weights, tokens) for when, weights in both.items()}
+        return {when: programs.token_correlation(one, tokens) for when, one in both.items()}
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
         warn(f"{run.name}: the tokens' correlation was not measured ({str(error)[:200]})")
         return None
@@ -98,11 +105,12 @@ class _Loop:
         self.step = int(self.state.step)
         self.unfetched: list[tuple[int, Metrics]] = []
 
-    def to_the_end(self) -> None:
+    def to_the_end(self, observe: Observer) -> None:
         config, seed = self.config, self.run.seed
         scalars = self.programs.scalars(seed, self.run.study.train.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
+        observe(self.step, self.history.rows)
         batches = batches_for(self.data, config, seed, steps, own)
         written, pauses = time.monotonic(), (config.eval_every, config.checkpoint_every)
         with progress(self.run.name, config.steps, self.step) as update:
@@ -119,8 +127,7 @@ class _Loop:
                 elif time.monotonic() - written > _WRITE_EVERY_SECONDS:
                     self.history.try_to_write()
                     written = time.monotonic()
-                rows = self.history.rows
-                update(self.step, f"loss {rows[-1]['loss']:.3f}" if rows else "")
+                update(self.step, observe(self.step, self.history.rows))
                 self.check()
         self.save()
 

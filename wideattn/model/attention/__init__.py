@@ -1,8 +1,6 @@
 """Attention types: a file each, behind the interface of `Attention`."""
 
-import pkgutil
-
-from wideattn import provenance
+from wideattn import plugins
 from wideattn.errors import UserError
 from wideattn.model.attention.base import Attention
 from wideattn.model.attention.bigbird import BigBird
@@ -38,14 +36,7 @@ def type_of(name: str) -> type[Attention]:
     """One of the table, or a user's own as "module:Class"."""
     if name in TYPES:
         return TYPES[name]
-    provenance.look_in_working_folder()
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise UserError(
-            f'Cannot load model.attention = "{name}": {error}. The module must be in the working '
-            "folder, or installed."
-        ) from error
+    found = plugins.load("model.attention", name)
     if not (isinstance(found, type) and issubclass(found, Attention)):
         raise UserError(f"{name} must be a subclass of wideattn.model.attention.Attention.")
     if issubclass(found, tuple(TYPES.values())):

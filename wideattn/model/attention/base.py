@@ -1,15 +1,15 @@
 """The interface of an attention type, and the projections that all types share."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from wideattn.model import tracing
 from wideattn.model.architecture import Architecture
-from wideattn.model.context import Context, Layout
-from wideattn.model.dropout import Noise
+from wideattn.model.context import Context
 from wideattn.model.layers import matrix
 
 Heads = Float[Array, "batch heads n head_dim"]
@@ -20,7 +20,7 @@ Row = Float[Array, "batch 1 width"]
 MASKED = -1e30
 
 
-class Pattern(nnx.Variable):
+class Buffer(nnx.Variable):
     """Drawn from the seed and saved with the weights, but never trained."""
 
 
@@ -37,11 +37,11 @@ def scaled(q: Array) -> Array:
     return q * q.shape[-1] ** -0.5
 
 
-def head_projection(a: Architecture, rngs: nnx.Rngs) -> nnx.Variable:
+def head_projection(config: Architecture, rngs: nnx.Rngs) -> nnx.Variable:
     """Heads come first: otherwise the fast readout spends most of its time transposing these."""
-    shape = (a.width, a.heads, a.head_dim)
-    weight = matrix(rngs, shape, ("heads", None, "width"), 1, a.fan_in_initialised)
-    return weight.replace(weight[...].transpose(1, 2, 0))
+    shape = (config.width, config.heads, config.head_dim)
+    weight = matrix(rngs, shape, ("heads", None, "width"), 1, config.fan_in_initialised)
+    return weight.replace(weight[...].transpose(1, 2, 0), input_axes=(2,))
 
 
 def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
@@ -50,8 +50,8 @@ def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
     return flat.reshape(*z.shape[:2], heads, head_dim).swapaxes(1, 2)
 
 
-def projection_size(a: Architecture) -> int:
-    return a.width * a.heads * a.head_dim
+def projection_size(config: Architecture) -> int:
+    return config.width * config.heads * config.head_dim
 
 
 class Attention(nnx.Module):
@@ -62,13 +62,17 @@ class Attention(nnx.Module):
     first_row_is_softmax: ClassVar[bool] = False
     """Row 0 is softmax attention over every position."""
 
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        self.architecture = a
-        self.query = head_projection(a, rngs)
-        self.key = head_projection(a, rngs)
-        self.value = head_projection(a, rngs)
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        self.architecture = config
+        self.query = head_projection(config, rngs)
+        self.key = head_projection(config, rngs)
+        self.value = head_projection(config, rngs)
         self.output = matrix(
-            rngs, (a.heads, a.head_dim, a.width), ("heads", None, "width"), 2, a.fan_in_initialised
+            rngs,
+            (config.heads, config.head_dim, config.width),
+            ("heads", None, "width"),
+            2,
+            config.fan_in_initialised,
         )
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
@@ -90,33 +94,15 @@ class Attention(nnx.Module):
     # The built-in types have formulas for these. A user's type is measured by tracing it.
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        state = jax.eval_shape(lambda: nnx.state(cls(a, nnx.Rngs(0)), nnx.Param))
-        return sum(x.size for x in jax.tree.leaves(state))
-
-    @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
         """In matrix products, for one example of n positions, projections included."""
 
-        def forward(z: Stream, valid: Array) -> Stream:
-            return cls(a, nnx.Rngs(0))(z, Context(valid, Noise(), Layout()))
+        def forward(z: Stream) -> Stream:
+            return cls(config, nnx.Rngs(0))(z, Context(jnp.ones((1, n), bool)))
 
-        z, valid = jax.ShapeDtypeStruct((1, n, a.width), a.dtype), jnp.ones((1, n), bool)
-        return _products(jax.make_jaxpr(forward)(z, valid))
+        z = jax.ShapeDtypeStruct((1, n, config.width), config.dtype)
+        return tracing.multiply_adds(forward, z)
 
     @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        return cls.multiply_adds(a, n)
-
-
-def _products(traced: Any) -> int:
-    total = 0
-    for step in traced.eqns:
-        if step.primitive.name == "dot_general":
-            count = step.outvars[0].aval.size
-            for axis in step.params["dimension_numbers"][0][0]:
-                count *= step.invars[0].aval.shape[axis]
-            total += count
-        inner = (value for value in step.params.values() if hasattr(value, "eqns"))
-        total += step.params.get("length", 1) * sum(map(_products, inner))
-    return total
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        return cls.multiply_adds(config, n)

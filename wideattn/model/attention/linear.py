@@ -51,22 +51,22 @@ class Linear(Attention):
         return self.merge_heads(project("bhe,hde->bhd", pooled, self.value)[:, :, None])
 
     @classmethod
-    def feature_count(cls, a: Architecture) -> int:
-        return a.head_dim
+    def feature_count(cls, config: Architecture) -> int:
+        return config.head_dim
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return 4 * projection_size(a)
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        features, values = cls.feature_count(config), config.head_dim + 1
+        within_blocks = _CAUSAL_BLOCK * (features + values) * config.causal
+        return n * (
+            4 * projection_size(config) + config.heads * (2 * features * values + within_blocks)
+        )
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        features, values = cls.feature_count(a), a.head_dim + 1
-        within_blocks = _CAUSAL_BLOCK * (features + values) * a.causal
-        return n * (4 * projection_size(a) + a.heads * (2 * features * values + within_blocks))
-
-    @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        return (3 + n) * projection_size(a) + n * a.heads * (cls.feature_count(a) + a.width)
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        return (3 + n) * projection_size(config) + n * config.heads * (
+            cls.feature_count(config) + config.width
+        )
 
 
 def _causal_sums(q: Features, k: Features, v: Array) -> Array:

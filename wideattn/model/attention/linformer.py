@@ -19,16 +19,16 @@ from wideattn.model.layers import matrix
 class Linformer(Softmax):
     can_be_causal = first_row_is_softmax = False
 
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
-        self.shorten = matrix(rngs, (a.longest, a.linformer.rank), (None, None))
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        self.shorten = matrix(rngs, (config.longest, config.linformer.rank), (None, None))
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a, n = self.architecture, q.shape[2]
+        config, n = self.architecture, q.shape[2]
         shorten = self.shorten[:n].astype(q.dtype)
         k, v = (jnp.einsum("nr,bhnd->bhrd", shorten, without_padding(x, context)) for x in (k, v))
         weights = jax.nn.softmax((scaled(q) @ k.mT).astype(jnp.float32))
-        return context.noise.drop(weights, a.attention_dropout).astype(v.dtype) @ v
+        return context.noise.drop(weights, config.attention_dropout).astype(v.dtype) @ v
 
     def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:
         """The projection is linear: it can act on the scores, and its transpose on the weights."""
@@ -38,13 +38,12 @@ class Linformer(Softmax):
         return (kept @ shorten.T) * valid
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return super().parameters(a) + a.longest * a.linformer.rank
+    def scores(cls, config: Architecture, n: int) -> int:
+        return 2 * n * config.linformer.rank  # projecting costs as much as attending
 
     @classmethod
-    def scores(cls, a: Architecture, n: int) -> int:
-        return 2 * n * a.linformer.rank  # projecting costs as much as attending
-
-    @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        return super().first_row_multiply_adds(a, n) + 2 * n * a.linformer.rank * a.heads
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        return (
+            super().first_row_multiply_adds(config, n)
+            + 2 * n * config.linformer.rank * config.heads
+        )

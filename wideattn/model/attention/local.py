@@ -19,19 +19,19 @@ class Local(Softmax):
     first_row_is_softmax = False
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a, size = self.architecture, self.architecture.local.block
+        config, size = self.architecture, self.architecture.local.block
         own = windows.own_block(k, v, context.valid, size)
-        own = own.only(np.tri(size, dtype=bool)) if a.causal else own
-        return windows.attend(q, size, [own], context.noise, a.attention_dropout)
+        own = own.only(np.tri(size, dtype=bool)) if config.causal else own
+        return windows.attend(q, size, [own], context.noise, config.attention_dropout)
 
     def first_row(self, z: Stream, context: Context) -> Row:
         size = self.architecture.local.block
         return super().first_row(z[:, :size], replace(context, valid=context.valid[:, :size]))
 
     @classmethod
-    def scores(cls, a: Architecture, n: int) -> int:
-        return windows.count(n, a.local.block) * a.local.block**2
+    def scores(cls, config: Architecture, n: int) -> int:
+        return windows.count(n, config.local.block) * config.local.block**2
 
     @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        return super().first_row_multiply_adds(a, min(n, a.local.block))
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        return super().first_row_multiply_adds(config, min(n, config.local.block))

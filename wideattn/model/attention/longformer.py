@@ -5,7 +5,7 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
-from wideattn.model.attention.base import Heads, Stream, head_projection, projection_size
+from wideattn.model.attention.base import Heads, Stream, head_projection
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.context import Context
 
@@ -13,19 +13,19 @@ from wideattn.model.context import Context
 class Longformer(Softmax):
     can_be_causal = False
 
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
-        self.global_query = head_projection(a, rngs)
-        self.global_key = head_projection(a, rngs)
-        self.global_value = head_projection(a, rngs)
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        self.global_query = head_projection(config, rngs)
+        self.global_key = head_projection(config, rngs)
+        self.global_value = head_projection(config, rngs)
 
     def of_first_row(self, name: str) -> nnx.Param:
         return getattr(self, f"global_{name}")
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         """In blocks of half a window, it covers a block and a triangle of each neighbour."""
-        a = self.architecture
-        size = min(a.longformer.window // 2, a.longest)
+        config = self.architecture
+        size = min(config.longformer.window // 2, config.longest)
         own = windows.own_block(k, v, context.valid.at[:, 0].set(False), size)
         groups = [
             windows.at_positions(k, v, context.valid, np.array([0])),
@@ -33,21 +33,17 @@ class Longformer(Softmax):
             own,
             windows.shifted(own, 1).only(np.tri(size, dtype=bool)),
         ]
-        return windows.attend(q, size, groups, context.noise, a.attention_dropout)
+        return windows.attend(q, size, groups, context.noise, config.attention_dropout)
 
     def __call__(self, z: Stream, context: Context) -> Stream:
         """CLS sees all, through projections of its own."""
         return super().__call__(z, context).at[:, :1].set(self.first_row(z, context))
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return 7 * projection_size(a)
-
-    @classmethod
-    def scores(cls, a: Architecture, n: int) -> int:
-        size = min(a.longformer.window // 2, a.longest)
+    def scores(cls, config: Architecture, n: int) -> int:
+        size = min(config.longformer.window // 2, config.longest)
         return windows.count(n, size) * size * (3 * size + 1)
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        return super().multiply_adds(a, n) + cls.first_row_multiply_adds(a, n)
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        return super().multiply_adds(config, n) + cls.first_row_multiply_adds(config, n)

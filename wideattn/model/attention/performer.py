@@ -6,7 +6,7 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
-from wideattn.model.attention.base import MASKED, Heads, Pattern
+from wideattn.model.attention.base import MASKED, Buffer, Heads
 from wideattn.model.attention.linear import Features, Linear
 from wideattn.model.context import Context
 
@@ -14,13 +14,13 @@ from wideattn.model.context import Context
 class Performer(Linear):
     can_be_causal = False
 
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
-        count, size = a.performer.features, a.head_dim
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        count, size = config.performer.features, config.head_dim
         # Orthogonal within each block, and as long as Gaussian vectors are.
         blocks = jax.random.orthogonal(rngs.params(), size, (windows.count(count, size),))
         norms = jnp.linalg.norm(jax.random.normal(rngs.params(), (count, size)), axis=1)
-        self.directions = Pattern(blocks.reshape(-1, size)[:count] * norms[:, None], axes=())
+        self.directions = Buffer(blocks.reshape(-1, size)[:count] * norms[:, None], axes=())
 
     def features(self, q: Heads, k: Heads, context: Context) -> tuple[Features, Features]:
         directions = self.directions[...]
@@ -36,14 +36,17 @@ class Performer(Linear):
         return below_one(logarithms(q), 3), below_one(keys, 2, 3)
 
     @classmethod
-    def feature_count(cls, a: Architecture) -> int:
-        return a.performer.features
+    def feature_count(cls, config: Architecture) -> int:
+        return config.performer.features
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        return super().multiply_adds(a, n) + 2 * n * a.heads * a.head_dim * a.performer.features
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        return (
+            super().multiply_adds(config, n)
+            + 2 * n * config.heads * config.head_dim * config.performer.features
+        )
 
     @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        drawing = (n + 1) * a.heads * a.head_dim * a.performer.features
-        return super().first_row_multiply_adds(a, n) + drawing
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        drawing = (n + 1) * config.heads * config.head_dim * config.performer.features
+        return super().first_row_multiply_adds(config, n) + drawing

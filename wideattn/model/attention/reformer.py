@@ -11,8 +11,8 @@ from wideattn.model.attention import windows
 from wideattn.model.attention.base import (
     MASKED,
     Attention,
+    Buffer,
     Heads,
-    Pattern,
     Stream,
     projection_size,
     scaled,
@@ -25,11 +25,16 @@ _SELF = -1e5
 
 
 class Reformer(Attention):
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
         del self.key  # keys are the queries, at length 1
-        shape = (a.reformer.rounds, a.heads, a.head_dim, a.reformer.buckets // 2)
-        self.rotations = Pattern(jax.random.normal(rngs.params(), shape), axes=(None, "heads"))
+        shape = (
+            config.reformer.rounds,
+            config.heads,
+            config.head_dim,
+            config.reformer.buckets // 2,
+        )
+        self.rotations = Buffer(jax.random.normal(rngs.params(), shape), axes=(None, "heads"))
 
     def __call__(self, z: Stream, context: Context) -> Stream:
         q, v = to_heads(z, self.query), to_heads(z, self.value)
@@ -42,11 +47,11 @@ class Reformer(Attention):
         self, q: Heads, v: Heads, rotation: Float[Array, "heads head_dim half"], context: Context
     ) -> tuple[Heads, Float[Array, "batch heads n 1"]]:
         """The output under one hash, and the logarithm of its normaliser."""
-        a, n, size = self.architecture, q.shape[2], self.architecture.reformer.chunk
+        config, n, size = self.architecture, q.shape[2], self.architecture.reformer.chunk
         turned = q.astype(jnp.float32) @ rotation
         bucket = jnp.concatenate([turned, -turned], -1).argmax(-1)
         order = jnp.argsort(
-            jnp.where(context.valid[:, None], bucket, a.reformer.buckets), stable=True
+            jnp.where(context.valid[:, None], bucket, config.reformer.buckets), stable=True
         )
         label = (bucket + 1) * context.valid[
             :, None
@@ -64,7 +69,7 @@ class Reformer(Attention):
         scores = (scaled(q) @ with_previous(k).mT).astype(jnp.float32)
         scores = jnp.where(label == with_previous(label).mT, scores, MASKED)
         scores = jnp.where(np.eye(size, 2 * size, dtype=bool), _SELF, scores)
-        weights = context.noise.drop(jax.nn.softmax(scores), a.attention_dropout)
+        weights = context.noise.drop(jax.nn.softmax(scores), config.attention_dropout)
         results = (
             weights.astype(v.dtype) @ with_previous(v),
             jax.nn.logsumexp(scores, -1, keepdims=True),
@@ -75,13 +80,12 @@ class Reformer(Attention):
         )
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return 3 * projection_size(a)
-
-    @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        options = a.reformer
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        options = config.reformer
         a_channel = (
             n * options.buckets // 2 + 4 * windows.count(n, options.chunk) * options.chunk**2
         )
-        return 3 * n * projection_size(a) + options.rounds * a.heads * a.head_dim * a_channel
+        return (
+            3 * n * projection_size(config)
+            + options.rounds * config.heads * config.head_dim * a_channel
+        )

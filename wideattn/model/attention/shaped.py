@@ -1,7 +1,6 @@
-"""Identity, plus softmax, minus uniform attention (Noci et al., arXiv 2306.17759).
+"""Identity, plus softmax, minus uniform attention (Noci et al., arXiv 2306.17759)."""
 
-Its temperature is the architecture's `score_scale`.
-"""
+import math
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -14,17 +13,21 @@ from wideattn.model.context import Context
 class Shaped(Softmax):
     first_row_is_softmax = False
 
+    def score_scale(self) -> float:
+        options, width = self.architecture.shaped, self.architecture.width
+        return 1 / (options.tau0 * math.sqrt(width)) if options.temperature else 1
+
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a = self.architecture
+        config = self.architecture
         # Uniform over the keys that a row may see: over all of them, it would leak the future.
         values = without_padding(v, context).astype(jnp.float32)
         seen = context.valid[:, None, :, None]
-        if a.causal:
+        if config.causal:
             uniform = values.cumsum(2) / seen.cumsum(2)
         else:
             uniform = values.sum(2, keepdims=True) / seen.sum(2, keepdims=True)
-        change = super().attend(q, k, v, context) - a.shaped.centring * uniform
-        return a.shaped.identity * v + change
+        change = super().attend(q, k, v, context) - config.shaped.centring * uniform
+        return config.shaped.identity * v + change
 
     def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:
         shaped, valid = self.architecture.shaped, context.valid[:, None]

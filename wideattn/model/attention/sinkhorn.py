@@ -27,10 +27,10 @@ def balanced(logits: Matrix, valid: Bool[Array, "batch 1 blocks"], iterations: i
 
 
 class Sinkhorn(Attention):
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
-        blocks = windows.count(a.longest, a.sinkhorn.block)
-        self.sorter = matrix(rngs, (a.head_dim, a.heads, blocks), (None, "heads", None))
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        blocks = windows.count(config.longest, config.sinkhorn.block)
+        self.sorter = matrix(rngs, (config.head_dim, config.heads, blocks), (None, "heads", None))
 
     def sorting(self, own: windows.Keys, noise: Noise) -> Matrix:
         options, sizes = self.architecture.sinkhorn, own.allowed.sum(-1)
@@ -40,21 +40,16 @@ class Sinkhorn(Attention):
         return balanced(logits, sizes[..., 0] > 0, options.iterations)
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a, size = self.architecture, self.architecture.sinkhorn.block
+        config, size = self.architecture, self.architecture.sinkhorn.block
         k, v = without_padding(k, context), without_padding(v, context)
         own = windows.own_block(k, v, context.valid, size)
         matrix = self.sorting(own, context.noise.at(0)).astype(q.dtype)
         k, v = (jnp.einsum("bhac,bhcsd->bhasd", matrix, x) for x in (own.k, own.v))
         groups = [own, windows.Keys(k, v, jnp.array(True))]
-        return windows.attend(q, size, groups, context.noise.at(1), a.attention_dropout)
+        return windows.attend(q, size, groups, context.noise.at(1), config.attention_dropout)
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        blocks = windows.count(a.longest, a.sinkhorn.block)
-        return 4 * projection_size(a) + a.heads * a.head_dim * blocks
-
-    @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        size, blocks = a.sinkhorn.block, windows.count(n, a.sinkhorn.block)
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        size, blocks = config.sinkhorn.block, windows.count(n, config.sinkhorn.block)
         a_channel = 4 * blocks * size**2 + blocks**2 * (2 * size + 1)  # attending, and sorting
-        return 4 * n * projection_size(a) + a.heads * a.head_dim * a_channel
+        return 4 * n * projection_size(config) + config.heads * config.head_dim * a_channel

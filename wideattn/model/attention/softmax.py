@@ -27,10 +27,16 @@ class Softmax(Attention):
     can_be_causal = True
     first_row_is_softmax = True
 
+    def score_scale(self) -> float:
+        """Beside 1 / sqrt(head_dim). CompleteP's rule is for plain softmax attention alone."""
+        config = self.architecture
+        return config.head_dim**-0.5 if config.completep and type(self) is Softmax else 1
+
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a = self.architecture
-        q, k = (rotated(q), rotated(k)) if a.positions == "rotary" else (q, k)
-        return softmax_attention(scaled(q) * a.score_scale, k, v, context, a)
+        config = self.architecture
+        if config.positions == "rotary":
+            q, k = rotated(q), rotated(k)
+        return softmax_attention(scaled(q) * self.score_scale(), k, v, context, config)
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """Wk is folded into the query, and Wv applied after the sum."""
@@ -47,7 +53,7 @@ class Softmax(Attention):
 
     def _first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
         query = to_heads(first, self.of_first_row("query"))[:, :, 0]
-        return scaled(query) * self.architecture.score_scale
+        return scaled(query) * self.score_scale()
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
         if self.architecture.positions == "rotary":  # each key turns its own way, so none folds
@@ -64,20 +70,21 @@ class Softmax(Attention):
         return self.merge_heads(project("bhe,hde->bhd", pooled, value)[:, :, None])
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return 4 * projection_size(a)
-
-    @classmethod
-    def scores(cls, a: Architecture, n: int) -> int:
+    def scores(cls, config: Architecture, n: int) -> int:
         """How many one head computes, masked ones included."""
-        return n * (n + 1) // 2 if a.causal else n * n
+        return n * (n + 1) // 2 if config.causal else n * n
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        return 4 * n * projection_size(a) + 2 * cls.scores(a, n) * a.heads * a.head_dim
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        return (
+            4 * n * projection_size(config)
+            + 2 * cls.scores(config, n) * config.heads * config.head_dim
+        )
 
     @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        if a.positions == "rotary":
-            return (3 + n) * projection_size(a) + n * a.heads * (a.head_dim + a.width)
-        return 4 * projection_size(a) + 2 * n * a.width * a.heads
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        if config.positions == "rotary":
+            return (3 + n) * projection_size(config) + n * config.heads * (
+                config.head_dim + config.width
+            )
+        return 4 * projection_size(config) + 2 * n * config.width * config.heads

@@ -10,11 +10,12 @@ from wideattn.model.attention.softmax import Softmax
 from wideattn.model.context import Context
 
 
-def _summaries(a: Architecture, n: int) -> Int[np.ndarray, " keys"]:
+def _summaries(config: Architecture, n: int) -> Int[np.ndarray, " keys"]:
     """CLS, and the last few positions of every block."""
     position = np.arange(n)
     return position[
-        (position == 0) | (position % a.sparse.block >= a.sparse.block - a.sparse.summary)
+        (position == 0)
+        | (position % config.sparse.block >= config.sparse.block - config.sparse.summary)
     ]
 
 
@@ -22,22 +23,22 @@ class Sparse(Softmax):
     can_be_causal = False
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        a, n, size = self.architecture, q.shape[2], self.architecture.sparse.block
-        where = _summaries(a, n)
+        config, n, size = self.architecture, q.shape[2], self.architecture.sparse.block
+        where = _summaries(config, n)
         elsewhere = where // size != np.arange(windows.count(n, size))[:, None, None]
         own = windows.own_block(k, v, context.valid, size)
         summaries = windows.at_positions(k, v, context.valid, where).only(elsewhere)
-        return windows.attend(q, size, [own, summaries], context.noise, a.attention_dropout)
+        return windows.attend(q, size, [own, summaries], context.noise, config.attention_dropout)
 
     def __call__(self, z: Stream, context: Context) -> Stream:
         """CLS sees all."""
         return super().__call__(z, context).at[:, :1].set(self.first_row(z, context))
 
     @classmethod
-    def scores(cls, a: Architecture, n: int) -> int:
-        size = a.sparse.block
-        return windows.count(n, size) * size * (size + len(_summaries(a, n)))
+    def scores(cls, config: Architecture, n: int) -> int:
+        size = config.sparse.block
+        return windows.count(n, size) * size * (size + len(_summaries(config, n)))
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        return super().multiply_adds(a, n) + cls.first_row_multiply_adds(a, n)
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        return super().multiply_adds(config, n) + cls.first_row_multiply_adds(config, n)

@@ -21,26 +21,26 @@ class Synthesizer(Softmax):
 
     can_be_causal = first_row_is_softmax = False
 
-    def __init__(self, a: Architecture, rngs: nnx.Rngs) -> None:
-        super().__init__(a, rngs)
-        shape, axes = (a.heads, a.longest, a.synthesizer.rank), ("heads", None, None)
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        shape, axes = (config.heads, config.longest, config.synthesizer.rank), ("heads", None, None)
         # So that the scores start with variance 1, as those of queries and keys do.
-        draw = nnx.initializers.normal(a.synthesizer.rank**-0.25)
+        draw = nnx.initializers.normal(config.synthesizer.rank**-0.25)
         self.rows = nnx.Param(draw(rngs.params(), shape), axes=axes)
         self.columns = nnx.Param(draw(rngs.params(), shape), axes=axes)
-        if not a.synthesizer.dot_product:
+        if not config.synthesizer.dot_product:
             del self.query, self.key
 
     def __call__(self, z: Stream, context: Context) -> Stream:
-        a, (batch, n, _) = self.architecture, z.shape
+        config, (batch, n, _) = self.architecture, z.shape
         q, k = (
             jnp.stack([x[:, :n].astype(z.dtype)]).repeat(batch, 0)
             for x in (self.rows, self.columns)
         )
-        if a.synthesizer.dot_product:
+        if config.synthesizer.dot_product:
             q = jnp.concatenate([q, scaled(to_heads(z, self.query))], -1)
             k = jnp.concatenate([k, to_heads(z, self.key)], -1)
-        return self.merge_heads(softmax_attention(q, k, to_heads(z, self.value), context, a))
+        return self.merge_heads(softmax_attention(q, k, to_heads(z, self.value), context, config))
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
         learned = jnp.einsum("hr,hnr->hn", self.rows[:, 0], self.columns[:, : z.shape[1]])[None]
@@ -49,19 +49,15 @@ class Synthesizer(Softmax):
         return learned.repeat(len(z), 0)
 
     @classmethod
-    def parameters(cls, a: Architecture) -> int:
-        return _projections(a) + 2 * a.heads * a.longest * a.synthesizer.rank
+    def multiply_adds(cls, config: Architecture, n: int) -> int:
+        a_pair = config.synthesizer.rank + (1 + config.synthesizer.dot_product) * config.head_dim
+        return n * _projections(config) + n * n * config.heads * a_pair
 
     @classmethod
-    def multiply_adds(cls, a: Architecture, n: int) -> int:
-        a_pair = a.synthesizer.rank + (1 + a.synthesizer.dot_product) * a.head_dim
-        return n * _projections(a) + n * n * a.heads * a_pair
-
-    @classmethod
-    def first_row_multiply_adds(cls, a: Architecture, n: int) -> int:
-        a_key = a.synthesizer.rank + (1 + a.synthesizer.dot_product) * a.width
-        return _projections(a) + n * a.heads * a_key
+    def first_row_multiply_adds(cls, config: Architecture, n: int) -> int:
+        a_key = config.synthesizer.rank + (1 + config.synthesizer.dot_product) * config.width
+        return _projections(config) + n * config.heads * a_key
 
 
-def _projections(a: Architecture) -> int:
-    return (4 if a.synthesizer.dot_product else 2) * projection_size(a)
+def _projections(config: Architecture) -> int:
+    return (4 if config.synthesizer.dot_product else 2) * projection_size(config)

@@ -16,11 +16,11 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import TUNED, Run, distinct_models, expand, model_key, untuned
 from wideattn.errors import UserError
 from wideattn.metrics import METRICS, Metric, example_scores
+from wideattn.results import statistics
+from wideattn.results.folder import StudyFolder
+from wideattn.results.statistics import Estimate, Scores
 from wideattn.runs import RunFolder
 from wideattn.shapes import Shape
-from wideattn.study import statistics
-from wideattn.study.folder import StudyFolder
-from wideattn.study.statistics import Estimate, Scores
 
 PerExample = Float[np.ndarray, " examples"]
 
@@ -133,6 +133,11 @@ class Point:
     def floor(self) -> str:
         return next(iter(self.baselines))
 
+    @property
+    def has_labels(self) -> bool:
+        """False for a task with a target at every position."""
+        return "test_accuracy_by_position" not in self.entries[0].facts
+
     def learned(self, entry: Entry) -> bool:
         return entry.beats(self.baselines[self.floor])
 
@@ -208,20 +213,26 @@ def finished(folder: StudyFolder, runs: list[Run]) -> list[Outcome]:
 
 
 def read(folder: StudyFolder) -> Findings:
-    study = folder.study()
-    runs = expand(study)
-    outcomes = finished(folder, runs)
-    unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
-    if not outcomes:
+    findings = so_far(folder)
+    if not findings.outcomes:
         raise UserError(
             f"No run that {folder.path / 'study.toml'} lists has finished; "
             "`wideattn compare` trains them."
         )
+    return findings
+
+
+def so_far(folder: StudyFolder) -> Findings:
+    """Even if no run has finished."""
+    study = folder.study()
+    runs = expand(study)
+    outcomes = finished(folder, runs)
+    unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
     listed = {run.name for run in runs}
     left_out = [place.name for place in folder.started_runs() if place.name not in listed]
 
-    done = [outcome for outcome in outcomes if outcome.done]
-    groups = [list(group) for _, group in itertools.groupby(done, lambda o: untuned(o.run.point))]
+    by_point = (list(own) for _, own in itertools.groupby(outcomes, lambda o: untuned(o.run.point)))
+    groups = [group for group in by_point if any(outcome.done for outcome in group)]
     comparisons = max((len(study.family) - 1) * len(groups), 1)
     points = [_point(study, group, folder, comparisons) for group in groups]
     return Findings(
@@ -244,9 +255,10 @@ def _profile(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame | None:
     return own if len(own) else None
 
 
-def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:
-    by_shape = ([one for one in done if one.run.shape == shape] for shape in study.family)
-    entries = [_tuned(outcomes) for outcomes in by_shape if outcomes]
+def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:
+    done = [one for one in outcomes if one.done]
+    by_shape = ([one for one in outcomes if one.run.shape == shape] for shape in study.family)
+    entries = [_tuned(own) for own in by_shape if any(one.done for one in own)]
     reference = next((entry for entry in entries if entry.shape == study.reference), None)
 
     data = done[0].record["data"]
@@ -278,9 +290,23 @@ def _point(study: Study, done: list[Outcome], folder: StudyFolder, comparisons: 
 
 
 def _tuned(outcomes: list[Outcome]) -> Entry:
-    """The best rate on validation. One at which fewer seeds finish cannot win by its survivors."""
+    """The best rate on validation. One at which more seeds fail cannot win by its survivors.
+
+    In an unfinished study, some rates are a seed ahead. They meet on the seeds that all have tried.
+    """
     by_rate: dict[Any, dict[int, Outcome]] = {}
     for outcome in outcomes:
         by_rate.setdefault(outcome.run.point.get(TUNED), {})[outcome.run.seed] = outcome
-    entries = [Entry(next(iter(seeds.values())).run, seeds) for seeds in by_rate.values()]
-    return max(entries, key=lambda entry: (len(entry.seeds), entry.merit))
+    rivals = [tried for tried in by_rate.values() if any(one.done for one in tried.values())]
+    shared = set.intersection(*map(set, rivals))
+
+    def rank(tried: dict[int, Outcome]) -> tuple[int, float]:
+        done = [one for one in tried.values() if one.done]
+        failures = len(tried) - len(done)
+        return -failures, _entry([one for one in done if one.run.seed in shared] or done).merit
+
+    return _entry([one for one in max(rivals, key=rank).values() if one.done])
+
+
+def _entry(done: list[Outcome]) -> Entry:
+    return Entry(done[0].run, {one.run.seed: one for one in done})

@@ -1,5 +1,6 @@
 """An attention kernel against plain attention, on this host's own device."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from wideattn.console import warn
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels
 from wideattn.model.attention.base import Heads
-from wideattn.model.context import Context, Layout
-from wideattn.model.dropout import Noise
+from wideattn.model.context import Context
+from wideattn.model.execution import Execution
 from wideattn.parallel import hosts
 
 TOLERANCE = 0.03  # of an example's largest value; bfloat16 has 8 bits
@@ -36,16 +37,18 @@ class Trial(NamedTuple):
 
     def architecture(self) -> Architecture:
         unused = ("layers", "heads", "vocabulary", "classes", "length", "classifier_dim")
-        settings = dict.fromkeys(unused, 1) | self._asdict() | {"pool": "mean"}
-        return Architecture.model_validate(settings)
+        own = {"dtype": self.dtype, "head_dim": self.head_dim, "causal": self.causal}
+        return Architecture.model_validate(dict.fromkeys(unused, 1) | own | {"pool": "mean"})
 
 
-def checked(a: Architecture, *, all_hosts: bool) -> Architecture:
+def checked(config: Architecture, execution: Execution, all_hosts: bool) -> Execution:
     """With the blocked kernel in place of a fused one that fails, here or on any of `all_hosts`."""
-    if a.kernel == "blocked":
-        return a
-    trial = Trial(a.kernel, a.platform, a.dtype, a.head_dim, a.causal)
-    return a if _passes(trial, all_hosts) else a.model_copy(update={"kernel": "blocked"})
+    if execution.kernel == "blocked":
+        return execution
+    trial = Trial(
+        execution.kernel, execution.platform, config.dtype, config.head_dim, config.causal
+    )
+    return execution if _passes(trial, all_hosts) else replace(execution, kernel="blocked")
 
 
 @cache
@@ -97,11 +100,11 @@ def error(trial: Trial) -> float:
 
 def _by_kernel(trial: Trial, inputs: Stacked, valid: Valid) -> Stacked:
     """From q, k, v and a cotangent, the output and the gradients of q, k and v."""
-    a = trial.architecture()
+    config, execution = trial.architecture(), Execution(trial.platform, trial.kernel)
 
     def results(inputs: jax.Array, valid: jax.Array) -> jax.Array:
         def attend(q: Heads, k: Heads, v: Heads) -> Heads:
-            return kernels.softmax_attention(q, k, v, Context(valid, Noise(), Layout()), a)
+            return kernels.softmax_attention(q, k, v, Context(valid, execution=execution), config)
 
         q, k, v, cotangent = inputs
         _, pull_back = jax.vjp(attend, q, k, v)

@@ -5,8 +5,9 @@ from typing import Any
 import pandas as pd
 
 from wideattn.config.sweep import Run
-from wideattn.report import collapse
-from wideattn.report.findings import Findings, Outcome
+from wideattn.results.findings import Findings, Outcome
+from wideattn.results.folder import StudyFolder
+from wideattn.results.likeness import measured
 
 _OF_A_RESULT = (
     *("status", "parameters", "validation_accuracy", "test_accuracy", "test_examples"),
@@ -78,10 +79,23 @@ def scores(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows).convert_dtypes()
 
 
+def curves(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame:
+    """A row a run and step. The columns after `step` are whatever the runs logged."""
+    tables = []
+    for run in runs:
+        if rows := folder.run(run).metrics():
+            names = {"run": run.name, "shape": str(run.shape), "seed": run.seed} | run.point
+            tables.append(pd.DataFrame([names | row for row in rows]))
+    swept = dict.fromkeys(key for run in runs for key in run.point)
+    first = ["run", "shape", "seed", *swept, "step", "loss"]
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    return table.reindex(columns=[*first, *(name for name in table if name not in first)])
+
+
 def likeness(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": name, "weights": when, "layer": layer, "correlation": correlation, "rank": rank}
-        for name, when, by_layer in collapse.measured(findings)
+        for name, when, by_layer in measured(findings)
         for layer, (correlation, rank) in enumerate(zip(*by_layer.values(), strict=True))
     ).round(4)
 

@@ -1,0 +1,34 @@
+"""The first six losses of each kind of model, as the first release computed them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.studies import tiny
+from wideattn.config.sweep import expand
+from wideattn.data import dataset
+from wideattn.data.batches import batches_for
+from wideattn.training.models import programs_for
+
+CASES = json.loads((Path(__file__).parent / "format-1-losses.json").read_text())
+QUICK = ("pre-ln", "pairs", "positions")
+
+
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
+)
+def test_the_same_seed_gives_the_same_losses(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{n**2},{n**3},{n % 3}\n" for n in range(200))
+    Path("pairs.csv").write_text(f"text,pair,label\n{rows}")
+    run = expand(tiny(CASES[name]["settings"]))[0]
+    programs, data = programs_for(run), dataset.load(run.study.data)
+    state, losses = programs.initial(np.int32(0)), []
+    for batch in batches_for(data, programs.train, 0, range(6)):
+        state, metrics = programs.advance(state, [batch], *programs.scalars(0, 1e-2))
+        losses.append(metrics["loss"])
+    assert data.fingerprint == CASES[name]["fingerprint"]
+    assert sorted(state.weights) == CASES[name]["weights"].split()
+    np.testing.assert_allclose(losses, CASES[name]["losses"], rtol=1e-4)

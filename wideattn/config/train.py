@@ -1,0 +1,68 @@
+"""The settings of training. The defaults are the wide-attention paper's."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from wideattn.config.section import Count, Positive, Rate, Section, one_of_or_own
+
+OPTIMISERS = ("adamw", "lion", "muon")
+
+
+class TrainConfig(Section):
+    steps: Count = 30_000
+    """Optimiser steps."""
+    epochs: Positive | None = None
+    """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
+    patience: Count | None = None
+    """Stop after this many validations without a new best."""
+    curriculum: bool = False
+    """For a5: train on lengths 2, 4, 8 and so on up to data.length, for equal times."""
+    class_weight: Literal["none", "balanced"] = "none"
+    """With "balanced", every class weighs the same in the loss."""
+    batch: Count = 32
+    """Examples a step, over all devices."""
+    accumulate: Count = 1
+    """Sum gradients over this many parts of the batch: less memory, the same result."""
+    label_smoothing: Rate = 0.0
+    """The share of a training target that is spread over all classes."""
+    optimiser: Annotated[str, one_of_or_own("optimiser", OPTIMISERS, "my_module:make")] = "adamw"
+    """Or "lion", "muon", or your own function of the rate, as "my_module:make"."""
+    beta1: Rate | None = None
+    """The decay of momentum; by default 0.9, and for Muon's matrices 0.95."""
+    beta2: Rate | None = None
+    """The second decay; by default 0.98, and for Lion 0.99."""
+    clip: Annotated[float, Field(ge=0)] = 0.0
+    """Scale gradients down to at most this global norm; 0 leaves them alone."""
+    learning_rate: Positive = 5.59e-4
+    """The peak rate."""
+    warmup: Annotated[int, Field(ge=0)] = 8000
+    """Steps over which the rate rises linearly to its peak."""
+    schedule: Literal["rsqrt", "cosine", "constant"] = "rsqrt"
+    """How the rate falls after the warm-up."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    """Decoupled decay, on every parameter."""
+    eval_every: Count = 200
+    """Steps between validations; the best one chooses the weights that are tested."""
+    checkpoint_every: Count = 1000
+    """Steps between checkpoints."""
+    steps_per_call: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Steps that the device takes without the host; by default up to 32 on an accelerator."""
+
+    def in_steps(self, examples: int) -> Self:
+        """With a budget in epochs turned into steps, for a training set of this size."""
+        if self.epochs is None:
+            return self
+        steps = math.ceil(self.epochs * examples / self.batch)
+        eval_every = min(self.eval_every, math.ceil(examples / self.batch))
+        warmup = min(self.warmup, steps // 10)
+        return self.model_copy(update={"steps": steps, "warmup": warmup, "eval_every": eval_every})
+
+    @model_validator(mode="after")
+    def _parts_are_equal(self) -> Self:
+        if self.batch % self.accumulate:
+            raise ValueError(
+                f"train.accumulate = {self.accumulate} must divide train.batch = {self.batch}"
+            )
+        return self

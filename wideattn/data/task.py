@@ -1,0 +1,73 @@
+"""The interface of a task: how its data is read, and all that other code may know of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from wideattn.config.data import DataConfig
+from wideattn.data.source import Sequences, Signature, Source, Tokens
+from wideattn.data.tokenisers import BYTE_VOCABULARY
+
+Draw = Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Sequences, Sequences]]
+
+
+@dataclass(frozen=True)
+class Task:
+    read: Callable[[DataConfig], Source]
+    signature: Signature | Callable[[DataConfig], Signature] | None
+    """None if only the data can tell."""
+    without_path: Literal["downloaded", "generated", "unavailable"] = "generated"
+    """Where the data comes from if `data.path` is not set."""
+    options: tuple[str, ...] = ("path",)
+    """The settings of [data] that it reads, beside the length, the seed and the two sizes."""
+
+    # What is learned.
+
+    per_position: bool = False
+    """It has a target at every position, and not a label an example."""
+    metrics: tuple[str, ...] = ("accuracy", "balanced_accuracy")
+    """What `compare.metric` may be. Balancing needs a label an example."""
+    continues_text: bool = False
+    """The target is the next token, so the model must be causal, and an input keeps its end."""
+    fresh: Draw | None = None
+    """Draws tokens and targets of a shape, for training that never sees an example twice."""
+    baselines: tuple[str, ...] = ()
+    """Beside those that every task has."""
+
+    # How inputs become tokens.
+
+    text: Literal["byte", "word", "chosen"] | None = None
+    """The tokens that its strings become, if it yields strings."""
+    clean: Callable[[str], str] = str
+    """What reading did to each text, and `predict` must do too."""
+    parse: Callable[[str, DataConfig], Tokens] | None = None
+    """If it yields tokens, those of an input as a user types it. By default, numbers from 0."""
+    symbols: tuple[str, ...] | None = None
+    """The names of its tokens, by id, where numbers would not do."""
+
+    # How results read.
+
+    describe_label: Callable[[str], str] = str
+    depth_name: str = "nesting depth"
+    """What `Example.depth` counts, in a built-in task."""
+    tracks_state: bool = False
+    """The report says how far into the input each model stays right, for a built-in task."""
+    explainable: bool = True
+    """False if deleting a token changes the meaning of all later ones, as in an image."""
+
+    def tokens(self, config: DataConfig) -> str | None:
+        return config.tokens if self.text == "chosen" else self.text
+
+    def assumed_signature(self, config: DataConfig) -> Signature:
+        """Without the data: a full vocabulary, and two classes if only the data can tell."""
+        if self.signature is None:
+            known = Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
+        elif callable(self.signature):
+            known = self.signature(config)
+        else:
+            known = self.signature
+        if self.tokens(config) == "word":
+            return known._replace(vocabulary=config.vocabulary)
+        return known

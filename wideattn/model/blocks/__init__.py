@@ -1,0 +1,31 @@
+"""Blocks: a file each, behind the interface of `Block`."""
+
+from wideattn import plugins
+from wideattn.errors import UserError
+from wideattn.model.blocks.base import Block, MlpBlock
+from wideattn.model.blocks.parallel import Parallel
+from wideattn.model.blocks.pre_ln import PreLN
+from wideattn.model.blocks.shaped import Shaped, Unshaped
+from wideattn.model.dropout import Site
+from wideattn.model.layers import Dense, LayerNorm
+
+__all__ = ["Block", "Dense", "LayerNorm", "MlpBlock", "Parallel", "PreLN", "Site"]
+
+BLOCKS: dict[str, type[Block]] = {
+    "pre-ln": PreLN,
+    "parallel": Parallel,
+    "shaped": Shaped,
+    "unshaped": Unshaped,
+}
+
+
+def type_of(name: str) -> type[Block]:
+    """One of the table, or a user's own as "module:Class"."""
+    if name in BLOCKS:
+        return BLOCKS[name]
+    found = plugins.load("model.block", name)
+    if not (isinstance(found, type) and issubclass(found, Block)):
+        raise UserError(f"{name} must be a subclass of wideattn.model.blocks.Block.")
+    if found.after_attention is Block.after_attention and found.has_usual_form():
+        raise UserError(f"{name} must define after_attention(self, x, attended, context).")
+    return found

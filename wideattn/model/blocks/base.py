@@ -1,0 +1,118 @@
+"""The interface of a block, and the parts that the built-in ones share."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model import attention, tracing
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention.base import Attention, Row, Stream
+from wideattn.model.context import Context
+from wideattn.model.dropout import Site
+from wideattn.model.layers import Dense
+
+Rows = Float[Array, "batch rows width"]
+Hidden = Float[Array, "batch rows mlp_dim"]
+
+
+class Block(nnx.Module):
+    """Attention, and what comes before and after it.
+
+    Those two parts treat each position on its own, which is what allows the fast readout. A block
+    that does not fit that form defines `__call__` in their place, and computes every row.
+    """
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        self.architecture = config
+        self.attention = self.attention_type(config)(config, rngs)
+
+    @classmethod
+    def attention_type(cls, config: Architecture) -> type[Attention]:
+        return attention.type_of(config.attention)
+
+    @classmethod
+    def has_usual_form(cls) -> bool:
+        return cls.__call__ is Block.__call__
+
+    def attention_input(self, x: Rows) -> Rows:
+        return x
+
+    def after_attention(self, x: Rows, attended: Rows, context: Context) -> Rows:
+        """The block's output, from its input and the attention's output."""
+        raise NotImplementedError
+
+    def __call__(self, x: Stream, context: Context) -> Stream:
+        attended = self.attention(self.attention_input(x), context.at(Site.ATTENTION_WEIGHTS))
+        return self.after_attention(x, attended, context)
+
+    def first_row(self, x: Stream, context: Context) -> Row:
+        """Row 0 of the block's output, at a fraction of the cost."""
+        if not self.has_usual_form():
+            return self(x, context)[:, :1]
+        z = self.attention_input(x)
+        attended = self.attention.first_row(z, context.at(Site.ATTENTION_WEIGHTS))
+        return self.after_attention(x[:, :1], attended, context)
+
+    def drop(self, x: Array, context: Context, site: Site) -> Array:
+        return context.noise.at(site).drop(x, self.architecture.dropout)
+
+    def residual_weights(self) -> tuple[float, float]:
+        """Of the stream, and of a branch."""
+        return 1, self.architecture.branch_scale
+
+    def add(self, stream: Rows, branch: Rows, context: Context, site: Site) -> Rows:
+        """A residual connection, with dropout on the branch."""
+        stream_weight, branch_weight = self.residual_weights()
+        branch = self.drop(branch, context, site)
+        # In bfloat16 the squares of a shaped block's two weights would not sum to 1.
+        total = stream_weight * stream.astype(jnp.float32) + branch_weight * branch
+        return context.layout.constrain(total.astype(stream.dtype), "batch")
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture, n: int, first_row: bool = False) -> int:
+        """For one example of n positions. Attention gives its own count, and the rest is traced."""
+        graph, state = nnx.split(nnx.eval_shape(lambda: cls(config, nnx.Rngs(0))))
+        costs: list[int] = []
+
+        def forward(state: nnx.State, x: Stream) -> Array:
+            block: Any = nnx.merge(graph, state)
+            block.attention = _Counter(block.attention, costs)
+            context = Context(jnp.ones((1, n), bool))
+            return block.first_row(x, context) if first_row else block(x, context)
+
+        x = jax.ShapeDtypeStruct((1, n, config.width), config.dtype)
+        return tracing.multiply_adds(forward, state, x) + sum(costs)
+
+
+class _Counter:
+    """Stands in for attention while a block is traced, and notes what each call would cost."""
+
+    def __init__(self, attention: Attention, costs: list[int]) -> None:
+        self.type, self.config, self.costs = type(attention), attention.architecture, costs
+
+    def __call__(self, z: Stream, context: Context) -> Stream:
+        self.costs.append(self.type.multiply_adds(self.config, z.shape[1]))
+        return z
+
+    def first_row(self, z: Stream, context: Context) -> Row:
+        self.costs.append(self.type.first_row_multiply_adds(self.config, z.shape[1]))
+        return z[:, :1]
+
+
+class MlpBlock(Block):
+    """A block with the usual MLP of two matrices."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        width, mlp_dim, by_fan_in = config.width, config.mlp_dim, config.fan_in_initialised
+        self.mlp_in = Dense(width, mlp_dim, ("width", "mlp"), rngs, by_fan_in)
+        self.mlp_out = Dense(mlp_dim, width, ("mlp", "width"), rngs, by_fan_in)
+
+    def hidden(self, z: Rows) -> Hidden:
+        return jax.nn.gelu(self.mlp_in(z))
+
+    def mlp(self, z: Rows, context: Context) -> Rows:
+        return self.mlp_out(self.drop(self.hidden(z), context, Site.MLP_HIDDEN))

@@ -1,0 +1,121 @@
+"""Tokens to features: the embedding, the stack of blocks, a final norm, and pooling."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from wideattn.model import blocks, tables
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention.base import Row, Stream
+from wideattn.model.context import Context
+from wideattn.model.dropout import NO_NOISE, Noise, Site
+from wideattn.model.embedding import Embedding
+from wideattn.model.execution import Execution
+from wideattn.model.layers import LayerNorm
+from wideattn.model.tables import Tables
+
+Tokens = Int[Array, "batch length"]
+Ids = Int[Array, "batch n"]
+"""The tokens, behind CLS if the model has it."""
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: Architecture, rngs: nnx.Rngs, execution: Execution) -> None:
+        self.architecture, self.execution = config, execution
+        self.embedding = Embedding(config, rngs)
+        # One Block whose arrays have a leading layer axis: compile time ignores depth.
+        block_type = blocks.type_of(config.block)
+        keys = jax.random.split(rngs.params(), config.layers)
+        self.blocks = nnx.vmap(lambda key: block_type(config, nnx.Rngs(key)))(keys)
+        self.final_norm = LayerNorm(config.width)
+
+    def __call__(
+        self, tokens: Tokens, noise: Noise = NO_NOISE, frozen: Tables | None = None
+    ) -> Float[Array, "batch *length width"]:
+        """A vector an example, or without pooling a vector a position."""
+        config = self.architecture
+        ids, context = self.begin(tokens, noise)
+        if config.reads_one_row:
+            return self.final_norm(self._first_row(ids, context, frozen))[:, 0]
+        x, _ = self.layers(self.embed(ids, context), context)
+        if config.pool == "cls":
+            return self.final_norm(x[:, 0])
+        x = self.final_norm(x)
+        if config.pool == "mean":
+            return x.mean(1, jnp.float32, where=context.valid[..., None]).astype(x.dtype)
+        return x
+
+    def begin(self, tokens: Tokens, noise: Noise = NO_NOISE) -> tuple[Ids, Context]:
+        ids = self.embedding.ids(tokens)
+        valid = (ids != 0) | (jnp.arange(ids.shape[1]) == 0)
+        return ids, Context(valid, noise, self.execution)
+
+    def embed(self, ids: Ids, context: Context) -> Stream:
+        noise = context.noise.at(-1).at(Site.EMBEDDING)  # "layer -1": before the first block
+        x = noise.drop(self.embedding(ids), self.architecture.dropout)
+        return context.layout.constrain(x, "batch")
+
+    def layers(
+        self,
+        x: Stream,
+        context: Context,
+        depth: int | None = None,
+        observe: Callable[[Stream], Any] | None = None,
+    ) -> tuple[Stream, Any]:
+        """The stream after `depth` blocks, by default all, and `observe` of each block's input."""
+        config = self.architecture
+        order = np.array(config.order[:depth], int)
+        graph, stack = nnx.split(self.blocks)
+        if order.tolist() == list(range(config.layers)):
+            scanned = stack
+        elif context.noise.keys is None:
+            # A part of the stack is a copy. Indexing in the loop spares that, but its gradient
+            # is as large as the whole stack at every layer, so it suits only inference.
+            scanned = None
+        else:
+            part = order if len(config.order) > config.layers else slice(depth)
+            scanned = jax.tree.map(lambda weight: weight[part], stack)
+
+        def apply(carry: tuple[Stream, Context], layer: Any) -> tuple[Any, Any]:
+            (x, context), (position, index, weights) = carry, layer
+            block = self.block(index) if weights is None else nnx.merge(graph, weights)
+            y = block(x, context.at(position)).astype(x.dtype)
+            return (y, context), observe(x) if observe else None
+
+        step = jax.checkpoint(apply, prevent_cse=False) if self.execution.remat else apply
+        scan: Any = jax.lax.scan if observe else context.layout.scan_layers  # may be a pipeline
+        layers = jnp.arange(len(order)), jnp.asarray(order), scanned
+        (x, _), observed = scan(step, (x, context), layers)
+        return x, observed
+
+    def stream(self, tokens: Tokens) -> Stream:
+        """Every position after the last block, CLS first."""
+        ids, context = self.begin(tokens)
+        return self.layers(self.embed(ids, context), context)[0]
+
+    def block(self, index: int | Int[Array, ""]) -> Any:
+        graph, stack = nnx.split(self.blocks)
+        return nnx.merge(graph, jax.tree.map(lambda weight: weight[index], stack))
+
+    def frozen_tables(self) -> Tables | None:
+        """For `frozen`, while the weights stay as they are, if that makes inference faster."""
+        if tables.worth_freezing(self.architecture):
+            return tables.build(self.embedding, self.block(0), self.architecture.longest)
+        return None
+
+    def _first_row(self, ids: Ids, context: Context, frozen: Tables | None) -> Row:
+        """The fast readout: CLS pooling reads only row 0 of the last block."""
+        config, (batch, n) = self.architecture, ids.shape
+        last, depth = self.block(config.order[-1]), config.full_layers
+        if frozen or tables.are_cheaper(config, batch, n, context.noise.drops(config.dropout)):
+            built = frozen or tables.build(self.embedding, last, n)
+            return tables.first_row(built, self.embedding, last, ids, context.at(depth))
+        x = self.embed(ids, context)
+        if depth:
+            x, _ = self.layers(x, context, depth)
+        return last.first_row(x, context.at(depth)).astype(x.dtype)

@@ -1,0 +1,44 @@
+"""How a model is run. Nothing here changes its function, but for rounding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+from jaxtyping import Array
+
+Axes = tuple[str | None, ...]
+Carry = TypeVar("Carry")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where arrays live, in terms of logical axes. This one leaves them where they are."""
+
+    def constrain(self, x: Array, *axes: str | None) -> Array:
+        return x
+
+    def on_shards(
+        self, function: Callable[..., Array], inputs: Sequence[Axes], output: Axes
+    ) -> Callable[..., Array]:
+        """Runs `function` on each device's own part of its inputs."""
+        return function
+
+    def scan_layers(
+        self, apply: Callable[[Carry, Any], tuple[Carry, None]], carry: Carry, layers: Any
+    ) -> tuple[Carry, None]:
+        """As `jax.lax.scan`, without outputs. Every array of `carry` has the batch axis first."""
+        return jax.lax.scan(apply, carry, layers)
+
+
+@dataclass(frozen=True)
+class Execution:
+    platform: str = "cpu"
+    kernel: str = "blocked"
+    """Of softmax attention."""
+    remat: bool = False
+    layout: Layout = Layout()
+
+
+PLAIN = Execution()
+"""It runs on any device."""

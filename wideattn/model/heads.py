@@ -1,0 +1,91 @@
+"""Heads: from the encoder's features to logits. An objective names the one that it needs."""
+
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.layers import Dense
+
+Logits = Float[Array, "batch *length classes"]
+
+
+class Head(nnx.Module):
+    """It ends in a linear layer, of so many `inputs`."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs, inputs: int) -> None:
+        self.architecture = config
+        self.logits = Dense(inputs, config.classes, (None, None), rngs)
+        if config.completep:  # the last matrix keeps its size and its rate, and its input is scaled
+            drawn = jax.random.normal(rngs.params(), (inputs, config.classes))
+            self.logits.kernel = nnx.Param(drawn * config.base_width**-0.5, axes=(None, None))
+
+    def __call__(self, features: Float[Array, "batch *length features"]) -> Logits:
+        if self.architecture.completep:
+            features *= self.architecture.base_width / features.shape[-1]
+        return self.logits(features).astype(jnp.float32)
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        """For one full-length example."""
+        raise NotImplementedError
+
+
+class Classifier(Head):
+    """One hidden layer on the pooled vector."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        size = config.classifier_dim
+        self.hidden = Dense(config.width, size, ("width", None), rngs, config.completep)
+        super().__init__(config, rngs, size)
+
+    def __call__(self, features: Float[Array, "batch width"]) -> Logits:
+        return super().__call__(jax.nn.relu(self.hidden(features)))
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        return config.classifier_dim * (config.width + config.classes)
+
+
+class PairClassifier(Head):
+    """Two hidden layers on the two pooled vectors, side by side."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        both, size, narrower, _ = self.sizes(config)
+        self.hidden = Dense(both, size, ("width", None), rngs, config.completep)
+        self.narrow = Dense(size, narrower, (None, None), rngs, config.completep)
+        super().__init__(config, rngs, narrower)
+
+    @staticmethod
+    def sizes(config: Architecture) -> tuple[int, int, int, int]:
+        size = config.classifier_dim
+        return 2 * config.width, size, max(size // 2, 1), config.classes
+
+    def __call__(self, features: Float[Array, "batch 2 width"]) -> Logits:
+        x = jax.nn.relu(self.hidden(features.reshape(len(features), -1)))
+        return super().__call__(jax.nn.relu(self.narrow(x)))
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        return sum(rows * columns for rows, columns in pairwise(cls.sizes(config)))
+
+
+class PerPosition(Head):
+    """A linear classifier at every position."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs, config.width)
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        return config.longest * config.width * config.classes
+
+
+HEADS: dict[str, type[Classifier | PairClassifier | PerPosition]] = {
+    "classifier": Classifier,
+    "pair": PairClassifier,
+    "per-position": PerPosition,
+}

@@ -1,0 +1,105 @@
+"""A study's folder as DataFrames and matplotlib figures, at any stage of the study."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import matplotlib.figure
+import pandas as pd
+
+from wideattn import storage
+from wideattn.config.sweep import expand
+from wideattn.errors import UserError
+from wideattn.report import aspect, collapse, figures, reach
+from wideattn.report.document import Block, Figure
+from wideattn.report.status import tally
+from wideattn.results import findings, likeness, records, status
+from wideattn.results.findings import Outcome
+from wideattn.results.folder import StudyFolder
+
+
+def load_results(path: str | os.PathLike[str]) -> "Results":
+    """The study in a folder, as far as it has come. It writes nothing, and needs no JAX."""
+    return Results(StudyFolder(storage.path_of(path)))
+
+
+class Results:
+    """What the folder held when it was loaded. Load it again to see newer runs."""
+
+    runs: pd.DataFrame
+    """As results.csv, with rows too for the runs whose `status` is running, stopped or left."""
+    comparison: pd.DataFrame
+    """As comparison.csv, of the runs that are done."""
+    profile: pd.DataFrame
+    """As profile.csv, and empty if the study has not been profiled."""
+
+    def __init__(self, folder: StudyFolder) -> None:
+        self._folder, self.study = folder, folder.study()
+        self._statuses = status.read(folder, expand(self.study))
+        self._findings = found = findings.so_far(folder)
+        finished = {one.run.name: one for one in found.outcomes}
+        self.runs = records.results(
+            [
+                finished.get(one.run.name)
+                or Outcome(one.run, folder.run(one.run), {}, {"status": one.state})
+                for one in self._statuses
+            ]
+        )
+        self.comparison = records.comparison(found)
+        self.profile = pd.DataFrame() if found.profile is None else found.profile
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row a run and step, with all that metrics.jsonl holds. It is read on first use."""
+        return records.curves(self._folder, [one.run for one in self._statuses])
+
+    @property
+    def figure_names(self) -> list[str]:
+        """Those that `figure` can draw from the runs that are done."""
+        return list(self._drawers())
+
+    def figure(self, name: str) -> matplotlib.figure.Figure:
+        """One of the report's figures, drawn afresh, to show, change or save."""
+        drawers = self._drawers()
+        if not drawers:
+            raise UserError(
+                f"No run in {self._folder.path} is done, so its report has no figure yet. "
+                "plot_curves() draws unfinished runs too."
+            )
+        if name not in drawers:
+            raise UserError(f'This study has no figure "{name}". It has: {", ".join(drawers)}.')
+        blocks = drawers[name]()
+        return next(one.drawing for one in blocks if isinstance(one, Figure) and one.name == name)
+
+    def plot_curves(self, metric: str = "loss") -> matplotlib.figure.Figure:
+        """A column of `curves` against the step, with a line for each run, finished or not."""
+        runs = [one.run for one in self._statuses]
+        if self.curves.empty:
+            raise UserError(f"No run in {self._folder.path} has written its metrics yet.")
+        logged = list(self.curves.loc[:, "step":].select_dtypes("number").columns[1:])
+        if metric not in logged:
+            raise UserError(f'No run has logged "{metric}". They have: {", ".join(logged)}.')
+        return figures.by_run(self.curves, runs, metric).drawing
+
+    def _drawers(self) -> dict[str, Callable[[], Sequence[Block]]]:
+        found, profile = self._findings, self._findings.profile
+        if not found.points:
+            return {}
+        drawers: dict[str, Callable[[], Sequence[Block]]] = {
+            "accuracy": lambda: [figures.accuracy(found)],
+            "learning-curves": lambda: [figures.learning_curves(found)],
+        }
+        if measured := likeness.measured(found):
+            drawers["likeness"] = lambda: collapse.section(measured)
+        if profile is not None:
+            drawers["cost"] = lambda: [figures.cost(found)]
+        if profile is not None and found.study.profile.lengths:
+            drawers["by-length"] = lambda: [figures.by_length(found, profile)]
+        if found.study.hold == "params":
+            drawers["aspect-ratio"] = lambda: aspect.section(found)
+        if "test_accuracy_by_position" in found.points[0].entries[0].facts:
+            drawers["by-position"] = lambda: reach.section(found)
+        return drawers
+
+    def __repr__(self) -> str:
+        return f"<Results of {self._folder.path}: {tally(self._statuses)}>"

@@ -1,0 +1,1 @@
+"""What is on disk, its statistics and its verdicts. Nothing here imports JAX."""

@@ -1,0 +1,68 @@
+"""Where each of a study's runs stands. It only reads, so it is safe beside a running study."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from wideattn.config.sweep import Run, model_key
+from wideattn.metrics import METRICS
+from wideattn.results import progress
+from wideattn.results.folder import StudyFolder
+from wideattn.results.progress import Progress
+
+State = Literal["done", "running", "stopped", "failed", "left"]
+_READERS = 16  # each look into a bucket waits for the network
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: Run
+    model: str
+    """Its `model_key`."""
+    state: State
+    step: int = 0
+    """For a stopped run, that of the checkpoint from which it will go on."""
+    validation: float | None = None
+    """The best score so far."""
+    test: float | None = None
+    reason: str | None = None
+    """Why it failed."""
+    progress: Progress | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "failed")
+
+
+def read(folder: StudyFolder, runs: Sequence[Run]) -> list[RunStatus]:
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(pool.map(partial(of_run, folder), runs))
+
+
+def of_run(folder: StudyFolder, run: Run) -> RunStatus:
+    place, metric = folder.run(run), run.study.compare.metric
+    # In this order: a run writes its result and then says that it has ended.
+    latest = progress.read(place)
+    is_live = latest is not None and latest.is_live
+    result = place.result()
+
+    status = partial(RunStatus, run, model_key(run), progress=latest)
+    if result and result["status"] == "done":
+        scores = result.get(f"validation_{metric}"), result.get(f"test_{metric}")
+        return status("done", result["steps"], *scores)
+    if result:
+        return status("failed", reason=result["reason"])
+    if latest and is_live:
+        return status("running", latest.step, latest.validation)
+    if place.started:
+        step = place.saved_step()
+        return status("stopped", step, best_validation(place.metrics()[:step], metric))
+    return status("left")
+
+
+def best_validation(rows: Sequence[dict[str, Any]], metric: str) -> float | None:
+    """Among rows of metrics.jsonl."""
+    scores = [row[f"validation_{metric}"] for row in rows if f"validation_{metric}" in row]
+    return max(scores, key=lambda score: METRICS[metric].sign * score, default=None)

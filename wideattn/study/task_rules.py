@@ -1,0 +1,27 @@
+"""Settings that a task cannot be learned with."""
+
+from wideattn.config.schema import Study
+from wideattn.data.tasks import TASKS, task_of
+from wideattn.errors import UserError
+
+
+def check(study: Study) -> None:
+    name, model, train, metric = study.data.task, study.model, study.train, study.compare.metric
+    task = task_of(name)
+    if task.per_position != (model.pool == "none"):
+        fitting = '"none", a target at every position' if task.per_position else '"cls" or "mean"'
+        hint = f"; the preset {name} has it" if name in TASKS else ""
+        raise UserError(f"{name} needs model.pool = {fitting}{hint}.")
+    if task.continues_text and not model.causal:
+        raise UserError(f"{name} needs model.causal = true, or the model would read its targets.")
+    if task.per_position and (metric == "balanced_accuracy" or train.class_weight != "none"):
+        raise UserError(f"{name} has no classes to balance.")
+    if metric not in task.metrics:
+        raise UserError(
+            f'compare.metric = "{metric}" does not suit {name}, '
+            f"which takes {' or '.join(task.metrics)}."
+        )
+    if task.fresh and train.epochs:
+        raise UserError(f"{name} draws fresh data and so has no epochs; set train.steps.")
+    if train.curriculum and not task.fresh:
+        raise UserError(f"train.curriculum is for a task that draws fresh data, and not {name}.")

@@ -1,0 +1,132 @@
+"""Following runs as they train: their progress.json, and the log's scores and time left."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from wideattn import storage
+from wideattn.config.sweep import Run
+from wideattn.console import console, say, warn
+from wideattn.metrics import METRICS
+from wideattn.parallel import hosts
+from wideattn.report.status import duration
+from wideattn.results import progress, status
+from wideattn.results.folder import StudyFolder
+from wideattn.results.forecast import Forecast
+from wideattn.results.progress import Progress, Workload
+from wideattn.results.status import State
+from wideattn.runs import RunFolder
+
+_WRITE_EVERY_SECONDS = 2
+_IN_A_BUCKET_EVERY_SECONDS = 15
+_FORECAST_EVERY_SECONDS = 1
+
+
+class StudyTracker:
+    """Of the runs that one process trains. It reads the folder once, and then keeps count."""
+
+    def __init__(
+        self, folder: StudyFolder, runs: Sequence[Run], workloads: dict[str, Workload], whole: str
+    ) -> None:
+        """`whole` is what the log calls the runs together, such as "the study"."""
+        self._folder, self._workloads, self._whole = folder, workloads, whole
+        statuses = hosts.on_main(lambda: status.read(folder, runs))
+        self._statuses = {one.run.name: one for one in statuses}
+
+    @contextmanager
+    def following(self, run: Run) -> Iterator["RunTracker"]:
+        """Enter it while the run is locked, and leave it after the result is written."""
+        place, tracker = self._folder.run(run), RunTracker(run, self._workloads, self)
+        with _published(place, tracker.progress) if hosts.is_main() else nullcontext():
+            yield tracker
+        self.update(run, tracker.progress, "done")  # or failed, which leaves no work either
+
+    def update(self, run: Run, now: Progress, state: State) -> None:
+        before = self._statuses[run.name]
+        self._statuses[run.name] = replace(before, state=state, step=now.step, progress=now)
+
+    def time_left(self) -> str:
+        """Empty if it is unknown, or if nothing is left."""
+        seconds = Forecast(list(self._statuses.values())).of_study()
+        return f"{self._whole} has about {duration(seconds)} left" if seconds else ""
+
+
+class RunTracker:
+    def __init__(self, run: Run, workloads: dict[str, Workload], study: StudyTracker) -> None:
+        self.progress = progress.begun(workloads)
+        self._run, self._study, self._metric = run, study, run.study.compare.metric
+        self._began = time.monotonic()
+        self._resumed_at: int | None = None
+        self._first: tuple[int, float] | None = None  # the step and the time, once compiled
+        self._rows_seen = 0
+        self._score = self._time_left = ""
+        self._forecast_at = self._began
+
+    def observe(self, step: int, rows: Sequence[dict[str, Any]]) -> str:
+        """The training loop's `Observer`."""
+        now, is_first_call = time.monotonic(), self._resumed_at is None
+        self._time(step, now)
+        new, self._rows_seen = rows[self._rows_seen :], len(rows)
+        validated = [row for row in new if f"validation_{self._metric}" in row]
+        if validated or now - self._forecast_at > _FORECAST_EVERY_SECONDS:
+            self._study.update(self._run, self.progress, "running")
+            self._time_left, self._forecast_at = self._study.time_left(), now
+        if validated:
+            self.progress.validation = status.best_validation(rows, self._metric)
+            latest = validated[-1][f"validation_{self._metric}"]
+            self._score = f"validation {METRICS[self._metric].with_unit(latest)}"
+        parts = [f"loss {rows[-1]['loss']:.3f}" if rows else "", self._score, self._time_left]
+        note = ", ".join(part for part in parts if part)
+        if validated and not is_first_call and not console.is_terminal:  # which has the bar
+            say(f"{self._run.name}: step {step:,}, {note}")
+        return note
+
+    def _time(self, step: int, now: float) -> None:
+        self.progress.step = step
+        if self._resumed_at is None:
+            self._resumed_at = step
+        elif self._first is None:
+            self._first = step, now
+            self.progress.startup_seconds = now - self._began
+        else:
+            first_step, then = self._first
+            self.progress.step_seconds = (now - then) / (step - first_step)
+
+    def trained(self) -> None:
+        """The run has been trained to its end, and tested."""
+        if self._first and self._resumed_at == 0:
+            self.progress.seconds = time.monotonic() - self._first[1]
+
+
+@contextmanager
+def _published(folder: RunFolder, current: Progress) -> Iterator[None]:
+    """From a thread, so that a long compilation is no silence and a slow disk delays no step."""
+    over, warned = threading.Event(), False
+    pause = _WRITE_EVERY_SECONDS if storage.is_local(folder.path) else _IN_A_BUCKET_EVERY_SECONDS
+
+    def write() -> None:
+        nonlocal warned
+        try:
+            progress.write(folder, current)
+        except Exception as error:  # a bucket's client has errors of its own
+            if not warned:
+                warn(f"{error} Training goes on, but `wideattn status` may not show it")
+            warned = True
+
+    def keep_writing() -> None:
+        while not over.wait(pause):
+            write()
+
+    write()
+    writer = threading.Thread(target=keep_writing, daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        over.set()
+        writer.join()
+        current.ended = True
+        write()

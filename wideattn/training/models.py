@@ -1,0 +1,101 @@
+"""From a run's settings to its model, how that is run, and its programs."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import jax
+from flax import nnx
+
+from wideattn.config.model import ModelDefinition
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, single_run
+from wideattn.config.train import TrainConfig
+from wideattn.data import dataset
+from wideattn.data.source import Signature
+from wideattn.data.tasks import task_of
+from wideattn.errors import UserError
+from wideattn.model import attention, blocks
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention import kernels
+from wideattn.model.execution import Execution
+from wideattn.model.transformer import Transformer
+from wideattn.parallel import mesh
+from wideattn.parallel.layout import MeshLayout
+from wideattn.shapes import Shape
+from wideattn.training import kernel_check
+from wideattn.training.objectives import objective_of
+from wideattn.training.programs import Programs
+
+
+def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
+    """The untrained model that a run of this shape and seed starts from. Dropout is off."""
+    run = single_run(study, Shape.parse(shape), seed, {})
+    device = jax.local_devices()[0]
+    config = architecture(run, device.platform)
+    return Transformer(config, nnx.Rngs(jax.random.key(seed)), execution_on(device, run, config))
+
+
+def architecture(
+    run: Run, platform: str, pipelined: bool = False, signature: Signature | None = None
+) -> Architecture:
+    """Touches no device, so the platform need not be here. It refuses what cannot be loaded."""
+    model, data = run.study.model, run.study.data
+    settings = model.model_dump(include=set(ModelDefinition.model_fields))
+    if pipelined:  # every stage runs the same program
+        settings["fast_readout"] = False
+    if model.dtype == "auto":
+        settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
+    blocks.type_of(model.block)
+    if not attention.type_of(model.attention).can_be_causal and model.causal:
+        raise UserError(f"{model.attention} cannot be causal: it does not set can_be_causal.")
+    signature = signature or dataset.signature(data)
+    head = objective_of(task_of(data.task)).head(signature.inputs)
+    return Architecture(
+        **settings, **run.shape._asdict(), **signature._asdict(), length=data.length, head=head
+    )
+
+
+def planned_execution(
+    run: Run, config: Architecture, platform: str, capability: float | None = None
+) -> Execution:
+    """Touches no device either."""
+    model = run.study.model
+    return Execution(
+        platform, kernels.chosen(config, model.kernel, platform, capability), model.remat
+    )
+
+
+def execution_on(device: Any, run: Run, config: Architecture, all_hosts: bool = False) -> Execution:
+    """A kernel that "auto" chose is tried first, by `all_hosts` together if they share a mesh."""
+    execution = planned_execution(run, config, device.platform, capability_of(device))
+    if run.study.model.kernel == "auto":
+        return kernel_check.checked(config, execution, all_hosts)
+    return execution
+
+
+def capability_of(device: Any) -> float | None:
+    """Another maker's GPU has a name here, such as gfx942."""
+    if device.platform != "gpu":
+        return None
+    number = re.fullmatch(r"\d+\.\d+", str(getattr(device, "compute_capability", "")))
+    return float(number[0]) if number else 0.0
+
+
+def budget(run: Run) -> TrainConfig:
+    """Reads the data if the budget is in epochs."""
+    train = run.study.train
+    return train.in_steps(len(dataset.load(run.study.data).train)) if train.epochs else train
+
+
+def programs_for(
+    run: Run, layout: MeshLayout | None = None, train: TrainConfig | None = None, **changes: object
+) -> Programs:
+    """None is compiled yet. `changes` are to the architecture. All hosts call it together."""
+    layout = layout or mesh.layout_for(run)
+    config = architecture(run, layout.device.platform, layout.splits_layers)
+    execution = replace(execution_on(layout.device, run, config, all_hosts=True), layout=layout)
+    objective = objective_of(task_of(run.study.data.task))
+    return Programs(
+        config.model_copy(update=changes), execution, objective, train or run.study.train
+    )

@@ -1,0 +1,54 @@
+"""The interface of an objective: its head, its loss and its scores."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+from jaxtyping import Array, Float, Int
+
+from wideattn.data.dataset import Split
+from wideattn.model.heads import Logits
+
+Targets = Int[Array, "batch *length"]
+Columns = dict[str, np.ndarray]
+"""The scores of a whole split, with a row an example."""
+
+
+class Scored(NamedTuple):
+    scores: dict[str, Any]
+    examples: pd.DataFrame
+    """A row an example, as in predictions.csv."""
+
+
+class Objective:
+    def head(self, inputs: int) -> str:
+        """Its name in `HEADS`, for examples of so many sequences."""
+        raise NotImplementedError
+
+    def targets_shape(self, batch: int, length: int) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def losses(self, logits: Logits, targets: Targets, smoothing: float) -> Float[Array, " batch"]:
+        raise NotImplementedError
+
+    def scores(self, logits: Logits, targets: Targets) -> dict[str, Array]:
+        """Of each example, on the device, so that logits never come to the host."""
+        raise NotImplementedError
+
+    def summary(self, columns: Columns, split: Split, metric: str) -> Scored:
+        raise NotImplementedError
+
+    def answers(
+        self, logits: Float[Any, "batch *length classes"], lengths: Int[Any, " batch"]
+    ) -> Float[Any, "batch classes"]:
+        """The logits that `predict` gives for inputs of these lengths."""
+        raise NotImplementedError
+
+
+def cross_entropy(logits: Logits, targets: Targets, smoothing: float = 0) -> Array:
+    if not smoothing:
+        return optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    smoothed = optax.smooth_labels(jax.nn.one_hot(targets, logits.shape[-1]), smoothing)
+    return optax.softmax_cross_entropy(logits, smoothed)

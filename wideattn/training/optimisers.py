@@ -1,0 +1,128 @@
+"""The learning rate's schedule, and the table of optimisers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+from optax.contrib import MuonDimensionNumbers
+
+from wideattn import plugins
+from wideattn.config.train import TrainConfig
+from wideattn.errors import UserError
+from wideattn.model.weights import Blueprint, is_stacked
+
+
+def schedule(train: TrainConfig, done: ArrayLike) -> Float[Array, ""]:
+    """The rate of the step that follows `done` steps, as a share of the peak."""
+    step, warmup = jnp.asarray(done) + 1, max(train.warmup, 1)
+    if train.schedule == "rsqrt":
+        after = jnp.sqrt(warmup / step)
+    elif train.schedule == "cosine":  # reaches zero one step after the last
+        after = optax.cosine_decay_schedule(1.0, max(train.steps + 1 - warmup, 1))(step - warmup)
+    else:
+        after = jnp.ones(())
+    return jnp.where(step <= warmup, step / warmup, after)
+
+
+def optimiser_for(
+    train: TrainConfig, blueprint: Blueprint, peak_rate: ArrayLike, step: ArrayLike
+) -> optax.GradientTransformation:
+    """For the step that follows `step` steps. Its state is alike for every rate and step."""
+    factory = factory_of(train.optimiser)
+    if train.optimiser in OPTIMISERS:
+        optimiser = factory(lambda done: peak_rate * schedule(train, done), train, blueprint)
+    else:
+        optimiser = factory(peak_rate * schedule(train, step))
+    if train.clip:
+        return optax.chain(optax.clip_by_global_norm(train.clip), optimiser)
+    return optimiser
+
+
+def factory_of(name: str) -> Callable[..., optax.GradientTransformation]:
+    if name in OPTIMISERS:
+        return OPTIMISERS[name]
+    found = plugins.load("train.optimiser", name)
+    try:
+        trial = found(jnp.float32(1))
+    except TypeError as error:
+        raise UserError(f"{name} must be a function of the learning rate: {error}.") from error
+    if not isinstance(trial, optax.GradientTransformation):
+        raise UserError(f"{name} must return an optax.GradientTransformation.")
+    return found
+
+
+def _betas(train: TrainConfig, beta1: float, beta2: float) -> tuple[float, float]:
+    """The study's, where it sets them."""
+    return (
+        beta1 if train.beta1 is None else train.beta1,
+        beta2 if train.beta2 is None else train.beta2,
+    )
+
+
+def adamw(
+    rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint
+) -> optax.GradientTransformation:
+    def scaled(rate_scale: float, eps_scale: float) -> optax.GradientTransformation:
+        return optax.adamw(
+            lambda done: rate_scale * rate(done),
+            *_betas(train, 0.9, 0.98),
+            eps=1e-9 * eps_scale,
+            weight_decay=train.weight_decay / rate_scale,  # so that all weights shrink alike
+        )
+
+    config = blueprint.architecture
+    if not config.completep:
+        return scaled(1, 1)
+    each: Any = {}
+    for name in blueprint.trainable:
+        # By each matrix's own fan-in, since heads and the MLP need not grow with the width here.
+        fan_in = blueprint.variables[name].get_metadata().get("fan_in", config.base_width)
+        depth_scale = config.branch_scale if is_stacked(name) else 1
+        each[name] = scaled(
+            config.base_width / fan_in, config.base_width / config.width * depth_scale
+        )
+    return optax.partition(each, {name: name for name in each})
+
+
+def lion(
+    rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint
+) -> optax.GradientTransformation:
+    return optax.lion(rate, *_betas(train, 0.9, 0.99), weight_decay=train.weight_decay)
+
+
+def muon(
+    rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint
+) -> optax.GradientTransformation:
+    """Each layer's matrices are orthogonalised on their own. All other weights take AdamW."""
+    adam_b1, adam_b2 = _betas(train, 0.9, 0.98)
+    return optax.contrib.muon(
+        rate,
+        beta=0.95 if train.beta1 is None else train.beta1,
+        weight_decay=train.weight_decay,
+        adam_b1=adam_b1,
+        adam_b2=adam_b2,
+        adam_weight_decay=train.weight_decay,
+        muon_weight_dimension_numbers={
+            name: _matrix_axes(blueprint, name) for name in blueprint.trainable
+        },
+        consistent_rms=0.2,  # steps as large as AdamW's, so that one rate suits both
+    )
+
+
+def _matrix_axes(blueprint: Blueprint, name: str) -> MuonDimensionNumbers | None:
+    variable = blueprint.variables[name]
+    rank = len(variable.shape) - 1
+    # A weight of Flax's own layers does not say, and is [inputs, outputs].
+    inputs = variable.get_metadata().get("input_axes", (0,) if rank == 2 else None)
+    if not is_stacked(name) or inputs is None:
+        return None
+    outputs = [axis for axis in range(rank) if axis not in inputs]
+    return MuonDimensionNumbers(
+        tuple(axis + 1 for axis in inputs), tuple(axis + 1 for axis in outputs)
+    )
+
+
+OPTIMISERS = {"adamw": adamw, "lion": lion, "muon": muon}
