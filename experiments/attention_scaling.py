@@ -9,18 +9,19 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from wideattn import forks
 from wideattn.allocator import keep_freed_memory
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
 from wideattn.model.context import Context
-from wideattn.profiling import hardware, latency
+from wideattn.profiling import hardware, latency, peak
 
 LENGTHS = (1024, 2048, 4096, 8192, 16384)
 SIZE = {"layers": 1, "heads": 2, "width": 128, "head_dim": 64, "dtype": "float32"}
 
 
-def compiled(name: str, n: int) -> tuple[Callable[[], Any], float]:
-    """A forward pass on one example, and the megabytes that it needs while it runs."""
+def compiled(name: str, n: int) -> Callable[[], Any]:
+    """A forward pass on one example."""
     a = Architecture(
         **SIZE, attention=name, length=n - 1, vocabulary=2, classes=2, classifier_dim=2
     )
@@ -33,14 +34,23 @@ def compiled(name: str, n: int) -> tuple[Callable[[], Any], float]:
         return nnx.merge(graph, state)(z, Context(valid))
 
     program = jax.jit(forward).lower(*inputs).compile()
-    return lambda: program(*inputs), program.memory_analysis().temp_size_in_bytes / 1e6
+    return lambda: program(*inputs)
+
+
+def megabytes(case: tuple[str, int]) -> float:
+    """By which the pass makes a fresh process grow."""
+    return peak.growth(compiled(*case)) / 1e6
 
 
 def main(out: str) -> None:
-    table = pd.DataFrame([(name, n) for name in TYPES for n in LENGTHS], columns=["type", "length"])
-    calls, table["mb"] = zip(*map(compiled, table.type, table.length), strict=True)
+    from attention_scaling import megabytes  # under a name that other processes can import
+
+    cases = [(name, n) for name in TYPES for n in LENGTHS]
+    table = pd.DataFrame(cases, columns=["type", "length"])
+    table["mb"] = list(forks.each_afresh(megabytes, cases, at_once=2))
+    calls = [compiled(*case) for case in cases]
     table["ms"] = np.median(latency.interleaved("Timing", calls, 15, 120), 1)
-    table.round(2).to_csv(out, index=False)
+    table.round(2).assign(device=hardware.describe(jax.devices()[0])).to_csv(out, index=False)
     for measure in ("ms", "mb"):
         wide = table.pivot(index="type", columns="length", values=measure).loc[list(TYPES)]
         doublings = wide.to_numpy()[:, 1:] / wide.to_numpy()[:, :-1]

@@ -15,12 +15,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 def keep_freed_memory() -> None:
     """Call it before any thread starts: a thread's own arena maps large buffers regardless."""
-    if platform.libc_ver()[0] == "glibc" and _computes_on_cpu():
+    if platform.libc_ver()[0] == "glibc" and computes_on_cpu():
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def _computes_on_cpu() -> bool:
+def computes_on_cpu() -> bool:
     """Asking JAX would start its threads, and take the accelerator."""
     if platforms := os.getenv("JAX_PLATFORMS"):
         return platforms.split(",")[0] == "cpu"

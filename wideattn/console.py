@@ -1,18 +1,26 @@
 """Messages and progress on standard error: bars on a terminal, plain lines elsewhere."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from wideattn import heartbeat
 from wideattn.streams import Forgiving
 
-LINE_EVERY_SECONDS = 15
+LINE_EVERY_SECONDS: float = 15
 
 
 class _Console(Console):
@@ -49,9 +57,26 @@ def progress(title: str, total: int | None, start: int = 0) -> Iterator[Callable
         yield update
 
 
+class Bars:
+    """A bar for each piece of work that goes on now. Off a terminal they show nothing."""
+
+    def __init__(self, display: Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, TaskID] = {}
+
+    def show(self, title: str, done: int, total: int | None, note: str = "") -> None:
+        if title not in self._tasks:
+            self._tasks[title] = self._display.add_task(title, total=total, completed=done, note="")
+        self._display.update(self._tasks[title], completed=done, note=note)
+
+    def remove(self, title: str) -> None:
+        if title in self._tasks:
+            self._display.remove_task(self._tasks.pop(title))
+
+
 @contextmanager
-def _bar(title: str, total: int | None, start: int) -> Iterator[Callable[[int, str], None]]:
-    with Progress(
+def bars() -> Iterator[Bars]:
+    display = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
@@ -59,9 +84,22 @@ def _bar(title: str, total: int | None, start: int) -> Iterator[Callable[[int, s
         TextColumn("{task.fields[note]}", markup=False),
         console=console,
         transient=True,
-    ) as bar:
-        task = bar.add_task(title, total=total, completed=start, note="")
-        yield lambda done, note: bar.update(task, completed=done, note=note)
+    )
+    with display if console.is_terminal else nullcontext():
+        yield Bars(display)
+
+
+def hide_progress() -> None:
+    """In a process whose progress another one displays."""
+    global LINE_EVERY_SECONDS
+    LINE_EVERY_SECONDS = math.inf
+
+
+@contextmanager
+def _bar(title: str, total: int | None, start: int) -> Iterator[Callable[[int, str], None]]:
+    with bars() as shown:
+        shown.show(title, start, total)
+        yield lambda done, note: shown.show(title, done, total, note)
 
 
 @contextmanager

@@ -25,6 +25,10 @@ class DoesNotFit(RunFailed):
     """A program needs more memory than the device has."""
 
 
+class WorkerDied(RuntimeError):
+    """A process ended in the middle of its work. The same command may well succeed."""
+
+
 class Stopped(BaseException):
     """A signal asked the process to stop. Like KeyboardInterrupt, it passes `except Exception`."""
 

@@ -28,6 +28,11 @@ def load(key: str, name: str) -> Any:
         raise UserError(f'Cannot load {key} = "{name}": {error!r}.') from error
 
 
+def is_importable(name: str) -> bool:
+    """By another process too, which what a script or a notebook defines is not."""
+    return not name.startswith("__main__:") and source_file(name) is not None
+
+
 def source_file(name: str) -> Path | None:
     """Found without running the module. None if it is not on this machine."""
     _look_in_working_folder()

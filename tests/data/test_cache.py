@@ -54,7 +54,7 @@ def test_a_disk_that_fills_is_named_and_keeps_no_part(empty_cache):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
     try:
-        with pytest.raises(UserError, match=f"Cannot write the cache at {empty_cache}.*/tokens: "):
+        with pytest.raises(UserError, match=f"Cannot write the cache at {empty_cache}.*/targets: "):
             dataset.load(large)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -22,7 +22,7 @@ def train(shape, overrides, save_to=None):
     run = expand(tiny({"shapes": [shape], "train.batch": 16} | overrides))[0]
     programs, losses = programs_for(run), []
     state = programs.initial(np.int32(0))
-    for batch in training_batches(dataset.load(run.study.data).train, 16, 0, range(10)):
+    for batch in training_batches(dataset.load(run.study.data).train, programs.train, 0, range(10)):
         state, metrics = programs.advance(state, [batch], *programs.scalars(0, 3e-3))
         losses.append(float(metrics["loss"].ravel()[0]))
     if save_to:

@@ -8,7 +8,6 @@ from wideattn import storage
 from wideattn.config.sweep import expand
 from wideattn.data.preparation import ROW
 from wideattn.results.folder import StudyFolder
-from wideattn.runs import predictions_table
 
 EXAMPLES = 2000
 
@@ -30,9 +29,9 @@ def made_up(path, study, accuracies, baseline=0.6):
     for run in expand(study):
         place, (validation, test) = folder.run(run), accuracies(run)
         place.begin(run.study, card, run.code())
-        place.write_predictions(
-            predictions_table(np.arange(EXAMPLES), rows, np.eye(2)[guesses(test)])
-        )
+        table = {"example": np.arange(EXAMPLES), "label": rows["label"]}
+        table |= {"prediction": guesses(test), "probability": 0.7311}
+        place.write_predictions(pd.DataFrame(table | {"length": rows["length"], "depth": 0}))
         scores = {"validation_accuracy": validation, "test_accuracy": test}
         scores["validation_balanced_accuracy"] = validation
         facts = {"parameters": 9, "forward_flops": 9, "dtype": "float32", "device": "cpu"}

@@ -6,9 +6,10 @@ import pytest
 
 from tests.model import reference
 from tests.model.models import architecture, assert_close, random_weights, tokens_of
-from tests.studies import tiny
 from wideattn.config.attention import NAMES
+from wideattn.data.tasks import TASKS
 from wideattn.model.attention.base import to_heads
+from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 from wideattn.trained import attribution
 from wideattn.trained.attention import Reader
@@ -46,7 +47,9 @@ def test_rollout_and_effects_equal_their_definitions():
     whole = reference.logits(weights, a, tokens, recording)
     by_head = np.reshape(matrices, (2, 3, 10, 10))
     first, second = (np.eye(10) + by_head.mean(1)) / 2
-    reader = Reader(SimpleNamespace(architecture=a, weights=weights, study=tiny()))
+    run = SimpleNamespace(architecture=a, weights=weights, task=TASKS["listops"])
+    run.programs = SimpleNamespace(execution=PLAIN)
+    reader = Reader(run)
     assert_close(reader.maps(tokens, of_heads=False)[0][0], (second @ first)[0])
     heads = reader.heads(tokens)
     for layer, head, effect, attends in heads:

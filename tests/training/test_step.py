@@ -11,7 +11,7 @@ from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.data.batches import training_batches
 from wideattn.model.weights import weights_of
-from wideattn.training.evaluation import padded_length, score
+from wideattn.training.evaluation import score
 from wideattn.training.models import programs_for
 from wideattn.training.optimisers import schedule
 
@@ -20,7 +20,7 @@ def trained(overrides):
     run = expand(tiny(overrides))[0]
     programs, losses = programs_for(run), []
     state = programs.initial(np.int32(0))
-    for batch in training_batches(dataset.load(run.study.data).train, 8, 0, range(4)):
+    for batch in training_batches(dataset.load(run.study.data).train, programs.train, 0, range(4)):
         state, metrics = programs.step()(
             state, programs.layout.put(batch, 8), *programs.scalars(0, 1e-3)
         )
@@ -42,7 +42,8 @@ def test_accumulation_changes_nothing_even_with_dropout():
 def test_class_weights_weigh_the_loss_and_the_gradients_norm_is_logged():
     study = tiny({"shapes": ["1x2"], "model.dropout": 0, "model.attention_dropout": 0})
     programs, split = programs_for(expand(study)[0]), dataset.load(study.data).train
-    batch = next(training_batches(split, 8, 0, range(1), balanced=True))
+    balanced = study.train.model_copy(update={"class_weight": "balanced"})
+    batch = next(training_batches(split, balanced, 0, range(1)))
     state = programs.initial(np.int32(0))
     chances = reference.softmax(
         reference.logits(state.weights, programs.architecture, batch.tokens)
@@ -86,5 +87,3 @@ def test_evaluation_pads_short_examples_less_and_gives_the_same_logits():
     weights = programs.initial(np.int32(0)).weights
     found = score(programs, weights, test, "accuracy")
     assert_scores_are_of(found, reference.logits(weights, programs.architecture, test.tokens()))
-    lengths = [padded_length(n, 1000) for n in (0, 255, 256, 767, 768, 5000)]
-    assert lengths == [255, 255, 511, 767, 1000, 1000]

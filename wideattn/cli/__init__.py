@@ -11,7 +11,7 @@ from wideattn.allocator import keep_freed_memory
 from wideattn.cli import device, runs, studies, theory
 from wideattn.cli.compilation import keep_compiled_programs
 from wideattn.cli.quiet import silence_abandoned_writes
-from wideattn.errors import TRY_AGAIN, Stopped, UserError, WriteFailed
+from wideattn.errors import TRY_AGAIN, Stopped, UserError, WorkerDied, WriteFailed
 from wideattn.streams import forgive_standard_error
 
 app = typer.Typer(
@@ -42,6 +42,9 @@ def main() -> None:
     except UserError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(TRY_AGAIN if isinstance(error, WriteFailed) and error.may_pass else 2)
+    except WorkerDied as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(TRY_AGAIN)
     except Exception:  # Python's own status, 1, would tell a launcher that the study had finished
         traceback.print_exc()
         sys.exit(TRY_AGAIN)

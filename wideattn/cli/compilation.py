@@ -12,3 +12,5 @@ def keep_compiled_programs() -> None:
     among_hosts = any(word.partition("=")[0] == "--hosts" for word in sys.argv)
     if not among_hosts:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.fspath(cache_folder() / "compiled"))
+        # Small models compile many programs that each take less than JAX's threshold of a second.
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

@@ -76,6 +76,15 @@ def compare(
         str | None,
         typer.Option(metavar="I/N", help="Only train share I of N, beside other such workers."),
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="Runs to train side by side. By default as many as a CPU's cores and memory "
+            "suit, and one on an accelerator. On GPUs, each gets a GPU of its own.",
+        ),
+    ] = None,
     hosts: Hosts = None,
     coordinator: Coordinator = None,
 ) -> None:
@@ -84,7 +93,7 @@ def compare(
     with _among(hosts, coordinator):
         from wideattn.study import runner
 
-        results = runner.compare(loaded, out, rerun=rerun or (), shard=share)
+        results = runner.compare(loaded, out, rerun=rerun or (), shard=share, jobs=jobs)
     raise typer.Exit(int((results.status == "failed").any()))
 
 

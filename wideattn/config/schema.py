@@ -18,7 +18,7 @@ def _listed(value: Any) -> Any:
 
 def _distinct(values: list[Any]) -> list[Any]:
     for index, value in enumerate(values):
-        if value in values[:index]:
+        if values.index(value) < index:
             raise ValueError(f"{value} is listed twice")
     return values
 

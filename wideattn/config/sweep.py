@@ -89,8 +89,14 @@ def expand(study: Study) -> list[Run]:
         point = {key: value for key, value in point.items() if key in in_use}
         if point not in points:
             points.append(point)
-    runs = itertools.product(points, study.family, study.seeds)
-    return [single_run(study, shape, seed, point) for point, shape, seed in runs]
+    pairs = itertools.product(points, study.family)
+    firsts = [single_run(study, shape, study.seeds[0], point) for point, shape in pairs]
+    # A seed is valid wherever another is, so each model is validated once.
+    return [
+        Run(first.point, first.study.model_copy(update={"seeds": [seed]}))
+        for first in firsts
+        for seed in study.seeds
+    ]
 
 
 def _in_use(settings: Settings) -> Settings:

@@ -23,6 +23,8 @@ class TrainConfig(Section):
     """With "balanced", every class weighs the same in the loss."""
     batch: Count = 32
     """Examples a step, over all devices."""
+    group_lengths: bool = False
+    """Put examples of similar length in one batch, which then needs less padding."""
     accumulate: Count = 1
     """Sum gradients over this many parts of the batch: less memory, the same result."""
     label_smoothing: Rate = 0.0

@@ -9,9 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from wideattn.config.train import TrainConfig
+from wideattn.data import padding
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import task_of
 from wideattn.metrics import example_weights
+
+Examples = Int[np.ndarray, " examples"]
+_GROUPED_BATCHES = 50
+_SAMPLED_BATCHES = 200
 
 
 class Batch(NamedTuple):
@@ -24,9 +29,9 @@ class Batch(NamedTuple):
 def batches_for(
     data: Dataset, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
 ) -> Iterator[Batch]:
+    """A host reads only its own `rows` of each batch."""
     if not (draw := task_of(data.config.task).fresh):
-        balanced = train.class_weight == "balanced"
-        return training_batches(data.train, train.batch, seed, steps, rows, balanced)
+        return training_batches(data.train, train, seed, steps, rows)
     longest = data.config.length
     lengths = [longest]
     if train.curriculum:
@@ -44,27 +49,54 @@ def batches_for(
 
 
 def training_batches(
-    split: Split,
-    size: int,
-    seed: int,
-    steps: range,
-    rows: Any = slice(None),
-    balanced: bool = False,
+    split: Split, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
 ) -> Iterator[Batch]:
-    """Every epoch is a new shuffle. A host reads only its own `rows` of each batch."""
-    weights = example_weights(split.labels, balanced).astype(np.float32)
+    weights = example_weights(split.labels, train.class_weight == "balanced").astype(np.float32)
+    examples_at, lengths = _order(split, train, seed), padded_lengths(split, train)
+
+    def read(step: int) -> Batch:
+        examples = examples_at(step)
+        # By the whole batch, so that all hosts run the same program.
+        length = padding.fitting(lengths, split.lengths[examples].max())
+        own = examples[rows]
+        return Batch(split.tokens(own, length), split.targets(own, length), weights[own])
+
+    return _prefetched(read, steps)
+
+
+def padded_lengths(split: Split, train: TrainConfig) -> list[int]:
+    """The same under every seed, so that runs share their programs."""
+    examples_at = _order(split, train, seed=0)
+    longest = [split.lengths[examples_at(step)].max() for step in range(_SAMPLED_BATCHES)]
+    return padding.for_training(np.array(longest), split.store.shape[-1], train.steps * train.batch)
+
+
+def _order(split: Split, train: TrainConfig, seed: int) -> Callable[[int], Examples]:
+    """Each step's examples. Every epoch is a new shuffle."""
 
     @lru_cache(2)
-    def shuffled(epoch: int) -> Int[np.ndarray, " examples"]:
+    def shuffled(epoch: int) -> Examples:
         # Grain's own shuffle costs about a millisecond a batch, more than a step on an accelerator.
         return np.random.default_rng([seed, epoch]).permutation(len(split))
 
-    def read(step: int) -> Batch:
-        epochs, places = np.divmod(step * size + np.arange(size)[rows], len(split))
-        own = np.concatenate([shuffled(e)[places[epochs == e]] for e in np.unique(epochs)])
-        return Batch(split.tokens(own), split.targets(own), weights[own])
+    def stream(start: int, count: int) -> Examples:
+        epochs, places = np.divmod(start + np.arange(count), len(split))
+        return np.concatenate([shuffled(e)[places[epochs == e]] for e in np.unique(epochs)])
 
-    return _prefetched(read, steps)
+    if not train.group_lengths:
+        return lambda step: stream(step * train.batch, train.batch)
+
+    # No more than an epoch, or an example would meet its own copies.
+    batches = max(min(_GROUPED_BATCHES, len(split) // train.batch), 1)
+
+    @lru_cache(2)
+    def grouped(window: int) -> Int[np.ndarray, "batches batch"]:
+        examples = stream(window * batches * train.batch, batches * train.batch)
+        lengths = np.minimum(split.lengths[examples], split.store.shape[-1])
+        by_length = examples[np.argsort(lengths, kind="stable")].reshape(batches, train.batch)
+        return np.random.default_rng([seed, window, 2]).permutation(by_length)
+
+    return lambda step: grouped(step // batches)[step % batches]
 
 
 def _prefetched(read: Callable[[int], Batch], steps: range) -> Iterator[Batch]:

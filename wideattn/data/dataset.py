@@ -40,6 +40,11 @@ class Split:
     def labels(self) -> Int[np.ndarray, " examples"]:
         return self.rows["label"]
 
+    @property
+    def lengths(self) -> Int[np.ndarray, " examples"]:
+        """In tokens, before any is cut. Of a pair, the longer."""
+        return self.rows["length"]
+
     def tokens(
         self, examples: Any = slice(None), length: int | None = None
     ) -> UInt16[np.ndarray, "examples *pair length"]:

@@ -2,6 +2,11 @@
 
 import os
 import platform
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -14,7 +19,20 @@ def describe(device: Any) -> str:
         return device.device_kind
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return f"{platform.machine()} CPU, {cores} cores"
+    return f"{processor()} CPU, {cores} cores"
+
+
+@cache
+def processor() -> str:
+    """Its model, since even the ratio of two programs' times depends on it."""
+    listing = Path("/proc/cpuinfo")
+    if listing.exists():
+        named = re.search(r"^model name\s*: (.+)$", listing.read_text(), re.MULTILINE)
+        return named[1] if named else platform.machine()
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.check_output(command, text=True).strip()
+    return platform.processor()
 
 
 def software() -> str:

@@ -1,50 +1,69 @@
 """A program's peak of memory, measured in a process of its own, since no counter can be reset."""
 
-import os
-import pickle
-import subprocess
-import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
 
 import jax
+import joblib
 import psutil
 
-from wideattn.console import warn
-from wideattn.profiling import calls, memory
+from wideattn import forks
+from wideattn.console import progress, warn
+from wideattn.parallel.sizes import Sizes
+from wideattn.profiling import calls, estimates, memory
 from wideattn.profiling.calls import Case
+from wideattn.training.models import architecture
+
+_BYTES_OF_A_PROCESS = 10**9
 
 
-def megabytes(case: Case) -> float | None:
-    """On one device. An accelerator must not be held by this process."""
-    child = subprocess.run(
-        [sys.executable, "-m", __name__],
-        input=pickle.dumps(case),
-        capture_output=True,
-        env=os.environ | ({"JAX_PLATFORMS": "cpu"} if case.platform == "cpu" else {}),
-    )
-    if child.returncode == 0:
-        return round(int(child.stdout.split()[-1]) / 1e6, 1)
-    reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason or child.returncode}")
-    return None
+def megabytes(cases: Sequence[Case], on_cpu: bool) -> list[float | None]:
+    """On one device. Unless they are known to be `on_cpu`, this process must not hold it."""
+    peaks: list[float | None] = []
+    environment = {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
+    outcomes = forks.each_afresh(_measure, cases, _at_once(cases) if on_cpu else 1, environment)
+    with progress("Measuring peaks of memory", len(cases)) as update:
+        for case, outcome in zip(cases, outcomes, strict=True):
+            if isinstance(outcome, forks.Failure):
+                warn(f"no memory peak for {case.run.shape}, {case.mode}: {outcome.reason}")
+                peaks.append(None)
+            else:
+                peaks.append(round(outcome / 1e6, 1))
+            update(len(peaks))
+    return peaks
+
+
+def _at_once(cases: Sequence[Case]) -> int:
+    def needed(case: Case) -> float:
+        config = architecture(case.run, "cpu")
+        config = config.model_copy(update={"fast_readout": case.fast, "length": case.length})
+        return estimates.memory(config, case.run.study.train, Sizes(), remat=False)
+
+    each = _BYTES_OF_A_PROCESS + 2 * max(map(needed, cases), default=0)
+    return max(min(joblib.cpu_count(), int(psutil.virtual_memory().available // each)), 1)
 
 
 def _measure(case: Case) -> int:
-    programs, process = case.programs(), psutil.Process()
+    programs = case.programs()
     needed = memory.needed(programs, case.program(programs), case.training)
     memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
-    before = peak = process.memory_info().rss
-    call = calls.prepared(case, programs, initialise=False)
-    # The system's own high-water mark would include the compiler's memory.
+    on_host = growth(lambda: calls.prepared(case, programs, initialise=False)())
+    return memory.peak_of(programs.layout.device) or on_host // programs.layout.mesh.size
+
+
+def growth(call: Callable[[], Any]) -> int:
+    """Of this process, in bytes. The system's own high-water mark would include the compiler's."""
+    process = psutil.Process()
+
+    def resident() -> int:
+        sizes = process.memory_info()
+        return sizes.rss - getattr(sizes, "shared", 0)  # without libraries' code
+
+    before = peak = resident()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(lambda: jax.block_until_ready(call()))
         while wait([running], timeout=2e-4).not_done:
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, resident())
     running.result()
-    on_device = memory.peak_of(programs.layout.device)
-    on_host = max(peak, process.memory_info().rss) - before
-    return on_device or on_host // programs.layout.mesh.size
-
-
-if __name__ == "__main__":
-    print(_measure(pickle.load(sys.stdin.buffer)))
+    return max(peak, resident()) - before

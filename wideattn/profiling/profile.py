@@ -10,9 +10,10 @@ import pandas as pd
 from etils import epath
 
 from wideattn import provenance, storage
+from wideattn.allocator import computes_on_cpu
 from wideattn.config.schema import ProfileConfig, Study
 from wideattn.config.sweep import distinct_models, expand, model_key, untuned
-from wideattn.console import progress, say
+from wideattn.console import say
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.model.attention import kernels
@@ -43,14 +44,19 @@ def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) 
     if earlier is None or set(earlier.get("conditions", [])) != {conditions}:
         # This process holds the accelerator by now.
         cases = itertools.chain(*_groups(study))
-        peaks = _peaks(c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu")
-        _write(folder, measure(study, compiled, peaks))
+        of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
+        _write(folder, measure(study, compiled, _peaks(of_cpu, on_cpu=True)))
 
 
 def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
     folder.check(study)
-    peaks = _peaks(itertools.chain(*_groups(study)))  # before this process takes a device
+    cases = list(itertools.chain(*_groups(study)))
+    of_cpu = [case for case in cases if case.platform == "cpu" or computes_on_cpu()]
+    # Before this process takes a device.
+    peaks = _peaks(of_cpu, on_cpu=True) | _peaks(
+        (c for c in cases if c not in of_cpu), on_cpu=False
+    )
     traces = storage.absolute(folder.path) / "trace" if trace else None
     _write(folder, table := measure(study, {}, peaks, traces))
     if hosts.is_main():
@@ -72,15 +78,11 @@ def _key(case: Case) -> tuple[Any, ...]:
     return model_key(case.run), *case[1:]
 
 
-def _peaks(cases: Iterable[Case]) -> Peaks:
+def _peaks(cases: Iterable[Case], on_cpu: bool) -> Peaks:
     if jax.distributed.is_initialized():  # a lone process cannot join the mesh
         return {}
-    wanted, peaks = [case for case in cases if case.run.study.profile.peak_memory], {}
-    with progress("Measuring peaks of memory", len(wanted)) as update:
-        for case in wanted:
-            peaks[_key(case)] = peak.megabytes(case)
-            update(len(peaks))
-    return peaks
+    wanted = [case for case in cases if case.run.study.profile.peak_memory]
+    return dict(zip(map(_key, wanted), peak.megabytes(wanted, on_cpu), strict=True))
 
 
 def measure(
@@ -88,18 +90,18 @@ def measure(
 ) -> pd.DataFrame:
     """`compiled` holds programs that training has used, by `model_key`."""
     rows: list[Row] = []
+    known = {(key, one.execution, one.architecture): one for key, one in compiled.items()}
+
+    def programs_of(case: Case) -> Programs:
+        new = case.programs()
+        return known.setdefault((model_key(case.run), new.execution, new.architecture), new)
+
     for group in _groups(study):
-        models = [(case, _programs(case, compiled.get(model_key(case.run)))) for case in group]
+        models = [(case, programs_of(case)) for case in group]
         own = [_describe(case, programs, peaks.get(_key(case))) for case, programs in models]
         _measure_together(models, own, study.profile, traces)
         rows += own
     return pd.DataFrame(rows).assign(software=hardware.software(), conditions=_conditions(study))
-
-
-def _programs(case: Case, used: Programs | None) -> Programs:
-    new = case.programs()
-    same = used and (used.execution, used.architecture) == (new.execution, new.architecture)
-    return used if used and same else new
 
 
 def _measure_together(

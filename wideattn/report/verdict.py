@@ -150,6 +150,8 @@ def _warnings(findings: Findings) -> Iterator[str]:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
     yield from blind_spots(one.run for one in findings.outcomes)
     yield from collapse.warnings(likeness.measured(findings))
+    if any(point.has_labels and len(point.baselines) == 1 for point in findings.points):
+        yield "no baseline but the commonest label has been fitted; `compare` fits them."
     if findings.unfinished:
         yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:

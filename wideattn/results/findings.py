@@ -268,13 +268,7 @@ def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, compariso
                 f"{done[0].run.name} and {other.run.name} in {folder.path} were trained on "
                 "different data. Train the outdated runs afresh with --rerun."
             )
-    metric = study.compare.metric
-    file = folder.baselines_file(data["fingerprint"], metric)
-    try:
-        table = storage.read_csv(file, rows=data["examples"]["test"])
-    except UserError as error:
-        raise UserError(f"{error}. Delete it, and `compare` fits the baselines again.") from None
-    baselines = {name: _score(table, name, metric) for name in table if name != "label"}
+    baselines = _baselines(folder, done[0], study.compare.metric)
 
     def compared(entry: Entry) -> Comparison:
         paired = entry.minus(reference) if reference else None
@@ -287,6 +281,21 @@ def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, compariso
 
     others = [compared(entry) for entry in entries if entry is not reference]
     return Point(untuned(done[0].run.point), entries, reference, others, baselines, data)
+
+
+def _baselines(folder: StudyFolder, outcome: Outcome, metric: str) -> dict[str, PerExample]:
+    data = outcome.record["data"]
+    file = folder.baselines_file(data["fingerprint"], metric)
+    if not file.exists() and "label" in outcome.predictions:  # they are fitted while runs train
+        table = outcome.predictions[["label"]].copy()
+        table[statistics.COMMONEST] = np.argmax(data["by_class"]["train"])
+    else:
+        try:
+            table = storage.read_csv(file, rows=data["examples"]["test"])
+        except UserError as error:
+            message = f"{error}. Delete it, and `compare` fits the baselines again."
+            raise UserError(message) from None
+    return {name: _score(table, name, metric) for name in table if name != "label"}
 
 
 def _tuned(outcomes: list[Outcome]) -> Entry:

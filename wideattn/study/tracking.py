@@ -1,11 +1,12 @@
 """Following runs as they train: their progress.json, and the log's scores and time left."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from wideattn import storage
 from wideattn.config.sweep import Run
@@ -17,53 +18,85 @@ from wideattn.results import progress, status
 from wideattn.results.folder import StudyFolder
 from wideattn.results.forecast import Forecast
 from wideattn.results.progress import Progress, Workload
-from wideattn.results.status import State
 from wideattn.runs import RunFolder
 
 _WRITE_EVERY_SECONDS = 2
 _IN_A_BUCKET_EVERY_SECONDS = 15
 _FORECAST_EVERY_SECONDS = 1
+_TELL_EVERY_SECONDS = 0.2
+
+
+class News(NamedTuple):
+    """Of a run in training."""
+
+    run: Run
+    progress: Progress
+    note: str
+    """Its latest loss and score."""
+    validated: bool
+    """Whether that score is new."""
+
+
+Listener = Callable[[News], str]
+"""It returns a note for the run's progress bar."""
 
 
 class StudyTracker:
-    """Of the runs that one process trains. It reads the folder once, and then keeps count."""
+    """Of the runs of one `compare`. It reads the folder once, and then keeps count."""
 
-    def __init__(
-        self, folder: StudyFolder, runs: Sequence[Run], workloads: dict[str, Workload], whole: str
-    ) -> None:
+    def __init__(self, folder: StudyFolder, runs: Sequence[Run], whole: str) -> None:
         """`whole` is what the log calls the runs together, such as "the study"."""
-        self._folder, self._workloads, self._whole = folder, workloads, whole
         statuses = hosts.on_main(lambda: status.read(folder, runs))
         self._statuses = {one.run.name: one for one in statuses}
+        self._whole, self._ended = whole, 0
+        self._time_left, self._forecast_at = "", time.monotonic()
 
-    @contextmanager
-    def following(self, run: Run) -> Iterator["RunTracker"]:
-        """Enter it while the run is locked, and leave it after the result is written."""
-        place, tracker = self._folder.run(run), RunTracker(run, self._workloads, self)
-        with _published(place, tracker.progress) if hosts.is_main() else nullcontext():
-            yield tracker
-        self.update(run, tracker.progress, "done")  # or failed, which leaves no work either
+    def listen(self, news: News) -> str:
+        self._update(news.run, state="running", step=news.progress.step, progress=news.progress)
+        if news.validated or time.monotonic() - self._forecast_at > _FORECAST_EVERY_SECONDS:
+            self._forecast()
+        note = ", ".join(part for part in (news.note, self._time_left) if part)
+        if news.validated and not console.is_terminal:  # which has the bar
+            say(f"{news.run.name}: step {news.progress.step:,}, {note}")
+        return note
 
-    def update(self, run: Run, now: Progress, state: State) -> None:
-        before = self._statuses[run.name]
-        self._statuses[run.name] = replace(before, state=state, step=now.step, progress=now)
+    def ended(self, run: Run, outcome: str) -> None:
+        self._update(run, state="done")  # or failed, which leaves no work either
+        self._forecast()
+        self._ended += 1
+        line = f"[{self._ended}/{len(self._statuses)}] {run.name}: {outcome}"
+        say(f"{line}; {self._time_left}" if self._time_left else line)
 
-    def time_left(self) -> str:
-        """Empty if it is unknown, or if nothing is left."""
+    def _update(self, run: Run, **changes: Any) -> None:
+        self._statuses[run.name] = replace(self._statuses[run.name], **changes)
+
+    def _forecast(self) -> None:
         seconds = Forecast(list(self._statuses.values())).of_study()
-        return f"{self._whole} has about {duration(seconds)} left" if seconds else ""
+        self._time_left = f"{self._whole} has about {duration(seconds)} left" if seconds else ""
+        self._forecast_at = time.monotonic()
+
+
+@contextmanager
+def following(
+    run: Run, folder: RunFolder, workloads: dict[str, Workload], listen: Listener
+) -> Iterator["RunTracker"]:
+    """Enter it while the run is locked, and leave it after the result is written."""
+    tracker = RunTracker(run, workloads, listen)
+    with _published(folder, tracker.progress) if hosts.is_main() else nullcontext():
+        yield tracker
+    listen(News(run, tracker.progress, "", validated=False))
 
 
 class RunTracker:
-    def __init__(self, run: Run, workloads: dict[str, Workload], study: StudyTracker) -> None:
+    def __init__(self, run: Run, workloads: dict[str, Workload], listen: Listener) -> None:
         self.progress = progress.begun(workloads)
-        self._run, self._study, self._metric = run, study, run.study.compare.metric
+        self._run, self._listen, self._metric = run, listen, run.study.compare.metric
         self._began = time.monotonic()
         self._resumed_at: int | None = None
         self._first: tuple[int, float] | None = None  # the step and the time, once compiled
         self._rows_seen = 0
-        self._score = self._time_left = ""
-        self._forecast_at = self._began
+        self._score = self._note = ""
+        self._told_at = -math.inf
 
     def observe(self, step: int, rows: Sequence[dict[str, Any]]) -> str:
         """The training loop's `Observer`."""
@@ -71,18 +104,16 @@ class RunTracker:
         self._time(step, now)
         new, self._rows_seen = rows[self._rows_seen :], len(rows)
         validated = [row for row in new if f"validation_{self._metric}" in row]
-        if validated or now - self._forecast_at > _FORECAST_EVERY_SECONDS:
-            self._study.update(self._run, self.progress, "running")
-            self._time_left, self._forecast_at = self._study.time_left(), now
         if validated:
             self.progress.validation = status.best_validation(rows, self._metric)
             latest = validated[-1][f"validation_{self._metric}"]
             self._score = f"validation {METRICS[self._metric].with_unit(latest)}"
-        parts = [f"loss {rows[-1]['loss']:.3f}" if rows else "", self._score, self._time_left]
-        note = ", ".join(part for part in parts if part)
-        if validated and not is_first_call and not console.is_terminal:  # which has the bar
-            say(f"{self._run.name}: step {step:,}, {note}")
-        return note
+        if validated or now - self._told_at > _TELL_EVERY_SECONDS:
+            parts = [f"loss {rows[-1]['loss']:.3f}" if rows else "", self._score]
+            note = ", ".join(part for part in parts if part)
+            news = News(self._run, self.progress, note, bool(validated) and not is_first_call)
+            self._note, self._told_at = self._listen(news), now
+        return self._note
 
     def _time(self, step: int, now: float) -> None:
         self.progress.step = step

@@ -40,6 +40,8 @@ def _unused(study: Study) -> Reasons:
     if plugins.is_own(study.train.optimiser):
         for name in ("beta1", "beta2", "weight_decay"):
             yield f"train.{name}", "your own optimiser is given only the learning rate"
+    if task_of(study.data.task).fresh:
+        yield "train.group_lengths", f'the task "{study.data.task}" draws inputs of one length'
     if study.mesh.pipeline == 1:
         yield "mesh.microbatches", "mesh.pipeline is 1"
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from wideattn.data import padding
 from wideattn.data.dataset import Split
 from wideattn.model.weights import Weights
 from wideattn.training.objectives.base import Columns, Scored
 from wideattn.training.programs import Programs
 
 Examples = Int[np.ndarray, " batch"]
-_MOST_LENGTHS = 4
 
 
 def score(
@@ -33,7 +33,7 @@ def score(
         return programs.scores(programs.inference(size, length)(model, tokens), targets)
 
     columns: Columns = {}
-    for number, (examples, found) in enumerate(in_batches(programs, scores, split.rows["length"])):
+    for number, (examples, found) in enumerate(in_batches(programs, scores, split.lengths)):
         for name, values in found.items():
             if values.ndim == 2:  # by position, and the batch was cut short
                 missing = programs.architecture.length - values.shape[1]
@@ -55,20 +55,14 @@ def in_batches(
     # What training holds at a time, so that this fits wherever training does.
     size = int(min(programs.train.batch // programs.train.accumulate, most))
     order, previous = np.argsort(lengths, kind="stable"), None
+    padded = padding.for_inference(lengths, programs.architecture.length)
     for start in range(0, len(order), size):
         # The last batch is filled up with copies, which land on the row that they copy.
         examples = order[np.minimum(np.arange(start, start + size), len(order) - 1)]
-        length = padded_length(int(lengths[examples[-1]]), programs.architecture.length)
+        length = padding.fitting(padded, lengths[examples[-1]])
         running = examples, compute(examples, length)
         if previous:  # fetched a batch late, so that the device never waits
             yield jax.device_get(previous)
         previous = running
     if previous:
         yield jax.device_get(previous)
-
-
-def padded_length(longest: int, limit: int) -> int:
-    """Each length is compiled, so there are few. With CLS they fill an accelerator's blocks."""
-    stride = 128 * math.ceil(limit / 128 / _MOST_LENGTHS)
-    length = math.ceil((longest + 1) / stride) * stride - 1
-    return length if length < limit - stride // 8 else limit

@@ -11,8 +11,9 @@ from wideattn.model.attention.base import Heads
 from wideattn.model.context import Context
 from wideattn.model.execution import Execution
 
-# Scores computed at a time: about what a CPU core's cache holds, or enough to fill an accelerator.
-_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**26
+# A tile's side, and the scores computed at a time: about what a CPU core's cache holds, or enough
+# to fill an accelerator.
+_CPU_TILES, _ACCELERATOR_TILES = (512, 2**18), (2048, 2**26)
 _FUSED = {"gpu": "cudnn", "tpu": "splash"}
 
 
@@ -63,8 +64,8 @@ def softmax_attention(
     heads = ("batch", "heads")
     inputs = [heads, heads, heads, ("batch",)]
     if kernel == "blocked" or context.noise.drops(config.attention_dropout):
-        tile = _CPU_TILE if platform == "cpu" else _ACCELERATOR_TILE
-        options = blocked.Options(config.causal, config.attention_dropout, tile)
+        tiles = _CPU_TILES if platform == "cpu" else _ACCELERATOR_TILES
+        options = blocked.Options(config.causal, config.attention_dropout, *tiles)
         sharded = context.layout.on_shards(
             partial(blocked.attend, options), [*inputs, heads], heads
         )

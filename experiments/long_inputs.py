@@ -1,0 +1,60 @@
+"""A small deep model's measured peak of memory against length, and what a causal mask saves.
+
+python experiments/long_inputs.py OUT.csv
+"""
+
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+
+import wideattn
+from wideattn.allocator import keep_freed_memory
+from wideattn.config.sweep import expand
+from wideattn.model.attention import kernels
+from wideattn.model.context import Context
+from wideattn.profiling import hardware, latency, peak
+from wideattn.profiling.calls import Case
+from wideattn.training.models import architecture
+
+LENGTHS = (2048, 4096, 8192, 16_384, 32_768)
+MODEL = {"shapes": ["4x1"], "train.batch": 1}
+
+
+def peaks() -> pd.DataFrame:
+    run = expand(wideattn.load_study("imdb-byte-small", MODEL))[0]
+    cases = [Case(run, mode, 1, n, True) for mode in ("inference", "training") for n in LENGTHS]
+    table = pd.DataFrame({"measure": f"peak of {c.mode}, MB", "length": c.length} for c in cases)
+    table["value"] = peak.megabytes(cases, on_cpu=True)
+    return table.assign(ratio=table.value / table.groupby("measure").value.shift())
+
+
+def causal_mask(n: int = 4096) -> pd.DataFrame:
+    config = architecture(expand(wideattn.load_study("imdb-byte"))[0], "cpu")
+    x = jax.numpy.asarray(np.random.default_rng(0).normal(size=(1, 4, n, 64)), "float32")
+    calls = {}
+    for causal in (False, True):
+        masked = config.model_copy(update={"causal": causal})
+
+        def attend(x: jax.Array, masked=masked) -> jax.Array:  # noqa: ANN001
+            return kernels.softmax_attention(x / 8, x, x, Context(np.ones((1, n), bool)), masked)
+
+        name = "causal" if causal else "bidirectional"
+        calls["forward", name] = jax.jit(attend)
+        calls["with gradient", name] = jax.jit(jax.grad(lambda x, f=attend: f(x).sum()))
+    times = latency.interleaved("Timing", [lambda f=f: f(x) for f in calls.values()], 20, 30)
+    ms = dict(zip(calls, np.median(times, 1), strict=True))
+    return pd.DataFrame(
+        {"measure": f"{name} attention, {kind}, ms", "length": n, "value": value}
+        | {"ratio": value / ms[kind, "bidirectional"]}
+        for (kind, name), value in ms.items()
+    )
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    table = pd.concat([peaks(), causal_mask()]).round(2)
+    machine = {"device": hardware.describe(jax.devices()[0]), "software": hardware.software()}
+    table.assign(**machine).to_csv(sys.argv[1], index=False)
+    print(table.to_string(index=False), *machine.values(), sep="\n")

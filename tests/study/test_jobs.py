@@ -1,0 +1,165 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import wideattn
+from tests.studies import TINY, cli, command, outcome, sets, tiny
+from wideattn.config.sweep import expand, model_key
+from wideattn.errors import UserError
+from wideattn.parallel import mesh
+from wideattn.results import progress
+from wideattn.results.progress import Workload
+from wideattn.runs import RunFolder
+from wideattn.storage import path_of
+from wideattn.study import jobs
+
+LONG = {"shapes": ["1x2"], "train.steps": 1500, "train.eval_every": 500}
+LONG |= {"train.checkpoint_every": 300}
+AS_FLAGS = sets(*(f"{key}={value}" for key, value in LONG.items()))
+NAMES = ["1x2-seed0", "1x2-seed1"]
+
+
+def outcomes(out):
+    return [outcome(out / "runs" / name) for name in NAMES]
+
+
+@pytest.fixture(scope="module")
+def in_one_process(tmp_path_factory):
+    out = tmp_path_factory.mktemp("alone")
+    wideattn.compare(tiny(LONG), out, jobs=1)
+    return outcomes(out)
+
+
+def training(out):
+    """The command, once both of its workers have saved a checkpoint, and their processes."""
+    arguments = command("compare", TINY, "--out", out, "--jobs", 2, *AS_FLAGS)
+    parent = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    folders = [RunFolder(path_of(out / "runs" / name)) for name in NAMES]
+    workers = {}
+    while len(workers) < 2:
+        assert parent.poll() is None, parent.stderr.read()
+        for folder in folders:
+            if folder.name not in workers and folder.saved_step():
+                workers[folder.name] = psutil.Process(progress.read(folder).pid)
+                workers[folder.name].suspend()  # or it might finish while the other compiles
+        time.sleep(0.01)
+    return parent, [workers[name] for name in NAMES]
+
+
+def test_a_script_with_no_main_guard_gets_the_results_of_one_process(tmp_path, in_one_process):
+    (tmp_path / "script.py").write_text(
+        "import wideattn\nprint('the script runs')\n"
+        f"study = wideattn.load_study({str(TINY)!r}, {LONG})\n"
+        "wideattn.compare(study, 'out', jobs=2)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("the script runs") == 1
+    assert "Training 2 runs at a time" in done.stderr
+    assert all(f"{name}: step 500, loss" in done.stderr for name in NAMES)
+    assert outcomes(tmp_path / "out") == in_one_process
+
+
+def test_ctrl_c_saves_every_run_and_they_resume_bit_for_bit(tmp_path, in_one_process):
+    parent, workers = training(tmp_path)
+    parent.send_signal(signal.SIGINT)
+    time.sleep(0.5)
+    for worker in workers:
+        worker.resume()
+    log = parent.communicate()[1]
+    assert parent.returncode == 130
+    assert all(f"{name}: saved at step" in log for name in NAMES), log
+    wideattn.compare(tiny(LONG), tmp_path, jobs=1)
+    assert outcomes(tmp_path) == in_one_process
+
+
+@pytest.mark.slow
+def test_a_dead_worker_is_reported_and_the_other_finishes(tmp_path, in_one_process):
+    parent, (first, second) = training(tmp_path)
+    first.kill()
+    second.resume()
+    log = parent.communicate()[1]
+    assert parent.returncode == 75
+    assert "the worker that trained 1x2-seed0 was killed" in log
+    assert "error: 1x2-seed0 did not finish" in log
+    assert outcome(tmp_path / "runs/1x2-seed1") == in_one_process[1]
+
+
+@pytest.mark.slow
+def test_a_killed_study_leaves_no_worker_and_resumes_bit_for_bit(tmp_path, in_one_process):
+    parent, workers = training(tmp_path)
+    parent.kill()
+    parent.communicate()
+    for worker in workers:
+        worker.resume()
+    assert cli("compare", TINY, "--out", tmp_path, "--jobs", 2, *AS_FLAGS).returncode == 0
+    assert all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
+    assert outcomes(tmp_path) == in_one_process
+
+
+@pytest.mark.slow
+def test_a_workers_refusal_ends_the_study_with_its_message(tmp_path):
+    run = expand(tiny(LONG))[0]
+    with RunFolder(path_of(tmp_path / "runs" / run.name)).locked():
+        done = cli("compare", TINY, "--out", tmp_path, "--jobs", 2, *AS_FLAGS)
+    assert done.returncode == 2
+    assert "1x2-seed0 is in use by another process" in done.stderr
+
+
+def seats(asked, flops=10**12, settings=None):
+    runs = expand(tiny(settings))
+    jobs.check(asked, runs)
+    return jobs.seats(asked, runs, {model_key(run): Workload(1, flops) for run in runs})
+
+
+def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
+    memory = SimpleNamespace(available=10**11)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(jobs.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert [seat.cores for seat in seats(None)] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert seats(None, flops=1000) == seats(1) == []
+    memory.available = 2.5e9
+    assert len(seats(None)) == 2
+
+
+def test_a_part_that_a_notebook_defines_is_trained_there():
+    own = {"train.optimiser": "__main__:make"}
+    assert seats(None, settings=own) == []
+    with pytest.raises(UserError, match="cannot import __main__:make"):
+        seats(2, settings=own)
+
+
+def test_gpus_are_shared_out_only_when_asked(monkeypatch):
+    gpus = [SimpleNamespace(platform="gpu", process_index=0, local_hardware_id=i) for i in (0, 1)]
+    monkeypatch.setattr(mesh, "devices_of", lambda platform: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    assert seats(None) == []
+    assert [seat.environment["CUDA_VISIBLE_DEVICES"] for seat in seats(2)] == ["5", "7"]
+    assert jobs.as_in_a_seat(tiny(), 2).mesh.data == 1
+    with pytest.raises(UserError, match="each job needs a GPU of its own, and there are 2"):
+        seats(3)
+    with pytest.raises(UserError, match="each job has one GPU"):
+        seats(2, settings={"mesh.fsdp": 2})
+
+
+def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path):
+    study = tiny({"shapes": ["1x2"], "seeds": [0], "data.train_examples": 5001})
+    wideattn.compare(study, tmp_path)
+    (file,) = (tmp_path / "baselines").iterdir()
+    whole = (tmp_path / "report.md").read_text()
+    assert "token frequencies" in whole
+    file.unlink()
+    assert cli("report", tmp_path).returncode == 0
+    early = (tmp_path / "report.md").read_text()
+    assert "no baseline but the commonest label has been fitted" in early
+    (floor,) = [line for line in whole.splitlines() if line.startswith("| commonest label")]
+    assert floor.replace(" ", "") in early.replace(" ", "")

@@ -1,0 +1,138 @@
+"""Other Python processes that call functions for this one.
+
+Unlike those of `multiprocessing` they never import the main module, so they work from a notebook
+and from a script with no main guard. One whose parent dies ends at once.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any, Literal, NamedTuple
+
+from wideattn.allocator import keep_freed_memory
+from wideattn.errors import Stopped, UserError
+
+
+class Event(NamedTuple):
+    child: "Child"
+    kind: Literal["printed", "told", "returned", "refused", "ended"]
+    value: Any
+    """A line, what `tell` was given, the function's value, its `UserError`, or the exit status."""
+
+
+Events = queue.SimpleQueue[Event]
+
+
+class Child:
+    def __init__(
+        self, events: Events, environment: Mapping[str, str] = {}, cores: Sequence[int] = ()
+    ) -> None:
+        """It puts all that happens into `events`, of which "ended" is the last."""
+        self._events = events
+        inherited = os.environ | {
+            "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
+            "PYTHONIOENCODING": "utf-8",
+            "TTY_COMPATIBLE": "0",  # plain lines, whatever FORCE_COLOR says
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}._serve({list(cores)})"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=inherited | dict(environment),
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Calls are made in turn. The function must be one that the child can import."""
+        assert self._process.stdin
+        with suppress(OSError):  # it has died, as its last event will say
+            _write(self._process.stdin, pickle.dumps((function, arguments)))
+
+    def stop(self) -> None:
+        """A run that it is training is saved first."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        printing = threading.Thread(target=self._pass_on_lines, daemon=True)
+        printing.start()
+        with self._process.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._events.put(Event(self, *pickle.load(replies)))
+        status = self._process.wait()
+        printing.join(timeout=5)  # a process that the child started may hold the pipe
+        self._events.put(Event(self, "ended", status))
+
+    def _pass_on_lines(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            for line in lines:
+                self._events.put(Event(self, "printed", line.decode(errors="replace").rstrip()))
+
+
+def how_it_ended(status: int) -> str:
+    if status == -9:
+        return "was killed, perhaps for lack of memory"
+    if status < 0:
+        return f"died of {signal.strsignal(-status)}"
+    return f"ended with exit status {status}"
+
+
+def _write(stream: IO[bytes], message: Any) -> None:
+    pickle.dump(message, stream)
+    stream.flush()
+
+
+# The child's side.
+
+_replies: IO[bytes]
+
+
+def tell(value: Any) -> None:
+    """Sends the parent news of the call that is being made."""
+    _write(_replies, ("told", value))
+
+
+def _serve(cores: list[int]) -> None:
+    global _replies
+    # Training sets handlers of its own. At any other time there is nothing to save.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: os._exit(128 + number))
+    if cores and hasattr(os, "sched_setaffinity"):  # XLA sizes its thread pool by this
+        os.sched_setaffinity(0, cores)
+    keep_freed_memory()
+    _replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=(calls,), daemon=True).start()
+    while True:
+        function, arguments = pickle.loads(calls.get())
+        try:
+            _write(_replies, ("returned", function(*arguments)))
+        except UserError as error:
+            _write(_replies, ("refused", error))
+        except Stopped as stop:
+            os._exit(128 + stop.signal)
+
+
+def _receive(calls: queue.SimpleQueue[bytes]) -> None:
+    # Not sys.stdin, whose lock Python would wait for when a crash ends the process.
+    with os.fdopen(os.dup(0), "rb") as requests, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            calls.put(pickle.load(requests))
+    os._exit(1)  # the parent is gone, and its study may be started again at any moment

@@ -1,0 +1,115 @@
+"""How many runs train side by side on this machine, and what each of them gets."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import psutil
+
+from wideattn import plugins
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, distinct_models, model_key
+from wideattn.errors import UserError
+from wideattn.parallel import mesh
+from wideattn.parallel.sizes import Sizes, sizes_for
+from wideattn.profiling import estimates
+from wideattn.results.progress import Workload
+from wideattn.training.models import architecture
+
+# Less than this is done in about the time that a worker takes to start.
+_LEAST_FLOPS = 2e10
+_BYTES_OF_A_PROCESS = 10**9
+
+
+class Seat(NamedTuple):
+    """A worker's share of the machine."""
+
+    environment: dict[str, str]
+    cores: list[int]
+    """Empty for all of them."""
+
+
+def check(jobs: int | None, runs: Sequence[Run]) -> None:
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise UserError(f"jobs must be a whole number from 1, not {jobs!r}.")
+    if jobs and jobs > 1 and (obstacle := _obstacle(jobs, runs)):
+        raise UserError(f"--jobs {jobs} cannot work here: {obstacle}.")
+
+
+def seats(jobs: int | None, runs: Sequence[Run], workloads: dict[str, Workload]) -> list[Seat]:
+    """For the runs still to be trained. None at all if this process should train them itself."""
+    if len(runs) < 2:
+        return []
+    count = min(jobs or _suitable(runs, workloads), len(runs))
+    if count < 2:
+        return []
+    devices = _devices(runs)
+    if devices[0].platform == "gpu":
+        return [Seat({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in _gpus(devices)[:count]]
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    # Under a container's quota the cores are shared with others, and none is ours to choose.
+    if not count <= len(cores) <= joblib.cpu_count():
+        cores = []
+    return [
+        Seat({"JAX_PLATFORMS": "cpu"}, share.tolist()) for share in np.array_split(cores, count)
+    ]
+
+
+def as_in_a_seat(study: Study, jobs: int | None) -> Study:
+    """With a GPU to each worker, `mesh.data = -1` means that one GPU, in the profile too."""
+    if jobs and jobs > 1 and mesh.devices_of(study.mesh.platform)[0].platform == "gpu":
+        return study.model_copy(update={"mesh": study.mesh.model_copy(update={"data": 1})})
+    return study
+
+
+def _devices(runs: Sequence[Run]) -> list[Any]:
+    return mesh.devices_of(runs[0].study.mesh.platform)
+
+
+def _gpus(devices: list[Any]) -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible:
+        return [visible.split(",")[device.local_hardware_id].strip() for device in devices]
+    return [str(device.local_hardware_id) for device in devices]
+
+
+def _obstacle(jobs: int, runs: Sequence[Run]) -> str | None:
+    devices = _devices(runs)
+    if len({device.process_index for device in devices}) > 1:
+        return "hosts that share a mesh train one run at a time; give each a --shard instead"
+    if devices[0].platform == "tpu":
+        return "one process holds all of a host's TPU chips"
+    if devices[0].platform == "gpu" and jobs > len(devices):
+        return f"each job needs a GPU of its own, and there are {len(devices)}"
+    for run in distinct_models(list(runs)):
+        if devices[0].platform == "gpu" and max(_asked_sizes(run)) > 1:
+            return f"each job has one GPU, and the mesh of {run.shape} needs more"
+        for name in run.own_code.values():
+            if not plugins.is_importable(name):
+                return f"another process cannot import {name}; put it in a module of its own"
+    return None
+
+
+def _asked_sizes(run: Run) -> list[int]:
+    return [getattr(run.study.mesh, axis) for axis in Sizes._fields]
+
+
+def _suitable(runs: Sequence[Run], workloads: dict[str, Workload]) -> int:
+    devices, models = _devices(runs), distinct_models(list(runs))
+    if devices[0].platform != "cpu" or _obstacle(2, runs):
+        return 1
+    if any(max(sizes_for(run, len(devices))) > 1 for run in models):  # a mesh uses the cores
+        return 1
+    each = [workloads[model_key(run)] for run in runs]
+    if sum(one.steps * one.step_flops for one in each) < _LEAST_FLOPS:
+        return 1
+    needed = _BYTES_OF_A_PROCESS + max(map(_bytes, models))
+    return min(joblib.cpu_count(), int(psutil.virtual_memory().available // needed))
+
+
+def _bytes(run: Run) -> float:
+    """Twice the formula's figure, since a worker that is killed costs more than an idle core."""
+    config = architecture(run, "cpu")
+    return 2 * estimates.memory(config, run.study.train, Sizes(), run.study.model.remat)

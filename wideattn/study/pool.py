@@ -1,0 +1,173 @@
+"""Runs side by side: workers in processes of their own, which this one feeds and displays."""
+
+import os
+import queue
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import jax
+
+from wideattn import console, processes
+from wideattn.cache_folder import cache_folder
+from wideattn.config.sweep import Run, model_key
+from wideattn.console import say, warn
+from wideattn.errors import Stopped, UserError, WorkerDied
+from wideattn.processes import Child, Event, Events
+from wideattn.results.folder import StudyFolder
+from wideattn.results.progress import Workload
+from wideattn.study.jobs import Seat
+from wideattn.study.tracking import News, StudyTracker
+from wideattn.study.worker import Worker
+from wideattn.training import stopping
+
+_CHECK_EVERY_SECONDS = 0.1
+
+
+def train(
+    runs: list[Run],
+    seats: list[Seat],
+    folder: StudyFolder,
+    workloads: dict[str, Workload],
+    code: dict[str, str],
+    tracker: StudyTracker,
+) -> None:
+    """`runs` are in the order of training. A signal or a refusal has all workers save and end."""
+    say(f"Training {len(seats)} runs at a time")
+    with stopping.deferred() as check, console.bars() as bars, ExitStack() as children:
+        pool = _Pool(runs, workloads, tracker, bars)
+        for seat in seats:
+            child = Child(pool.events, seat.environment, seat.cores)
+            children.callback(child.close)
+            child.call(_adopt, _jax_settings(), console.console.is_terminal)
+            child.call(_begin, folder, workloads, code)
+            pool.give_work(child)
+        try:
+            pool.follow(check)
+        except (Stopped, UserError):
+            pool.stop()
+            raise
+    if pool.lost:
+        raise WorkerDied(
+            f"{', '.join(pool.lost)} did not finish, since a worker died. Run the same command "
+            "to go on; if memory ran out, with fewer --jobs."
+        )
+
+
+class _Pool:
+    def __init__(
+        self,
+        runs: list[Run],
+        workloads: dict[str, Workload],
+        tracker: StudyTracker,
+        bars: console.Bars,
+    ) -> None:
+        self.events: Events = queue.SimpleQueue()
+        self.lost: list[str] = []
+        self._waiting = [(run, model_key(run)) for run in runs]
+        self._workloads, self._tracker, self._bars = workloads, tracker, bars
+        self._training: dict[Child, Run] = {}
+        self._compiled: dict[Child, set[str]] = {}
+
+    def give_work(self, child: Child) -> None:
+        """A model that it has compiled, if one waits under the first two seeds that do."""
+        if not self._waiting:
+            child.close()  # which frees its memory
+            return
+        compiled = self._compiled.setdefault(child, set())
+        soon = list(dict.fromkeys(run.seed for run, _ in self._waiting))[:2]
+        known = [(run, key) for run, key in self._waiting if run.seed in soon and key in compiled]
+        run, key = (known or self._waiting)[0]
+        self._waiting.remove((run, key))
+        compiled.add(key)
+        self._training[child] = run
+        child.call(_complete, run)
+
+    def follow(self, check: Callable[[], None]) -> None:
+        while self._training:
+            try:
+                event = self.events.get(timeout=_CHECK_EVERY_SECONDS)
+            except queue.Empty:
+                event = None
+            try:
+                check()  # first, since Ctrl-C at a terminal ends the workers too
+            except Stopped:
+                if event:
+                    self._wind_down(event)
+                raise
+            if event:
+                self._handle(event)
+        self.lost += [run.name for run, _ in self._waiting]
+
+    def _handle(self, event: Event) -> None:
+        child, kind, value = event
+        if kind == "printed":
+            say(value)
+        elif kind == "told":
+            steps = self._workloads[model_key(value.run)].steps
+            self._bars.show(value.run.name, value.progress.step, steps, self._tracker.listen(value))
+        elif kind == "refused":
+            raise value
+        elif kind == "returned" and value:
+            self._tracker.ended(self._take_off(child), value)
+            self.give_work(child)
+        elif kind == "ended" and child in self._training:
+            name = self._take_off(child).name
+            warn(f"the worker that trained {name} {processes.how_it_ended(value)}")
+            self.lost.append(name)
+
+    def _take_off(self, child: Child) -> Run:
+        run = self._training.pop(child)
+        self._bars.remove(run.name)
+        return run
+
+    def stop(self) -> None:
+        for child in self._training:
+            child.stop()
+        while self._training:
+            self._wind_down(self.events.get())
+
+    def _wind_down(self, event: Event) -> None:
+        if event.kind == "printed":
+            say(event.value)
+        elif event.kind == "ended":
+            self._training.pop(event.child, None)
+        elif event.kind != "told":  # between calls, where the signal may have found it too late
+            event.child.stop()
+
+
+def _jax_settings() -> dict[str, Any]:
+    """Those of a script or a notebook hold in its workers too."""
+    plain = bool | int | float | str
+    settings = {name: v for name, v in jax.config.values.items() if isinstance(v, plain)}
+    settings.pop("jax_platforms", None)
+    # Workers share what they compile.
+    settings.setdefault("jax_compilation_cache_dir", os.fspath(cache_folder() / "compiled"))
+    return settings
+
+
+# The rest runs in a worker's process.
+
+_worker: Worker
+
+
+def _adopt(settings: dict[str, Any], parent_has_bars: bool) -> None:
+    for name, value in settings.items():
+        if jax.config.values.get(name, value) != value:
+            jax.config.update(name, value)
+    if parent_has_bars:
+        console.hide_progress()
+
+
+def _begin(folder: StudyFolder, workloads: dict[str, Workload], code: dict[str, str]) -> None:
+    global _worker
+    _worker = Worker(folder, workloads, code)
+
+
+def _complete(run: Run) -> str:
+    return _worker.complete(run, _tell)
+
+
+def _tell(news: News) -> str:
+    processes.tell(news)
+    return news.note

@@ -1,0 +1,107 @@
+"""Taking runs to their results, one after another, in this process."""
+
+import time
+from contextlib import ExitStack
+from functools import cache, partial
+
+from wideattn.config.sweep import Run, model_key
+from wideattn.console import warn
+from wideattn.data import dataset
+from wideattn.errors import DoesNotFit, RunFailed, UserError
+from wideattn.metrics import METRICS
+from wideattn.model import counts
+from wideattn.model.attention import kernels
+from wideattn.parallel import hosts
+from wideattn.profiling import hardware, memory
+from wideattn.results.folder import StudyFolder
+from wideattn.results.progress import Workload
+from wideattn.runs import RunFolder
+from wideattn.study import tracking
+from wideattn.training import loop
+from wideattn.training.models import budget, programs_for
+from wideattn.training.programs import Programs
+
+
+class Worker:
+    """It keeps each model's programs, so only a model's first run compiles."""
+
+    def __init__(
+        self, folder: StudyFolder, workloads: dict[str, Workload], code: dict[str, str]
+    ) -> None:
+        """`workloads` and `code` are by `model_key`, as `programs` is."""
+        self._folder, self._workloads, self._code = folder, workloads, code
+        self._data = cache(dataset.load)
+        self.programs: dict[str, Programs] = {}
+
+    def complete(self, run: Run, listen: tracking.Listener) -> str:
+        """Takes a run to its result, and says in a few words how that went."""
+        folder, key, data = self._folder.run(run), model_key(run), self._data(run.study.data)
+        with ExitStack() as held:
+            hosts.on_main(partial(held.enter_context, folder.locked()))
+            if earlier := hosts.on_main(lambda: _begin(run, data, folder, self._code[key])):
+                return f"{summary(earlier)} (finished earlier)"
+            began = time.monotonic()
+            watched = held.enter_context(tracking.following(run, folder, self._workloads, listen))
+            if key not in self.programs:
+                self.programs[key] = programs_for(run, train=budget(run))
+            programs = self.programs[key]
+            try:
+                with memory.exhaustion_as_failure():
+                    memory.check_training(programs, run.study.mesh)
+                    scores = loop.train(run, programs, data, folder, watched.observe)
+                result = {"status": "done"} | scores
+                watched.trained()
+            except RunFailed as error:
+                result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
+            hosts.on_main(lambda: folder.finish(result | _facts(programs)))
+        return f"{summary(result)} ({time.monotonic() - began:.0f} s)"
+
+
+def is_final(result: dict | None) -> bool:
+    """What did not fit may fit on this machine. What diverged would diverge again."""
+    return result is not None and result.get("failure") != DoesNotFit.__name__
+
+
+def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dict | None:
+    """The run's result, if it is not to be trained."""
+    result = folder.result()
+    if folder.started and folder.record()["code"] != [code]:
+        warn(
+            f"{run.name} was made by other model code or training code than this; "
+            f"--rerun {run.name} trains it afresh"
+        )
+    if is_final(result):
+        return result
+    if folder.metrics() and (metric := folder.study().compare.metric) != run.study.compare.metric:
+        raise UserError(
+            f"{run.name} has chosen its best weights by {metric} so far. Finish it with "
+            f"compare.metric = {metric}, or train it afresh with --rerun {run.name}"
+        )
+    folder.reopen()
+    folder.begin(run.study, data.card(), code, data.words)
+    return None
+
+
+def _facts(programs: Programs) -> dict:
+    config = programs.architecture
+    return {
+        "parameters": counts.parameters(config),
+        "forward_flops": counts.forward_flops(config, fast=False),
+        "step_flops": counts.step_flops(config, programs.train.batch),
+        "depth": len(config.order),
+        "dtype": config.dtype,
+        "kernel": kernels.used(config, programs.execution, training=True),
+        "evaluation_kernel": kernels.used(config, programs.execution, training=False),
+        "device": programs.layout.device.device_kind,
+        "processor": hardware.processor(),
+        "devices": programs.layout.mesh.size,
+        "mesh": str(programs.layout.sizes),
+    }
+
+
+def summary(result: dict) -> str:
+    if result["status"] == "failed":
+        return f"failed, {result['reason']}"
+    validation, test = (result[f"{split}_{result['metric']}"] for split in ("validation", "test"))
+    shown = METRICS[result["metric"]].with_unit
+    return f"validation {shown(validation)}, test {shown(test)}"
