@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
-from wideattn import forks
 from wideattn.allocator import keep_freed_memory
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
 from wideattn.model.context import Context
 from wideattn.profiling import hardware, latency, peak
+from wideattn.training import compiler
 
 LENGTHS = (1024, 2048, 4096, 8192, 16384)
 SIZE = {"layers": 1, "heads": 2, "width": 128, "head_dim": 64, "dtype": "float32"}
@@ -33,22 +33,14 @@ def compiled(name: str, n: int) -> Callable[[], Any]:
     def forward(state: Any, z: jax.Array, valid: jax.Array) -> jax.Array:
         return nnx.merge(graph, state)(z, Context(valid))
 
-    program = jax.jit(forward).lower(*inputs).compile()
+    program = jax.jit(forward).lower(*inputs).compile(compiler.options(jax.default_backend()))
     return lambda: program(*inputs)
 
 
-def megabytes(case: tuple[str, int]) -> float:
-    """By which the pass makes a fresh process grow."""
-    return peak.growth(compiled(*case)) / 1e6
-
-
 def main(out: str) -> None:
-    from attention_scaling import megabytes  # under a name that other processes can import
-
-    cases = [(name, n) for name in TYPES for n in LENGTHS]
-    table = pd.DataFrame(cases, columns=["type", "length"])
-    table["mb"] = list(forks.each_afresh(megabytes, cases, at_once=2))
-    calls = [compiled(*case) for case in cases]
+    table = pd.DataFrame([(name, n) for name in TYPES for n in LENGTHS], columns=["type", "length"])
+    calls = list(map(compiled, table.type, table.length))
+    table["mb"] = [peak.growth(call) / 1e6 for call in calls]
     table["ms"] = np.median(latency.interleaved("Timing", calls, 15, 120), 1)
     table.round(2).assign(device=hardware.describe(jax.devices()[0])).to_csv(out, index=False)
     for measure in ("ms", "mb"):

@@ -16,17 +16,19 @@ from wideattn.model.attention import kernels
 from wideattn.model.context import Context
 from wideattn.profiling import hardware, latency, peak
 from wideattn.profiling.calls import Case
+from wideattn.training import compiler
 from wideattn.training.models import architecture
 
 LENGTHS = (2048, 4096, 8192, 16_384, 32_768)
 MODEL = {"shapes": ["4x1"], "train.batch": 1}
+OPTIONS = compiler.options("cpu")
 
 
 def peaks() -> pd.DataFrame:
     run = expand(wideattn.load_study("imdb-byte-small", MODEL))[0]
     cases = [Case(run, mode, 1, n, True) for mode in ("inference", "training") for n in LENGTHS]
     table = pd.DataFrame({"measure": f"peak of {c.mode}, MB", "length": c.length} for c in cases)
-    table["value"] = peak.megabytes(cases, on_cpu=True)
+    table["value"] = [peak.here(case, case.programs()) for case in cases]
     return table.assign(ratio=table.value / table.groupby("measure").value.shift())
 
 
@@ -41,8 +43,10 @@ def causal_mask(n: int = 4096) -> pd.DataFrame:
             return kernels.softmax_attention(x / 8, x, x, Context(np.ones((1, n), bool)), masked)
 
         name = "causal" if causal else "bidirectional"
-        calls["forward", name] = jax.jit(attend)
-        calls["with gradient", name] = jax.jit(jax.grad(lambda x, f=attend: f(x).sum()))
+        calls["forward", name] = jax.jit(attend, compiler_options=OPTIONS)
+        calls["with gradient", name] = jax.jit(
+            jax.grad(lambda x, f=attend: f(x).sum()), compiler_options=OPTIONS
+        )
     times = latency.interleaved("Timing", [lambda f=f: f(x) for f in calls.values()], 20, 30)
     ms = dict(zip(calls, np.median(times, 1), strict=True))
     return pd.DataFrame(

@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 def keep_freed_memory() -> None:
     """Call it before any thread starts: a thread's own arena maps large buffers regardless."""
-    if platform.libc_ver()[0] == "glibc" and computes_on_cpu():
+    if has_glibc() and computes_on_cpu():
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
 
@@ -25,3 +25,13 @@ def computes_on_cpu() -> bool:
     if platforms := os.getenv("JAX_PLATFORMS"):
         return platforms.split(",")[0] == "cpu"
     return not any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
+
+
+def has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
+
+
+def release_freed_memory() -> None:
+    """Gives every free page back to the system, so that the process holds only what it uses."""
+    if has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)

@@ -112,7 +112,7 @@ def _serve(cores: list[int]) -> None:
     # Training sets handlers of its own. At any other time there is nothing to save.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: os._exit(128 + number))
-    if cores and hasattr(os, "sched_setaffinity"):  # XLA sizes its thread pool by this
+    if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     keep_freed_memory()
     _replies = os.fdopen(os.dup(1), "wb")

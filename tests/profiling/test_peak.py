@@ -22,7 +22,7 @@ def test_inference_on_a_cpu_needs_no_sight_of_the_accelerators_that_trained(plat
 
 @pytest.mark.slow
 def test_a_peak_is_measured_on_the_cpu_for_a_study_that_trains_on_a_gpu():
-    assert None not in peak.megabytes([served_on_a_cpu({"mesh.platform": "gpu"})], on_cpu=True)
+    assert peak.in_a_fresh_process(served_on_a_cpu({"mesh.platform": "gpu"})) is not None
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from wideattn.results import progress
 from wideattn.results.progress import Workload
 from wideattn.runs import RunFolder
 from wideattn.storage import path_of
-from wideattn.study import jobs
+from wideattn.study import fitting, jobs
 
 LONG = {"shapes": ["1x2"], "train.steps": 1500, "train.eval_every": 500}
 LONG |= {"train.checkpoint_every": 300}
@@ -79,6 +79,15 @@ def test_ctrl_c_saves_every_run_and_they_resume_bit_for_bit(tmp_path, in_one_pro
     assert all(f"{name}: saved at step" in log for name in NAMES), log
     wideattn.compare(tiny(LONG), tmp_path, jobs=1)
     assert outcomes(tmp_path) == in_one_process
+
+
+@pytest.mark.slow
+def test_products_that_are_split_over_threads_round_alike_in_workers(tmp_path):
+    large = {"shapes": ["2x1"], "model.width": 64, "model.mlp_dim": 128, "data.length": 128}
+    study = tiny(large | {"train.batch": 32, "train.steps": 4})
+    for count in (1, 2):
+        wideattn.compare(study, tmp_path / str(count), jobs=count)
+    assert outcome(tmp_path / "1/runs/2x1-seed0") == outcome(tmp_path / "2/runs/2x1-seed0")
 
 
 @pytest.mark.slow
@@ -151,8 +160,9 @@ def test_gpus_are_shared_out_only_when_asked(monkeypatch):
         seats(2, settings={"mesh.fsdp": 2})
 
 
-def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path):
-    study = tiny({"shapes": ["1x2"], "seeds": [0], "data.train_examples": 5001})
+def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "_QUICK_TOKENS", 0)
+    study = tiny({"shapes": ["1x2"], "seeds": [0]})
     wideattn.compare(study, tmp_path)
     (file,) = (tmp_path / "baselines").iterdir()
     whole = (tmp_path / "report.md").read_text()

@@ -1,5 +1,6 @@
 """Training batches, each a function of (seed, step)."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from wideattn.metrics import example_weights
 Examples = Int[np.ndarray, " examples"]
 _GROUPED_BATCHES = 50
 _SAMPLED_BATCHES = 200
+_READ_TOGETHER = 16
 
 
 class Batch(NamedTuple):
@@ -100,5 +102,10 @@ def _order(split: Split, train: TrainConfig, seed: int) -> Callable[[int], Examp
 
 
 def _prefetched(read: Callable[[int], Batch], steps: range) -> Iterator[Batch]:
-    batches = grain.MapDataset.source(steps).map(read)
-    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=64)))
+    # Several steps an element, since Grain's handling of one takes a third of a millisecond.
+    spans = [
+        steps[start : start + _READ_TOGETHER] for start in range(0, len(steps), _READ_TOGETHER)
+    ]
+    batches = grain.MapDataset.source(spans).map(lambda span: [read(step) for step in span])
+    ahead = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+    return itertools.chain.from_iterable(batches.to_iter_dataset(ahead))

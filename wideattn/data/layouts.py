@@ -12,6 +12,8 @@ from wideattn.data.records import Record
 from wideattn.data.source import SPLIT_NAMES
 from wideattn.errors import UserError
 
+_NOTICES = ("LICENSE", "LICENCE", "README")
+
 
 def split_records(path: str, config: DataConfig) -> Iterator[tuple[str, Record]]:
     """What names no split is train."""
@@ -38,7 +40,8 @@ def _splits(source: epath.Path) -> dict[str, epath.Path]:
     if parts and "train" not in parts:
         raise UserError(f"{source} has a {min(parts)} split and no train.* file or folder.")
     for entry in _visible(source) if parts else ():
-        if entry.suffix.lower() in records.FORMATS and entry not in parts.values():
+        is_table = entry.suffix.lower() in records.FORMATS and entry.stem.upper() not in _NOTICES
+        if is_table and entry not in parts.values():
             warn(f"{entry} is left out: only train.*, validation.* and test.* are read")
     return parts
 

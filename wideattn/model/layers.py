@@ -1,6 +1,7 @@
 """Parameters that name their logical axes, and the plain layers made of them."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +48,16 @@ class LayerNorm(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(width), axes=("width",))
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        centred = x - x.mean(-1, jnp.float32, keepdims=True)
-        z = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + LAYER_NORM_EPS)
-        return (z * self.scale[...] + self.bias[...]).astype(x.dtype)
+        return _normalised(x, self.scale[...], self.bias[...])
+
+
+def recomputed(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The gradient keeps only its inputs. For cheap work that is faster than storing each step."""
+    return jax.checkpoint(function, prevent_cse=False)
+
+
+@recomputed
+def _normalised(x: Float[Array, "... width"], scale: Array, bias: Array) -> Array:
+    centred = x - x.mean(-1, jnp.float32, keepdims=True)
+    z = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + LAYER_NORM_EPS)
+    return (z * scale + bias).astype(x.dtype)

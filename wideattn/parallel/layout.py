@@ -84,3 +84,7 @@ class MeshLayout(Layout):
             return jax.make_array_from_process_local_data(self.sharding("batch"), x, shape)
 
         return jax.tree.map(spread, own)
+
+    def as_argument(self, own: Any, batch: int) -> Any:
+        """Like `put`, but a compiled program on one device takes NumPy's arrays faster itself."""
+        return own if self.mesh.size == 1 else self.put(own, batch)

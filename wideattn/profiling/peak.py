@@ -1,69 +1,73 @@
-"""A program's peak of memory, measured in a process of its own, since no counter can be reset."""
+"""A program's measured peak of memory.
 
-from collections.abc import Callable, Sequence
+A device's counter cannot be reset, so each program needs a fresh process. On a CPU with glibc this
+process will do, once it has given its free pages back.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
-import joblib
 import psutil
 
-from wideattn import forks
-from wideattn.console import progress, warn
-from wideattn.parallel.sizes import Sizes
-from wideattn.profiling import calls, estimates, memory
+from wideattn import allocator
+from wideattn.console import warn
+from wideattn.profiling import calls, memory
 from wideattn.profiling.calls import Case
-from wideattn.training.models import architecture
-
-_BYTES_OF_A_PROCESS = 10**9
+from wideattn.training.programs import Programs
 
 
-def megabytes(cases: Sequence[Case], on_cpu: bool) -> list[float | None]:
-    """On one device. Unless they are known to be `on_cpu`, this process must not hold it."""
-    peaks: list[float | None] = []
-    environment = {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
-    outcomes = forks.each_afresh(_measure, cases, _at_once(cases) if on_cpu else 1, environment)
-    with progress("Measuring peaks of memory", len(cases)) as update:
-        for case, outcome in zip(cases, outcomes, strict=True):
-            if isinstance(outcome, forks.Failure):
-                warn(f"no memory peak for {case.run.shape}, {case.mode}: {outcome.reason}")
-                peaks.append(None)
-            else:
-                peaks.append(round(outcome / 1e6, 1))
-            update(len(peaks))
-    return peaks
+def in_a_fresh_process(case: Case) -> float | None:
+    """In MB on one device. An accelerator must not be held by this process."""
+    child = subprocess.run(
+        [sys.executable, "-m", __name__],
+        input=pickle.dumps(case),
+        capture_output=True,
+        env=os.environ | ({"JAX_PLATFORMS": "cpu"} if case.platform == "cpu" else {}),
+    )
+    if child.returncode == 0:
+        return float(child.stdout.split()[-1])
+    reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason or child.returncode}")
+    return None
 
 
-def _at_once(cases: Sequence[Case]) -> int:
-    def needed(case: Case) -> float:
-        config = architecture(case.run, "cpu")
-        config = config.model_copy(update={"fast_readout": case.fast, "length": case.length})
-        return estimates.memory(config, case.run.study.train, Sizes(), remat=False)
-
-    each = _BYTES_OF_A_PROCESS + 2 * max(map(needed, cases), default=0)
-    return max(min(joblib.cpu_count(), int(psutil.virtual_memory().available // each)), 1)
+def can_be_measured_here(programs: Programs) -> bool:
+    return programs.layout.device.platform == "cpu" and allocator.has_glibc()
 
 
-def _measure(case: Case) -> int:
-    programs = case.programs()
-    needed = memory.needed(programs, case.program(programs), case.training)
-    memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+def here(case: Case, programs: Programs) -> float:
+    """In MB on one device: the program's inputs, and all that it needs while it runs."""
+    case.program(programs)
     on_host = growth(lambda: calls.prepared(case, programs, initialise=False)())
-    return memory.peak_of(programs.layout.device) or on_host // programs.layout.mesh.size
+    size = memory.peak_of(programs.layout.device) or on_host / programs.layout.mesh.size
+    return round(size / 1e6, 1)
 
 
 def growth(call: Callable[[], Any]) -> int:
     """Of this process, in bytes. The system's own high-water mark would include the compiler's."""
     process = psutil.Process()
-
-    def resident() -> int:
-        sizes = process.memory_info()
-        return sizes.rss - getattr(sizes, "shared", 0)  # without libraries' code
-
-    before = peak = resident()
+    allocator.release_freed_memory()
+    before = peak = process.memory_info().rss
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(lambda: jax.block_until_ready(call()))
         while wait([running], timeout=2e-4).not_done:
-            peak = max(peak, resident())
+            peak = max(peak, process.memory_info().rss)
     running.result()
-    return max(peak, resident()) - before
+    return max(peak, process.memory_info().rss) - before
+
+
+def _measure(case: Case) -> float:
+    programs = case.programs()
+    needed = memory.needed(programs, case.program(programs), case.training)
+    memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+    return here(case, programs)
+
+
+if __name__ == "__main__":
+    print(_measure(pickle.load(sys.stdin.buffer)))

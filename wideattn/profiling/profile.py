@@ -3,17 +3,18 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 import jax
+import joblib
 import pandas as pd
 from etils import epath
 
-from wideattn import provenance, storage
-from wideattn.allocator import computes_on_cpu
+from wideattn import allocator, provenance, storage
 from wideattn.config.schema import ProfileConfig, Study
 from wideattn.config.sweep import distinct_models, expand, model_key, untuned
-from wideattn.console import say
+from wideattn.console import progress, say
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.model.attention import kernels
@@ -45,18 +46,17 @@ def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) 
         # This process holds the accelerator by now.
         cases = itertools.chain(*_groups(study))
         of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
-        _write(folder, measure(study, compiled, _peaks(of_cpu, on_cpu=True)))
+        peaks = {} if allocator.has_glibc() else _fresh_peaks(of_cpu)
+        _write(folder, measure(study, compiled, peaks))
 
 
 def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
     folder.check(study)
     cases = list(itertools.chain(*_groups(study)))
-    of_cpu = [case for case in cases if case.platform == "cpu" or computes_on_cpu()]
-    # Before this process takes a device.
-    peaks = _peaks(of_cpu, on_cpu=True) | _peaks(
-        (c for c in cases if c not in of_cpu), on_cpu=False
-    )
+    if allocator.has_glibc():
+        cases = [c for c in cases if c.platform != "cpu" and not allocator.computes_on_cpu()]
+    peaks = _fresh_peaks(cases)  # before this process takes a device
     traces = storage.absolute(folder.path) / "trace" if trace else None
     _write(folder, table := measure(study, {}, peaks, traces))
     if hosts.is_main():
@@ -78,11 +78,15 @@ def _key(case: Case) -> tuple[Any, ...]:
     return model_key(case.run), *case[1:]
 
 
-def _peaks(cases: Iterable[Case], on_cpu: bool) -> Peaks:
+def _fresh_peaks(cases: Iterable[Case]) -> Peaks:
     if jax.distributed.is_initialized():  # a lone process cannot join the mesh
         return {}
-    wanted = [case for case in cases if case.run.study.profile.peak_memory]
-    return dict(zip(map(_key, wanted), peak.megabytes(wanted, on_cpu), strict=True))
+    wanted, peaks = [case for case in cases if case.run.study.profile.peak_memory], {}
+    with progress("Measuring peaks of memory", len(wanted)) as update:
+        for case in wanted:
+            peaks[_key(case)] = peak.in_a_fresh_process(case)
+            update(len(peaks))
+    return peaks
 
 
 def measure(
@@ -96,12 +100,31 @@ def measure(
         new = case.programs()
         return known.setdefault((model_key(case.run), new.execution, new.architecture), new)
 
-    for group in _groups(study):
-        models = [(case, programs_of(case)) for case in group]
+    groups = [[(case, programs_of(case)) for case in group] for group in _groups(study)]
+    _compile_ahead(list(itertools.chain(*groups)))
+    for models in groups:
         own = [_describe(case, programs, peaks.get(_key(case))) for case, programs in models]
         _measure_together(models, own, study.profile, traces)
         rows += own
     return pd.DataFrame(rows).assign(software=hardware.software(), conditions=_conditions(study))
+
+
+def _compile_ahead(models: list[tuple[Case, Programs]]) -> None:
+    """On all cores. What fails here fails again in its turn, and is reported then."""
+    # A GPU's compiler times its kernels, which must have the device to themselves.
+    on_cpu = [(case, p) for case, p in models if p.layout.device.platform == "cpu"]
+    if jax.process_count() > 1 or not on_cpu:
+        return
+    threads = ThreadPoolExecutor(joblib.cpu_count())
+    try:
+        # The longest first, so that the cores finish together.
+        on_cpu.sort(key=lambda model: not model[0].training)
+        compiling = [threads.submit(case.program, programs) for case, programs in on_cpu]
+        with progress("Compiling for the profile", len(compiling)) as update:
+            for done, _ in enumerate(as_completed(compiling), 1):
+                update(done)
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def _measure_together(
@@ -183,6 +206,9 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
     traffic = communication.traffic(program.as_text() or "")
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
     memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+    wants_peak = case.run.study.profile.peak_memory and jax.process_count() == 1
+    if wants_peak and peak.can_be_measured_here(programs):
+        row["peak_mb"] = peak.here(case, programs)
     return calls.prepared(case, programs)
 
 

@@ -91,7 +91,7 @@ def cost(profile: pd.DataFrame) -> list[Table]:
             f"{'A training step' if mode == 'training' else 'Inference'} at batch {batch}, on "
             f"{rows.devices.max()} × {first.device}, in {first['dtype']}: the median of "
             "interleaved calls on full-length inputs. Memory is for one device, and the compiler's "
-            "figure; a peak is measured in a fresh process."
+            "figure; a peak is measured."
         )
         tables.append(Table(f"{mode}-batch-{batch}", cells, caption))
     return tables

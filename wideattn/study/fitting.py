@@ -15,7 +15,8 @@ from wideattn.errors import WorkerDied
 from wideattn.parallel import hosts
 from wideattn.results.folder import StudyFolder
 
-_QUICK_EXAMPLES = 5000
+# Up to these sizes, fitting takes less time than starting a process.
+_QUICK_TEXTS, _QUICK_TOKENS = 2000, 10**6
 
 
 @contextmanager
@@ -55,7 +56,12 @@ def _can_wait(data: dataset.Dataset) -> bool:
     name = data.config.task
     if plugins.is_own(name) and not plugins.is_importable(name):
         return False
-    return not task_of(name).per_position and len(data.train) > _QUICK_EXAMPLES
+    task, examples = task_of(name), len(data.train)
+    if task.per_position:
+        return False
+    if task.text and examples > _QUICK_TEXTS:
+        return True
+    return examples * data.config.length > _QUICK_TOKENS
 
 
 def _fit(wanted: list[tuple[DataConfig, str, epath.Path]]) -> None:

@@ -49,12 +49,15 @@ def seats(jobs: int | None, runs: Sequence[Run], workloads: dict[str, Workload])
     if devices[0].platform == "gpu":
         return [Seat({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in _gpus(devices)[:count]]
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    environment = {"JAX_PLATFORMS": "cpu"}
+    # XLA splits a product's sums by its number of threads. So that a worker rounds as this process
+    # would, it keeps that number, though it has fewer cores.
+    if cores and not {"PJRT_NPROC", "NPROC"} & os.environ.keys():
+        environment["PJRT_NPROC"] = str(len(cores))
     # Under a container's quota the cores are shared with others, and none is ours to choose.
     if not count <= len(cores) <= joblib.cpu_count():
         cores = []
-    return [
-        Seat({"JAX_PLATFORMS": "cpu"}, share.tolist()) for share in np.array_split(cores, count)
-    ]
+    return [Seat(environment, share.tolist()) for share in np.array_split(cores, count)]
 
 
 def as_in_a_seat(study: Study, jobs: int | None) -> Study:

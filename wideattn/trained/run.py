@@ -68,6 +68,9 @@ class TrainedRun:
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
         )
         self._frozen = self.programs.freeze(self.weights)
+        self._label_names = pd.array(self.labels, "str")
+        each = [f"p({name})" for name in self.labels]
+        self._columns = pd.Index(["label", "probability", "note", *each])
         self._tokenise = tokenisers.tokeniser(self.words)
 
     @cached_property
@@ -80,19 +83,24 @@ class TrainedRun:
         if isinstance(inputs, pd.DataFrame):  # iterating over it would give the columns' names
             raise UserError("Give the table's column of texts, or for pairs zip(a, b).")
         chunks = chunked([inputs] if isinstance(inputs, str) else inputs)
-        table = pd.concat(map(self._predictions, itertools.chain(chunks, [[]])), ignore_index=True)
+        tables = list(map(self._predictions, chunks)) or [self._predictions([])]
+        table = tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
         return table.set_axis(inputs.index) if isinstance(inputs, pd.Series) else table
 
     def _predictions(self, inputs: list[Input]) -> pd.DataFrame:
         encoded = [self.encode(one) for one in inputs]
         chances = softmax(self.logits(self.padded(encoded)).astype(float), -1)
-        columns = {
-            "label": pd.array([self.labels[best] for best in chances.argmax(-1)], "str"),
+        first = {
+            "label": self._label_names.take(chances.argmax(-1)),
             "probability": chances.max(-1),
             "note": pd.array(list(map(self.note, encoded)), "str"),
         }
-        each = {f"p({name})": chances[:, index] for index, name in enumerate(self.labels)}
-        return pd.DataFrame(columns | each)
+        # As one block: pandas takes far longer over a column a label than the model does.
+        table = pd.concat(
+            [pd.DataFrame(first, copy=False), pd.DataFrame(chances)], axis=1, ignore_index=True
+        )
+        table.columns = self._columns
+        return table
 
     def texts_of(self, given: Input) -> list[str]:
         """As training would have read them."""
@@ -152,7 +160,7 @@ class TrainedRun:
         lengths = (tokens != 0).sum(-1).reshape(len(tokens), config.inputs).max(1)
 
         def infer(examples: evaluation.Examples, length: int) -> jax.Array:
-            batch = programs.layout.put(tokens[examples, ..., :length], len(examples))
+            batch = tokens[examples, ..., :length]
             return programs.inference(len(examples), length)(self._frozen, batch)
 
         logits = np.empty((len(tokens), config.classes), np.float32)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int
 from wideattn.model import collapse
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel.layout import MeshLayout
+from wideattn.training import compiler
 
 EXAMPLES = 4
 # It computes every row, which a run with the fast readout never does, so its length is bounded.
@@ -24,7 +25,9 @@ def token_correlation(
 ) -> Callable[[Weights, Tokens], ByLayer]:
     """A function that says how alike the tokens of a few examples are, layer by layer."""
 
-    @jax.jit(out_shardings=layout.sharding())
+    options = compiler.options(layout.device.platform)
+
+    @jax.jit(out_shardings=layout.sharding(), compiler_options=options)
     def on_device(weights: Weights, tokens: Array) -> collapse.Correlation:
         return collapse.by_layer(blueprint.model(weights).encoder, tokens)
 

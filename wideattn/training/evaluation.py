@@ -29,7 +29,8 @@ def score(
     def scores(examples: Examples, length: int) -> dict[str, jax.Array]:
         size = len(examples)
         own = examples[layout.own_rows(size)]
-        tokens, targets = layout.put((split.tokens(own, length), split.targets(own, length)), size)
+        pair = split.tokens(own, length), split.targets(own, length)
+        tokens, targets = layout.as_argument(pair, size)
         return programs.scores(programs.inference(size, length)(model, tokens), targets)
 
     columns: Columns = {}
@@ -62,7 +63,7 @@ def in_batches(
         length = padding.fitting(padded, lengths[examples[-1]])
         running = examples, compute(examples, length)
         if previous:  # fetched a batch late, so that the device never waits
-            yield jax.device_get(previous)
+            yield jax.tree.map(np.asarray, previous)
         previous = running
     if previous:
-        yield jax.device_get(previous)
+        yield jax.tree.map(np.asarray, previous)

@@ -22,7 +22,7 @@ from wideattn.model.execution import Execution
 from wideattn.model.tables import Tables
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel.layout import MeshLayout
-from wideattn.training import diagnostics
+from wideattn.training import compiler, diagnostics
 from wideattn.training.objectives import Objective
 from wideattn.training.step import Metrics, State, Trainer
 
@@ -51,9 +51,10 @@ class Programs:
         self.compile_seconds: dict[Compiled, float] = {}
         self._by_size: dict[tuple[Any, ...], Compiled] = {}
 
-    def _compile(self, program: Wrapped, *arguments: Any) -> Compiled:
+    def _compile(self, program: Wrapped, *arguments: Any, runs_often: bool = True) -> Compiled:
         began = time.perf_counter()
-        compiled = program.lower(*arguments).compile()
+        options = compiler.options(self.layout.device.platform, runs_often)
+        compiled = program.lower(*arguments).compile(options)
         self.compile_seconds[compiled] = time.perf_counter() - began
         return compiled
 
@@ -96,13 +97,8 @@ class Programs:
     @cached_property
     def initial(self) -> Compiled:
         """(seed) -> state, created already sharded."""
-        options = {}
-        if self.layout.device.platform == "cpu":  # it runs once, so optimising it would not pay
-            options["xla_backend_optimization_level"] = 0
-        program = jax.jit(
-            self.trainer.initial, out_shardings=self._state_shardings, compiler_options=options
-        )
-        return self._compile(program, self._abstract((), np.int32))
+        program = jax.jit(self.trainer.initial, out_shardings=self._state_shardings)
+        return self._compile(program, self._abstract((), np.int32), runs_often=False)
 
     def _training(self, function: Callable[..., Any], *inputs: Any) -> Compiled:
         scalars = self._abstract((), np.int32), self._abstract((), np.float32)
@@ -155,9 +151,9 @@ class Programs:
         """One call of the device, for this host's rows of up to `steps_per_call` batches."""
         size, length = self.train.batch, batches[0].tokens.shape[-1]
         if self.steps_per_call == 1:
-            return self.step(length)(state, self.layout.put(batches[0], size), *scalars)
+            return self.step(length)(state, self.layout.as_argument(batches[0], size), *scalars)
         filled = batches + batches[:1] * (self.steps_per_call - len(batches))
-        stacked = self.layout.put(jax.tree.map(lambda *x: np.stack(x, 1), *filled), size)
+        stacked = self.layout.as_argument(jax.tree.map(lambda *x: np.stack(x, 1), *filled), size)
         return self.steps(length)(state, stacked, np.int32(len(batches)), *scalars)
 
     # Inference.

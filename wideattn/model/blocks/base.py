@@ -12,7 +12,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Attention, Row, Stream
 from wideattn.model.context import Context
 from wideattn.model.dropout import Site
-from wideattn.model.layers import Dense
+from wideattn.model.layers import Dense, recomputed
 
 Rows = Float[Array, "batch rows width"]
 Hidden = Float[Array, "batch rows mlp_dim"]
@@ -112,7 +112,7 @@ class MlpBlock(Block):
         self.mlp_out = Dense(mlp_dim, width, ("mlp", "width"), rngs, by_fan_in)
 
     def hidden(self, z: Rows) -> Hidden:
-        return jax.nn.gelu(self.mlp_in(z))
+        return recomputed(jax.nn.gelu)(self.mlp_in(z))
 
     def mlp(self, z: Rows, context: Context) -> Rows:
         return self.mlp_out(self.drop(self.hidden(z), context, Site.MLP_HIDDEN))
