@@ -43,7 +43,7 @@ def can_be_measured_here(programs: Programs) -> bool:
 
 def here(case: Case, programs: Programs) -> float:
     """In MB on one device: the program's inputs, and all that it needs while it runs."""
-    case.program(programs)
+    calls.prepared(case, programs, initialise=False)  # so that no compiling is counted
     on_host = growth(lambda: calls.prepared(case, programs, initialise=False)())
     size = memory.peak_of(programs.layout.device) or on_host / programs.layout.mesh.size
     return round(size / 1e6, 1)
