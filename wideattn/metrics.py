@@ -27,6 +27,10 @@ class Metric(NamedTuple):
     def signed(self, value: float) -> str:
         return f"{self.scale * value:+.{self.digits}f}".replace("-", "−")
 
+    def amount(self, difference: float) -> str:
+        size = self.scale * difference
+        return f"{size:,g} {self.step}" + ("" if size == 1 else "s")
+
     @property
     def axis(self) -> str:
         return self.words + ", %" * (self.unit == "%")

@@ -11,9 +11,12 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, Literal, NamedTuple
+
+import psutil
 
 from wideattn.allocator import keep_freed_memory
 from wideattn.errors import Stopped, UserError
@@ -21,9 +24,9 @@ from wideattn.errors import Stopped, UserError
 
 class Event(NamedTuple):
     child: "Child"
-    kind: Literal["printed", "told", "returned", "refused", "ended"]
+    kind: Literal["printed", "told", "returned", "refused", "crashed", "ended"]
     value: Any
-    """A line, what `tell` was given, the function's value, its `UserError`, or the exit status."""
+    """A line, what `tell` was given, the function's value, a `UserError`, a traceback, a status."""
 
 
 Events = queue.SimpleQueue[Event]
@@ -36,7 +39,7 @@ class Child:
         """It puts all that happens into `events`, of which "ended" is the last."""
         self._events = events
         inherited = os.environ | {
-            "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
+            "PYTHONPATH": os.pathsep.join(str(entry) or "." for entry in sys.path),
             "PYTHONIOENCODING": "utf-8",
             "TTY_COMPATIBLE": "0",  # plain lines, whatever FORCE_COLOR says
         }
@@ -54,6 +57,13 @@ class Child:
         assert self._process.stdin
         with suppress(OSError):  # it has died, as its last event will say
             _write(self._process.stdin, pickle.dumps((function, arguments)))
+
+    def use_all_cores(self) -> None:
+        """Undoes `cores`, for each of its threads."""
+        if hasattr(os, "sched_setaffinity"):
+            with suppress(OSError, psutil.Error):  # it has ended
+                for thread in psutil.Process(self._process.pid).threads():
+                    os.sched_setaffinity(thread.id, os.sched_getaffinity(0))
 
     def stop(self) -> None:
         """A run that it is training is saved first."""
@@ -119,7 +129,10 @@ def _serve(cores: list[int]) -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_receive, args=(calls,), daemon=True).start()
+    # Not sys.stdin, which a debugger would read, and whose lock Python waits for at a crash.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_receive, args=(requests, calls), daemon=True).start()
     while True:
         function, arguments = pickle.loads(calls.get())
         try:
@@ -128,11 +141,12 @@ def _serve(cores: list[int]) -> None:
             _write(_replies, ("refused", error))
         except Stopped as stop:
             os._exit(128 + stop.signal)
+        except Exception:
+            _write(_replies, ("crashed", traceback.format_exc()))
 
 
-def _receive(calls: queue.SimpleQueue[bytes]) -> None:
-    # Not sys.stdin, whose lock Python would wait for when a crash ends the process.
-    with os.fdopen(os.dup(0), "rb") as requests, suppress(EOFError, pickle.UnpicklingError):
+def _receive(requests: IO[bytes], calls: queue.SimpleQueue[bytes]) -> None:
+    with suppress(EOFError, pickle.UnpicklingError):
         while True:
             calls.put(pickle.load(requests))
     os._exit(1)  # the parent is gone, and its study may be started again at any moment

@@ -47,23 +47,22 @@ def code_hash(names: Iterable[str]) -> str:
 
 
 def own_hash(name: str) -> str | None:
-    file = plugins.source_file(name)
-    return definitions_hash([file]) if file else None
+    source = plugins.source(name)
+    return None if source is None else definitions_hash([source])
 
 
 @cache  # an edit while a study runs does not change the code that runs
 def _learning_hash() -> str:
     files = (file for pattern in _LEARNING for file in PACKAGE.glob(pattern))
-    return definitions_hash(file for file in files if file.stem not in _BOOKKEEPING)
+    return definitions_hash(file.read_bytes() for file in files if file.stem not in _BOOKKEEPING)
 
 
-def definitions_hash(files: Iterable[Path]) -> str:
+def definitions_hash(sources: Iterable[bytes]) -> str:
     """Ignores comments, docstrings and layout, and which file a definition stands in."""
-    return digest(sorted({statement for file in files for statement in _statements(file)}))
+    return digest(sorted({statement for source in sources for statement in _statements(source)}))
 
 
-def _statements(file: Path) -> Iterator[str]:
-    source = file.read_bytes()
+def _statements(source: bytes) -> Iterator[str]:
     try:
         statements = ast.parse(source).body
     except SyntaxError:  # a user's module, in the middle of an edit

@@ -10,7 +10,6 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from tests.studies import tiny
 from wideattn.config.sweep import expand
-from wideattn.data.tasks import task_of
 from wideattn.model.attention import kernels
 from wideattn.parallel import mesh
 from wideattn.training import models
@@ -29,7 +28,7 @@ def lowering_programs(run, platform):
     """Programs that are their own lowered text. Only this knows how `Programs` compiles."""
     a, execution = planned(run, platform)
     execution = replace(execution, layout=mesh.layout_for(run))
-    programs = Programs(a, execution, objective_of(task_of(run.study.data.task)), run.study.train)
+    programs = Programs(a, execution, objective_of(run.study), run.study.train)
     target = "cuda" if platform == "gpu" else platform
 
     def lower(program, *arguments):

@@ -1,4 +1,7 @@
+import importlib
+import math
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -13,11 +16,13 @@ from tests.studies import TINY, cli, command, outcome, sets, tiny
 from wideattn.config.sweep import expand, model_key
 from wideattn.errors import UserError
 from wideattn.parallel import mesh
+from wideattn.processes import Child
 from wideattn.results import progress
 from wideattn.results.progress import Workload
 from wideattn.runs import RunFolder
 from wideattn.storage import path_of
 from wideattn.study import fitting, jobs
+from wideattn.training import optimisers
 
 LONG = {"shapes": ["1x2"], "train.steps": 1500, "train.eval_every": 500}
 LONG |= {"train.checkpoint_every": 300}
@@ -131,7 +136,7 @@ def seats(asked, flops=10**12, settings=None):
 
 def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
     memory = SimpleNamespace(available=10**11)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(jobs.memory, "free_on_host", lambda: memory.available)
     monkeypatch.setattr(jobs.joblib, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     assert [seat.cores for seat in seats(None)] == [[0, 1], [2, 3], [4, 5], [6, 7]]
@@ -145,6 +150,33 @@ def test_a_part_that_a_notebook_defines_is_trained_there():
     assert seats(None, settings=own) == []
     with pytest.raises(UserError, match="cannot import __main__:make"):
         seats(2, settings=own)
+
+
+def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module, own = tmp_path / "edited_optimiser.py", {"train.optimiser": "edited_optimiser:make"}
+    module.write_text("from optax import sgd as make\n")
+    optimisers.factory_of(own["train.optimiser"])
+    recorded = expand(tiny(own))[0].code()
+    assert seats(None, settings=own) == []
+    assert len(seats(2, settings=own)) == 2
+
+    module.write_text("from optax import adam as make\n")
+    assert expand(tiny(own))[0].code() == recorded
+    with pytest.raises(UserError, match="reload that after an edit"):
+        seats(2, settings=own)
+    importlib.reload(sys.modules["edited_optimiser"])
+    assert expand(tiny(own))[0].code() != recorded
+
+
+def test_a_bug_in_a_worker_comes_back_with_its_traceback():
+    events = queue.SimpleQueue()
+    child = Child(events)
+    child.call(math.sqrt, -1)
+    event = events.get()
+    child.close()
+    assert event.kind == "crashed"
+    assert "ValueError" in event.value
 
 
 def test_gpus_are_shared_out_only_when_asked(monkeypatch):

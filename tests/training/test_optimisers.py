@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
 import wideattn
@@ -10,7 +11,7 @@ from wideattn.config.train import TrainConfig
 from wideattn.errors import UserError
 from wideattn.model.weights import Blueprint
 from wideattn.training.objectives.base import cross_entropy
-from wideattn.training.optimisers import optimiser_for
+from wideattn.training.optimisers import factory_of, optimiser_for
 
 BLUEPRINT = Blueprint(architecture())
 RATE = 0.1
@@ -83,3 +84,12 @@ def test_optimisers_can_be_swept_and_their_runs_open(tmp_path):
     assert results.test_loss.nunique() == 3
     for name in results.run:
         assert len(wideattn.load_run(tmp_path / "runs" / name).predict(["[MAX 2 9 ]"])) == 1
+
+
+def injected(learning_rate):
+    return optax.inject_hyperparams(optax.sgd)(learning_rate)
+
+
+def test_an_optimiser_that_would_never_see_the_schedule_is_refused():
+    with pytest.raises(UserError, match="keeps the learning rate in its state"):
+        factory_of(f"{__name__}:injected")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from wideattn.config.section import Count, Length, Section, Seed
+from wideattn.config.section import NUMBERS, Count, Length, Section, Seed
 
 
 def _delimiter(text: str) -> str:
@@ -38,6 +38,8 @@ class DataConfig(Section):
     """A local archive or folder; without it the data is downloaded or generated."""
     length: Length = 1000
     """Tokens in an input, before CLS; longer inputs keep their start."""
+    fit_length: bool = False
+    """For text: lower data.length to what holds 99% of the training inputs."""
     train_examples: Cap = None
     """Train on a seeded sample of this size, or on "all"."""
     eval_examples: Cap = None
@@ -46,6 +48,8 @@ class DataConfig(Section):
     """Fixes generated data, the validation split and samples, for all runs alike."""
     tokens: Literal["byte", "word"] = "byte"
     """For text and imdb-pairs: what a token is."""
+    lowercase: bool = False
+    """For text and IMDb: ignore letter case, in training and in prediction."""
     vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
     """For words: keep the commonest of the training split, up to this many ids."""
     text_column: Name = "text"
@@ -76,3 +80,7 @@ class DataConfig(Section):
     """For a5: whose elements are multiplied. All but a5 and s5 are solvable, and so easier."""
     nodes: Annotated[int, Field(ge=4, le=32_768)] = 16
     """For connectivity: the size of a graph, which takes twice as many tokens."""
+    hops: Annotated[tuple[Count, ...], Field(min_length=1, max_length=64), *NUMBERS] = (1, 2, 4)
+    """For hops: the numbers of hops that are asked for, equally often."""
+    symbols: Annotated[int, Field(ge=3, le=1000)] = 8
+    """For hops: the size of the alphabet."""

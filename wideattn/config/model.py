@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from wideattn.config import attention as types
-from wideattn.config.section import Count, Positive, Rate, Section, one_of_or_own
+from wideattn.config.section import NUMBERS, Count, Positive, Rate, Section, one_of_or_own
 
 BLOCKS = ("pre-ln", "parallel", "shaped", "unshaped")
 UNNORMALISED = ("shaped", "unshaped")
@@ -64,6 +64,14 @@ class ModelDefinition(Section):
     """A position attends only to itself and earlier ones."""
     scale_embeddings: bool = False
     """Multiply token embeddings by sqrt(width), so that they outweigh the positions."""
+    embedding_std: Positive = 1.0
+    """The standard deviation of the token embeddings at the start. With n-grams, make it 0.02."""
+    ngrams: Annotated[tuple[Annotated[int, Field(ge=2, le=32)], ...], *NUMBERS] = ()
+    """Add to each token the embeddings of the n-grams that end at it, such as [3, 5]."""
+    ngram_rows: Annotated[int, Field(ge=1, le=2**24)] = 65_536
+    """Rows of the one table into which all n-grams are hashed."""
+    token_dropout: Rate = 0.0
+    """The share of tokens whose whole embedding is dropped in training, n-grams included."""
     dropout: Rate = 0.1
     """Dropout on the embeddings, in the MLP and on both residual branches."""
     attention_dropout: Rate = 0.1

@@ -65,7 +65,7 @@ class ProfileConfig(Section):
     enabled: bool = True
     """Measure latency and memory after training."""
     repeats: Annotated[int, Field(ge=3)] = 30
-    """Timed calls of each program, at most."""
+    """Timed calls of each program, at most. With budget_ms, inference at batch 1 gets 2,000."""
     seconds: Positive = 10.0
     """Stop repeating a measurement after this long, once it has 3 calls of each program."""
     device: Platform = "auto"
@@ -75,7 +75,7 @@ class ProfileConfig(Section):
     peak_memory: bool = True
     """Measure each program's peak of memory in a fresh process, which takes seconds."""
     budget_ms: Positive | None = None
-    """The verdict names the best shape whose 95th percentile at batch 1 is within this."""
+    """Recommend only a model whose 95th percentile of latency at batch 1 is within this."""
 
 
 class CompareConfig(Section):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from wideattn.plugins import is_own
 
@@ -11,6 +11,20 @@ Positive = Annotated[float, Field(gt=0)]
 Length = Annotated[int, Field(ge=1, le=65_536)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _as_tuple(value: object) -> tuple:
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _rising(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(numbers)) < len(numbers):
+        raise ValueError("a number is listed twice")
+    return tuple(sorted(numbers))
+
+
+# A set of numbers, written as a list. It is kept as a tuple, since settings are hashed.
+NUMBERS = (BeforeValidator(_as_tuple), AfterValidator(_rising))
 
 
 def one_of_or_own(kind: str, names: tuple[str, ...], example: str) -> AfterValidator:

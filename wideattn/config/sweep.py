@@ -43,6 +43,8 @@ class Run:
     point: Settings
     study: Study
     """A study of this run alone, with what `hold` decides filled in."""
+    rival: "Run | None" = None
+    """The reference shape's run, if this one is to have as many FLOPs as that."""
 
     @property
     def shape(self) -> Shape:
@@ -70,6 +72,8 @@ class Run:
 
 def slug(value: Any) -> str:
     """A value as part of a file name. Distinct values stay distinct."""
+    if isinstance(value, tuple):
+        return "+".join(map(str, value)) or "none"
     text = str(value).lower() if isinstance(value, bool) else str(value)
     safe = re.sub(r"^\.|[^\w.+-]", "_", text)[-48:]
     return text if safe == text else f"{safe}_{digest(text)[:6]}"
@@ -89,14 +93,15 @@ def expand(study: Study) -> list[Run]:
         point = {key: value for key, value in point.items() if key in in_use}
         if point not in points:
             points.append(point)
-    pairs = itertools.product(points, study.family)
-    firsts = [single_run(study, shape, study.seeds[0], point) for point, shape in pairs]
-    # A seed is valid wherever another is, so each model is validated once.
-    return [
-        Run(first.point, first.study.model_copy(update={"seeds": [seed]}))
-        for first in firsts
-        for seed in study.seeds
-    ]
+    runs = []
+    for point, shape in itertools.product(points, study.family):
+        # A seed is valid wherever another is, so each model is validated once.
+        first, rival = single_run(study, shape, study.seeds[0], point), None
+        if first.study.train.equal == "flops" and shape != study.reference:
+            rival = single_run(study, study.reference, study.seeds[0], point)
+        for seed in study.seeds:
+            runs.append(Run(first.point, first.study.model_copy(update={"seeds": [seed]}), rival))
+    return runs
 
 
 def _in_use(settings: Settings) -> Settings:
@@ -198,7 +203,10 @@ def identity(study: Study) -> Settings:
     """The settings that decide results, and so may not change within an output folder."""
     free = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
     used = study.sweep.get("model.attention", [study.model.attention])
-    return {"sweep": sorted(study.sweep)} | {
+    implied: Settings = {"sweep": sorted(study.sweep)}
+    if "flops" in study.sweep.get("train.equal", [study.train.equal]):  # it sets every budget
+        implied["compare.reference"] = str(study.reference)
+    return implied | {
         key: value
         for key, value in only_options_of(used, settings_of(study)).items()
         if not key.startswith(free) and key not in study.sweep

@@ -15,6 +15,8 @@ class TrainConfig(Section):
     """Optimiser steps."""
     epochs: Positive | None = None
     """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
+    equal: Literal["steps", "flops"] = "steps"
+    """With "flops", the reference shape takes the steps, and the others as many FLOPs as it."""
     patience: Count | None = None
     """Stop after this many validations without a new best."""
     curriculum: bool = False
@@ -29,6 +31,8 @@ class TrainConfig(Section):
     """Sum gradients over this many parts of the batch: less memory, the same result."""
     label_smoothing: Rate = 0.0
     """The share of a training target that is spread over all classes."""
+    denoise: Rate = 0.0
+    """The share of tokens that are hidden in training, and predicted beside the label."""
     optimiser: Annotated[str, one_of_or_own("optimiser", OPTIMISERS, "my_module:make")] = "adamw"
     """Or "lion", "muon", or your own function of the rate, as "my_module:make"."""
     beta1: Rate | None = None
@@ -60,6 +64,12 @@ class TrainConfig(Section):
         eval_every = min(self.eval_every, math.ceil(examples / self.batch))
         warmup = min(self.warmup, steps // 10)
         return self.model_copy(update={"steps": steps, "warmup": warmup, "eval_every": eval_every})
+
+    def stretched(self, factor: float) -> Self:
+        """With more or fewer steps, but the same form of schedule and as many validations."""
+        counts = ("steps", "eval_every", "checkpoint_every")
+        changes = {name: max(round(getattr(self, name) * factor), 1) for name in counts}
+        return self.model_copy(update=changes | {"warmup": round(self.warmup * factor)})
 
     @model_validator(mode="after")
     def _parts_are_equal(self) -> Self:

@@ -13,12 +13,14 @@ from wideattn.config.train import TrainConfig
 from wideattn.data import padding
 from wideattn.data.dataset import Dataset, Split
 from wideattn.data.tasks import task_of
+from wideattn.data.tokenisers import UNKNOWN
 from wideattn.metrics import example_weights
 
 Examples = Int[np.ndarray, " examples"]
 _GROUPED_BATCHES = 50
 _SAMPLED_BATCHES = 200
 _READ_TOGETHER = 16
+_WORD_DROPOUT = 0.25  # a word that occurs once is read as unknown one time in five
 
 
 class Batch(NamedTuple):
@@ -33,7 +35,7 @@ def batches_for(
 ) -> Iterator[Batch]:
     """A host reads only its own `rows` of each batch."""
     if not (draw := task_of(data.config.task).fresh):
-        return training_batches(data.train, train, seed, steps, rows)
+        return training_batches(data.train, train, seed, steps, rows, _unknown_chances(data))
     longest = data.config.length
     lengths = [longest]
     if train.curriculum:
@@ -51,7 +53,12 @@ def batches_for(
 
 
 def training_batches(
-    split: Split, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
+    split: Split,
+    train: TrainConfig,
+    seed: int,
+    steps: range,
+    rows: Any = slice(None),
+    unknown_chances: Float[np.ndarray, " vocabulary"] | None = None,
 ) -> Iterator[Batch]:
     weights = example_weights(split.labels, train.class_weight == "balanced").astype(np.float32)
     examples_at, lengths = _order(split, train, seed), padded_lengths(split, train)
@@ -61,9 +68,29 @@ def training_batches(
         # By the whole batch, so that all hosts run the same program.
         length = padding.fitting(lengths, split.lengths[examples].max())
         own = examples[rows]
-        return Batch(split.tokens(own, length), split.targets(own, length), weights[own])
+        tokens = split.tokens(own, length)
+        if unknown_chances is not None:
+            # Positions first, so that more padding changes no draw.
+            shape = (length, train.batch, *tokens.shape[1:-1])
+            draws = np.moveaxis(np.random.default_rng([seed, step, 3]).random(shape), 0, -1)[rows]
+            tokens[draws < unknown_chances[tokens]] = UNKNOWN
+        return Batch(tokens, split.targets(own, length), weights[own])
 
     return _prefetched(read, steps)
+
+
+def _unknown_chances(data: Dataset) -> Float[np.ndarray, " vocabulary"] | None:
+    """If the vocabulary holds every training word, rare ones must stand in for unknown ones."""
+    if not data.words:
+        return None
+    counts = np.zeros(len(data.words), int)
+    for chunk in data.train.chunks():
+        counts += np.bincount(data.train.tokens(chunk).ravel(), minlength=len(counts))
+    if counts[UNKNOWN]:
+        return None
+    chances = _WORD_DROPOUT / (_WORD_DROPOUT + counts)
+    chances[0] = 0  # padding
+    return chances
 
 
 def padded_lengths(split: Split, train: TrainConfig) -> list[int]:

@@ -38,12 +38,12 @@ def _pairs(config: DataConfig) -> Iterator[Example]:
                 yield Example(split, pair, same, group=f"{split} {number}")
 
 
-BYTES = Task(read, Signature(BYTE_VOCABULARY, 2), "downloaded", text="byte")
-WORDS = Task(read, Signature(0, 2), "downloaded", ("path", "vocabulary"), text="word")
+BYTES = Task(read, Signature(BYTE_VOCABULARY, 2), "downloaded", ("path", "lowercase"), text="byte")
+WORDS = Task(read, Signature(0, 2), "downloaded", ("path", "lowercase", "vocabulary"), text="word")
 PAIRS = Task(
     read_pairs,
     Signature(BYTE_VOCABULARY, 2, inputs=2),
     "downloaded",
-    ("path", "tokens", "vocabulary"),
+    ("path", "tokens", "lowercase", "vocabulary"),
     text="chosen",
 )

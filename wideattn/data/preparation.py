@@ -66,6 +66,10 @@ def _prepare(config: DataConfig, folder: Path) -> None:
     try:
         source = task.read(config)
         examples = checks.checked(source, task, config, task.assumed_signature(config))
+        if task.text and config.lowercase:
+            examples = (
+                e._replace(inputs=tuple(map(tokenisers.lowered, e.inputs))) for e in examples
+            )
         if task.per_position:
             examples = _storing_targets(examples, config, folder / "targets")
         source = source._replace(examples=examples)

@@ -1,7 +1,7 @@
 """The table of tasks."""
 
 from wideattn import plugins
-from wideattn.data import aan, connectivity, groups, images, imdb, listops, lm, text
+from wideattn.data import aan, connectivity, groups, hops, images, imdb, listops, lm, text
 from wideattn.data.task import Task
 from wideattn.errors import UserError
 
@@ -16,6 +16,7 @@ TASKS = {
     "text": text.TASK,
     "lm": lm.TASK,
     "a5": groups.TASK,
+    "hops": hops.TASK,
     "connectivity": connectivity.TASK,
 }
 

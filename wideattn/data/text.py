@@ -15,7 +15,8 @@ from wideattn.data.task import Task
 from wideattn.errors import UserError
 
 _OPTIONS = (
-    *("path", "tokens", "vocabulary", "text_column", "label_column", "pair_column"),
+    *("path", "fit_length", "tokens", "lowercase", "vocabulary"),
+    *("text_column", "label_column", "pair_column"),
     *("group_column", "encoding", "delimiter", "quoted", "skip_lines", "bad_rows"),
 )
 MOST_CLASSES = 1000

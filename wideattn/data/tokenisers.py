@@ -1,5 +1,6 @@
 """Text to tokens. 0 is padding, so bytes and pixels are stored plus one."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -17,6 +18,11 @@ WORD = regex.compile(r"\w+")
 
 def byte_tokens(data: bytes) -> Tokens:
     return np.frombuffer(data, np.uint8).astype(np.uint16) + 1
+
+
+def lowered(text: str) -> str:
+    """Unlike `str.lower`, it gives "Straße" and "STRASSE" the same text."""
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def numbered_tokens(text: str, count: int) -> Tokens:

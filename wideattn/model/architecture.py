@@ -1,7 +1,7 @@
 """What a model is: all that decides its function and the shapes of its parameters."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
 from wideattn.config.model import ModelDefinition
 
@@ -19,6 +19,8 @@ class Architecture(ModelDefinition):
     """The longest input, before CLS."""
     head: str = "classifier"
     """Its name in `heads.HEADS`."""
+    denoising: bool = False
+    """It has an embedding for a hidden token, and a second head that says which token it was."""
     classifier_dim: int
     dtype: Literal["float32", "bfloat16"]
     variance_by_fan_in: bool = False
@@ -33,6 +35,21 @@ class Architecture(ModelDefinition):
     def longest(self) -> int:
         """Positions, with CLS."""
         return self.length + 1 if self.has_cls else self.length
+
+    @property
+    def hidden_token(self) -> int:
+        """Its id follows those of the vocabulary and of CLS."""
+        return self.vocabulary + 1 if self.has_cls else self.vocabulary
+
+    @property
+    def in_training(self) -> Self:
+        """Denoising reads every row, so it trains without the fast readout."""
+        return self.model_copy(update={"fast_readout": False}) if self.denoising else self
+
+    @property
+    def drops_embeddings(self) -> float:
+        """The higher rate of dropout between the embedding and the first block."""
+        return max(self.dropout, self.token_dropout)
 
     def tokens_shape(self, batch: int, length: int) -> tuple[int, ...]:
         return (batch, length) if self.inputs == 1 else (batch, self.inputs, length)

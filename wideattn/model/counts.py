@@ -1,20 +1,39 @@
 """A model's parameters, and the FLOPs of its matrix products."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
 
-from wideattn.model import blocks, tables
+from wideattn.model import attention, blocks, tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.heads import HEADS
 from wideattn.model.weights import Blueprint
 
 
-@lru_cache
+def _remembered(count: Callable[..., int]) -> Callable[..., int]:
+    """By the classes too, since reloading one's own block leaves its name the same."""
+    cached = lru_cache(lambda types, *arguments, **named: count(*arguments, **named))
+
+    @wraps(count)
+    def lookup(config: Architecture, *arguments: bool, **named: bool) -> int:
+        types = blocks.type_of(config.block), attention.type_of(config.attention)
+        return cached(types, config, *arguments, **named)
+
+    return lookup
+
+
+@_remembered
 def parameters(config: Architecture) -> int:
     blueprint = Blueprint(config)
     return sum(blueprint.variables[name].size for name in blueprint.trainable)
 
 
-@lru_cache
+@_remembered
+def embedding_parameters(config: Architecture) -> int:
+    variables = Blueprint(config).variables
+    return sum(one.size for name, one in variables.items() if name.startswith("embedding."))
+
+
+@_remembered
 def forward_flops(config: Architecture, fast: bool) -> int:
     """For one full-length example. With `fast`, the last block computes one row."""
     block, n = blocks.type_of(config.block), config.longest
@@ -26,7 +45,10 @@ def forward_flops(config: Architecture, fast: bool) -> int:
 
 def step_flops(config: Architecture, batch: int) -> int:
     """The backward pass takes twice the forward's. Recomputation is not counted."""
-    rows, dropout = batch * config.inputs, config.dropout > 0
+    rows, dropout = batch * config.inputs, config.drops_embeddings > 0
+    if config.denoising:
+        of_tokens = 2 * rows * config.length * config.width * config.vocabulary
+        return 3 * (batch * forward_flops(config, fast=False) + of_tokens)
     if config.reads_one_row and tables.are_cheaper(config, rows, config.longest, dropout):
         return 3 * _by_tables(config, batch, frozen=False)
     return 3 * batch * forward_flops(config, config.reads_one_row)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
 
 class Site(IntEnum):
@@ -19,9 +19,11 @@ class Site(IntEnum):
     ATTENTION_OUTPUT = 2
     MLP_HIDDEN = 3
     MLP_OUTPUT = 4
+    WHOLE_TOKENS = 5
+    HIDDEN_TOKENS = 6
 
 
-def _fold(key: ArrayLike, index: ArrayLike) -> UInt32[Array, "..."]:
+def fold(key: ArrayLike, index: ArrayLike) -> UInt32[Array, "..."]:
     """A golden-ratio stride, then MurmurHash3's 32-bit finaliser."""
     stride = (jnp.asarray(index).astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
     x = jnp.asarray(key).astype(jnp.uint32) + stride
@@ -37,23 +39,31 @@ class Noise(NamedTuple):
 
     @classmethod
     def for_step(cls, seed: ArrayLike, step: ArrayLike, batch: int) -> "Noise":
-        return cls(_fold(_fold(0, seed), step)).along(jnp.arange(batch))
+        return cls(fold(fold(0, seed), step)).along(jnp.arange(batch))
+
+    @property
+    def is_training(self) -> bool:
+        return self.keys is not None
 
     def drops(self, rate: float) -> bool:
-        return self.keys is not None and rate > 0
+        return self.is_training and rate > 0
 
     def at(self, index: ArrayLike) -> "Noise":
         """Independent keys for one layer or site."""
-        return self if self.keys is None else Noise(_fold(self.keys, index))
+        return self if self.keys is None else Noise(fold(self.keys, index))
 
     def along(self, indices: Array) -> "Noise":
         """Keys with one more axis."""
-        return self if self.keys is None else Noise(_fold(self.keys[..., None], indices))
+        return self if self.keys is None else Noise(fold(self.keys[..., None], indices))
 
     def drop(self, x: Float[Array, "*leading_and_more"], rate: float) -> Array:
         if not self.drops(rate):
             return x
         return jnp.where(self._bits(x.shape) >= jnp.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+
+    def picks(self, shape: tuple[int, ...], rate: float) -> Bool[Array, "*shape"]:
+        """Each element with this probability."""
+        return self._bits(shape) < jnp.uint32(rate * 2**32)
 
     def gumbel(self, shape: tuple[int, ...]) -> Array:
         """Zeros without keys."""
@@ -65,7 +75,7 @@ class Noise(NamedTuple):
         assert self.keys is not None
         bits = self.keys
         for size in shape[bits.ndim :]:
-            bits = _fold(bits[..., None], jnp.arange(size))
+            bits = fold(bits[..., None], jnp.arange(size))
         return bits
 
 

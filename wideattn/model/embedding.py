@@ -1,4 +1,4 @@
-"""Tokens to vectors: a learned table, a learned CLS vector, and positions."""
+"""Tokens to vectors: a learned table, a learned CLS vector, hashed n-grams, and positions."""
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +7,10 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from wideattn.model.architecture import Architecture
+from wideattn.model.dropout import NO_NOISE, Noise, fold
+
+# Small, so that a row that training never meets adds nearly nothing.
+_NGRAM_STD = 0.02
 
 
 def sinusoids(n: int, width: int) -> Float[np.ndarray, "n width"]:
@@ -25,16 +29,32 @@ def rotated(x: Float[Array, "... n head_dim"]) -> Float[Array, "... n head_dim"]
     return jnp.concatenate(turned, -1).astype(x.dtype)
 
 
+def ngram_rows(ids: Int[Array, "batch n"], sizes: tuple[int, ...], rows: int) -> list[Array]:
+    """For each size, the row of the n-gram that ends at each position. Before the start is 0."""
+    hashed, found = jnp.zeros(ids.shape, jnp.uint32), []
+    for back in range(max(sizes)):
+        hashed = fold(hashed, jnp.pad(ids, ((0, 0), (back, 0)))[:, : ids.shape[1]])
+        if back + 1 in sizes:
+            found.append((hashed % rows).astype(jnp.int32))
+    return found
+
+
 class Embedding(nnx.Module):
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = config
         table = jax.random.normal(rngs.params(), (config.vocabulary, config.width))
-        self.tokens = nnx.Param(table, axes=("vocabulary", "width"))
+        self.tokens = nnx.Param(config.embedding_std * table, axes=("vocabulary", "width"))
         if config.has_cls:
             self.cls = nnx.Param(jnp.zeros(config.width), axes=("width",))
         if config.positions == "learned":
             table = jax.random.normal(rngs.params(), (config.longest, config.width))
             self.learned_positions = nnx.Param(table, axes=(None, "width"))
+        if config.ngrams:
+            table = jax.random.normal(rngs.params(), (config.ngram_rows, config.width))
+            self.ngrams = nnx.Param(_NGRAM_STD * table, axes=(None, "width"))
+        if config.denoising:
+            vector = jax.random.normal(rngs.params(), (config.width,))
+            self.hidden = nnx.Param(config.embedding_std * vector, axes=("width",))
 
     def ids(self, tokens: Int[Array, "batch length"]) -> Int[Array, "batch n"]:
         """CLS is one more row of the table, and goes in front."""
@@ -57,10 +77,27 @@ class Embedding(nnx.Module):
         """Position 0, which is the same in every example."""
         return (self.cls[...] + self.positions(1))[None].astype(self.architecture.dtype)
 
-    def table(self) -> Float[Array, "vocabulary_and_cls width"]:
-        config = self.architecture
-        tokens = self.tokens[...] * (config.width**0.5 if config.scale_embeddings else 1)
-        return jnp.concatenate([tokens, self.cls[...][None]]) if config.has_cls else tokens
+    @property
+    def _scale(self) -> float:
+        return self.architecture.width**0.5 if self.architecture.scale_embeddings else 1
 
-    def __call__(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n width"]:
-        return (self.table()[ids] + self.positions(ids.shape[1])).astype(self.architecture.dtype)
+    def table(self) -> Float[Array, "rows width"]:
+        """The vocabulary, then CLS, then the hidden token, as far as the model has them."""
+        config, parts = self.architecture, [self.tokens[...] * self._scale]
+        if config.has_cls:
+            parts.append(self.cls[...][None])
+        if config.denoising:
+            parts.append(self.hidden[...][None] * self._scale)
+        return jnp.concatenate(parts)
+
+    def __call__(
+        self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
+    ) -> Float[Array, "batch n width"]:
+        config, x = self.architecture, self.table()[ids]
+        is_token = (jnp.arange(ids.shape[1]) >= config.has_cls)[:, None]
+        if config.ngrams:
+            rows = jnp.stack(ngram_rows(ids, config.ngrams, config.ngram_rows))
+            x += jnp.where(is_token, self.ngrams[...][rows].sum(0) * self._scale, 0)
+        if noise.drops(config.token_dropout):
+            x = jnp.where(is_token & noise.picks(ids.shape, config.token_dropout)[..., None], 0, x)
+        return (x + self.positions(ids.shape[1])).astype(config.dtype)

@@ -38,17 +38,24 @@ class Encoder(nnx.Module):
         self, tokens: Tokens, noise: Noise = NO_NOISE, frozen: Tables | None = None
     ) -> Float[Array, "batch *length width"]:
         """A vector an example, or without pooling a vector a position."""
+        if not self.architecture.reads_one_row:
+            return self.pooled_and_each(tokens, noise)[0]
+        ids, context = self.begin(tokens, noise)
+        return self.final_norm(self._first_row(ids, context, frozen))[:, 0]
+
+    def pooled_and_each(
+        self, tokens: Tokens, noise: Noise = NO_NOISE
+    ) -> tuple[Float[Array, "batch *length width"], Float[Array, "batch length width"]]:
+        """What the head reads, and a vector for each token."""
         config = self.architecture
         ids, context = self.begin(tokens, noise)
-        if config.reads_one_row:
-            return self.final_norm(self._first_row(ids, context, frozen))[:, 0]
         x, _ = self.layers(self.embed(ids, context), context)
         if config.pool == "cls":
-            return self.final_norm(x[:, 0])
+            return self.final_norm(x[:, 0]), self.final_norm(x[:, 1:])
         x = self.final_norm(x)
         if config.pool == "mean":
-            return x.mean(1, jnp.float32, where=context.valid[..., None]).astype(x.dtype)
-        return x
+            return x.mean(1, jnp.float32, where=context.valid[..., None]).astype(x.dtype), x[:, 1:]
+        return x, x
 
     def begin(self, tokens: Tokens, noise: Noise = NO_NOISE) -> tuple[Ids, Context]:
         ids = self.embedding.ids(tokens)
@@ -56,8 +63,9 @@ class Encoder(nnx.Module):
         return ids, Context(valid, noise, self.execution)
 
     def embed(self, ids: Ids, context: Context) -> Stream:
-        noise = context.noise.at(-1).at(Site.EMBEDDING)  # "layer -1": before the first block
-        x = noise.drop(self.embedding(ids), self.architecture.dropout)
+        noise = context.noise.at(-1)  # "layer -1": before the first block
+        x = self.embedding(ids, noise.at(Site.WHOLE_TOKENS))
+        x = noise.at(Site.EMBEDDING).drop(x, self.architecture.dropout)
         return context.layout.constrain(x, "batch")
 
     def layers(
@@ -73,7 +81,7 @@ class Encoder(nnx.Module):
         graph, stack = nnx.split(self.blocks)
         if order.tolist() == list(range(config.layers)):
             scanned = stack
-        elif context.noise.keys is None:
+        elif not context.noise.is_training:
             # A part of the stack is a copy. Indexing in the loop spares that, but its gradient
             # is as large as the whole stack at every layer, so it suits only inference.
             scanned = None
@@ -112,7 +120,8 @@ class Encoder(nnx.Module):
         """The fast readout: CLS pooling reads only row 0 of the last block."""
         config, (batch, n) = self.architecture, ids.shape
         last, depth = self.block(config.order[-1]), config.full_layers
-        if frozen or tables.are_cheaper(config, batch, n, context.noise.drops(config.dropout)):
+        dropout = context.noise.drops(config.drops_embeddings)
+        if frozen or tables.are_cheaper(config, batch, n, dropout):
             built = frozen or tables.build(self.embedding, last, n)
             return tables.first_row(built, self.embedding, last, ids, context.at(depth))
         x = self.embed(ids, context)

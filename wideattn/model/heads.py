@@ -22,6 +22,9 @@ class Head(nnx.Module):
         if config.completep:  # the last matrix keeps its size and its rate, and its input is scaled
             drawn = jax.random.normal(rngs.params(), (inputs, config.classes))
             self.logits.kernel = nnx.Param(drawn * config.base_width**-0.5, axes=(None, None))
+        if config.denoising:
+            axes = ("width", None)
+            self.token_logits = Dense(config.width, config.vocabulary, axes, rngs, config.completep)
 
     def __call__(self, features: Float[Array, "batch *length features"]) -> Logits:
         if self.architecture.completep:

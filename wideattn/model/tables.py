@@ -56,6 +56,7 @@ def worth_freezing(config: Architecture) -> bool:
 def _are_exact(config: Architecture) -> bool:
     return (
         len(config.order) == 1
+        and not config.ngrams
         and config.positions != "rotary"
         and attention.type_of(config.attention).first_row_is_softmax
         # Not their subclasses, whose attention may read something other than this LayerNorm.
@@ -87,7 +88,7 @@ def first_row(
 ) -> Row:
     config, norm, softmax = block.architecture, block.attention_norm, block.attention
     assert isinstance(softmax, Softmax)
-    n, rows = ids.shape[1], config.vocabulary + 1
+    n, rows = ids.shape[1], len(tables.tokens)
     inverse_sd = tables.inverse_sd[ids, jnp.arange(n)][:, None]  # [batch, 1, n]
     scores = tables.token_scores[ids].swapaxes(1, 2) + tables.position_scores[:, :n]
     weights = softmax.first_weights(scores * inverse_sd, context.at(Site.ATTENTION_WEIGHTS))

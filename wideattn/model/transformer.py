@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from wideattn.errors import UserError
 from wideattn.model.architecture import Architecture
@@ -27,15 +27,30 @@ class Transformer(nnx.Module):
         frozen: Tables | None = None,
     ) -> Logits:
         """Token 0 is padding, on the right. Without `noise`, dropout is off."""
-        tokens, config = jnp.asarray(tokens), self.architecture
+        tokens = jnp.asarray(tokens)
         self._check(tokens.shape)
-        if config.inputs == 1:
-            return self.head(self.encoder(tokens, noise, frozen))
-        # The sequences of an example pass through the encoder as rows of one batch.
-        batch, inputs, length = tokens.shape
+        return self.head(self._by_example(self.encoder(*self._as_rows(tokens, noise), frozen)))
+
+    def with_token_logits(
+        self, tokens: Int[Array, "batch *pair length"], noise: Noise
+    ) -> tuple[Logits, Float[Array, "batch *pair length vocabulary"]]:
+        """For denoising: also the logits of the token at each position."""
+        pooled, each = map(
+            self._by_example, self.encoder.pooled_and_each(*self._as_rows(tokens, noise))
+        )
+        return self.head(pooled), self.head.token_logits(each).astype(jnp.float32)
+
+    def _as_rows(self, tokens: Array, noise: Noise) -> tuple[Int[Array, "rows length"], Noise]:
+        """The sequences of an example pass through the encoder as rows of one batch."""
+        inputs = self.architecture.inputs
+        if inputs == 1:
+            return tokens, noise
         noise = jax.tree.map(jnp.ravel, noise.along(jnp.arange(inputs)))
-        features = self.encoder(tokens.reshape(batch * inputs, length), noise, frozen)
-        return self.head(features.reshape(batch, inputs, config.width))
+        return tokens.reshape(-1, tokens.shape[-1]), noise
+
+    def _by_example(self, rows: Array) -> Array:
+        inputs = self.architecture.inputs
+        return rows if inputs == 1 else rows.reshape(-1, inputs, *rows.shape[1:])
 
     def _check(self, shape: tuple[int, ...]) -> None:
         config = self.architecture

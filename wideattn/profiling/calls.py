@@ -68,15 +68,18 @@ def cases(runs: list[Run], study: Study) -> list[list[Case]]:
             Case(run, mode, size, n, fast)
             for run in runs
             for fast in (True, False)
-            if not fast or _has_fast(run, alone=(mode, size) == ("inference", 1))
+            if not fast or _has_fast(run, mode, size)
         ]
         for n in dict.fromkeys([length, *sorted(study.profile.lengths)])
         for mode, size in kinds
     ]
 
 
-def _has_fast(run: Run, alone: bool) -> bool:
-    return run.study.model.pool == "cls" and (alone or run.study.mesh.pipeline == 1)
+def _has_fast(run: Run, mode: str, batch: int) -> bool:
+    study = run.study
+    if study.model.pool != "cls" or (mode == "training" and study.train.denoise):
+        return False
+    return study.mesh.pipeline == 1 or (mode, batch) == ("inference", 1)
 
 
 def random_batch(programs: Programs, size: int) -> Batch:
@@ -103,6 +106,7 @@ def prepared(case: Case, programs: Programs, initialise: bool = True) -> Callabl
     else:
         like = programs.abstract_state if case.training else programs.abstract_frozen
         held = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+    jax.block_until_ready(held)
     if not case.training:
         return lambda: program(held, batch.tokens)
     scalars = programs.scalars(0, 1e-6)

@@ -30,10 +30,12 @@ def memory(config: Architecture, train: TrainConfig, sizes: Sizes, remat: bool) 
     a_layer = (
         8 * config.width + (4 * config.heads * config.head_dim + 5 * config.mlp_dim) / sizes.tensor
     )
-    layers = config.full_layers / sizes.pipeline
+    layers = config.in_training.full_layers / sizes.pipeline
     kept = 4 * config.width + layers * a_layer
     if remat:  # each layer's input, and one layer in full
         kept = 4 * config.width + layers * config.width + min(layers, 1) * a_layer
+    if config.denoising:  # the tokens' logits and their gradient, in float32
+        kept += 8 * config.vocabulary / _ITEM_SIZE[config.dtype]
     return (
         5 * weight_bytes(config, sizes)
         + _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * kept
@@ -41,7 +43,7 @@ def memory(config: Architecture, train: TrainConfig, sizes: Sizes, remat: bool) 
 
 
 def traffic(config: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int) -> Traffic:
-    weights = weight_bytes(config, sizes)
+    config, weights = config.in_training, weight_bytes(config, sizes)
     stream = _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * config.width
     ticks = microbatches + sizes.pipeline - 1
     # Two a layer forwards and two backwards. A last layer of one row sums one gradient in full.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +54,14 @@ def available(layout: MeshLayout, config: MeshConfig) -> float:
     return min(hosts.gather(reported or psutil.virtual_memory().total / len(devices)))
 
 
+def free_on_host() -> int:
+    """In bytes. A container's limit may be lower than what the machine has free."""
+    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (text := limit.read_text().strip()).isdecimal():
+        return min(free, int(text) - psutil.Process().memory_info().rss)
+    return free
+
+
 def peak_of(device: Any) -> int:
     """The most that an accelerator has held in this process, in bytes. A CPU reports 0."""
     counters = device.memory_stats() or {}
@@ -69,7 +78,7 @@ def check(size: int, limit: float) -> None:
 
 def of_a_run(programs: Programs, one_step: bool = False) -> int:
     """A run holds its best weights beside what a step needs."""
-    program = programs.step() if programs.steps_per_call == 1 or one_step else programs.steps()
+    program = programs.step() if one_step else programs.for_training()
     step = needed(programs, program, training=True)
     return step.total + step.weights
 

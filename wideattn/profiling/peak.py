@@ -4,6 +4,7 @@ A device's counter cannot be reset, so each program needs a fresh process. On a 
 process will do, once it has given its free pages back.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -52,6 +53,7 @@ def here(case: Case, programs: Programs) -> float:
 def growth(call: Callable[[], Any]) -> int:
     """Of this process, in bytes. The system's own high-water mark would include the compiler's."""
     process = psutil.Process()
+    gc.collect()  # or what is freed during the call would hide what the call takes
     allocator.release_freed_memory()
     before = peak = process.memory_info().rss
     with ThreadPoolExecutor(1) as pool:

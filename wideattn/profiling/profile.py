@@ -34,9 +34,12 @@ Row = dict[str, Any]
 Peaks = dict[tuple[Any, ...], float | None]
 _MEASURED = (
     *("latency_ms", "latency_p25_ms", "latency_p75_ms", "latency_p95_ms", "calls"),
+    *("latency_p95_low_ms", "latency_p95_high_ms"),
     *("tokens_per_s", "flops_utilisation", "bandwidth_utilisation", "compile_s"),
 )
 _TRACED_CALLS = 3
+# A 95th percentile has no upper bound with fewer than 72 calls.
+_FEWEST_FOR_A_BUDGET, _MOST_FOR_A_BUDGET = 100, 2000
 
 
 def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) -> None:
@@ -143,7 +146,10 @@ def _measure_together(
                 ready.append((row, programs, _prepare(case, programs, row)))
         except DoesNotFit as error:
             row |= {"status": "does-not-fit", "reason": str(error)}
-    times = latency.interleaved(title, [call for *_, call in ready], config.repeats, config.seconds)
+    repeats, fewest = config.repeats, 3
+    if config.budget_ms and not first.training and first.batch == 1:
+        repeats, fewest = max(repeats, _MOST_FOR_A_BUDGET), _FEWEST_FOR_A_BUDGET
+    times = latency.interleaved(title, [c for *_, c in ready], repeats, config.seconds, fewest)
     for (row, programs, call), own in zip(ready, times, strict=True):
         row |= latency.summary(own)
         row |= rates(row, programs.layout.device.device_kind, programs.architecture.inputs)
@@ -228,5 +234,6 @@ def _conditions(study: Study) -> str:
         for p in map(programs_for, runs)
     ]
     settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})
+    settings["has a budget"] = bool(study.profile.budget_ms)
     code = [run.code() for run in runs], hardware.software()
     return provenance.digest(models, machine, settings, code)

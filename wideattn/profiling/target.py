@@ -121,9 +121,7 @@ def _row(
     traffic: communication.Traffic | None = estimates.traffic(config, train, sizes, parts)
     if devices:
         on_mesh = replace(execution, layout=mesh.layout_for(run, devices))
-        programs = Programs(
-            config, on_mesh, objective_of(task_of(run.study.data.task)), run.study.train
-        )
+        programs = Programs(config, on_mesh, objective_of(run.study), run.study.train)
         try:
             with memory.exhaustion_as_failure():
                 needed = memory.of_a_run(programs, one_step=True)

@@ -21,8 +21,6 @@ def breakdowns(findings: Findings) -> list[Block]:
         "flatters every shape alike."
     )
     blocks: list[Block] = [Heading("Data"), Table("data", pd.DataFrame(sizes), f"Data: {caption}")]
-    if not findings.points[0].has_labels:
-        return blocks
     task = TASKS.get(findings.study.data.task)  # a user's own may not be on this machine
     depth = task.depth_name if task else "depth"
     for column, caption in (
@@ -55,6 +53,8 @@ def _sizes(point: Point, named: bool) -> Iterator[dict[str, str]]:
 
 def _by(column: str, point: Point) -> pd.DataFrame:
     facts = next(iter(point.entries[0].seeds.values())).predictions
+    if column not in facts:  # with a target at every position there is no label
+        return pd.DataFrame()
     values = facts[column]
     edges = np.quantile(values, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:-1])
     groups = np.searchsorted(edges, values) if column == "length" else values.to_numpy()
@@ -72,5 +72,7 @@ def _by(column: str, point: Point) -> pd.DataFrame:
         else:
             name = {column: f"{low:,}" if low == high else f"{low:,} to {high:,}"}
         scores = {shape: f"{100 * right[inside].mean():.1f}" for shape, right in correct.items()}
+        if not point.has_labels:  # a shortcut may work at one depth alone
+            scores |= {one: f"{100 * x[inside].mean():.1f}" for one, x in point.baselines.items()}
         rows.append(point.settings | name | {"in test": f"{inside.sum():,}"} | scores)
     return pd.DataFrame(rows)

@@ -15,7 +15,7 @@ from wideattn.report.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
 from wideattn.report.document import Figure
 from wideattn.results.findings import Entry, Findings, Point
 
-_DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)))
+_DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
 
 
 def coloured(point: Point, findings: Findings) -> Iterator[tuple[Entry, str]]:
@@ -115,6 +115,25 @@ def learning_curves(findings: Findings) -> Figure:
         validation.set(xlabel="step", ylabel=f"validation {findings.metric.axis}")
     caption = "Means over seeds. The loss is averaged in up to 50 windows; bands span the seeds."
     return rendered(figure, "learning-curves", caption)
+
+
+@mpl.rc_context(STYLE)
+def compute(findings: Findings) -> Figure:
+    columns = min(len(findings.points), 3)
+    figure, grid = canvas(math.ceil(len(findings.points) / columns), columns, sharey=True)
+    for axes in grid.flat[len(findings.points) :]:
+        axes.remove()
+    for axes, point in zip(grid.flat, findings.points, strict=False):
+        for entry, colour in coloured(point, findings):
+            mark(axes, entry.training_tflops, entry, colour, label=str(entry.shape))
+        axes.set(xlabel="training TFLOPs", xscale="log", title=point.label)
+        low, high = axes.get_xlim()
+        axes.set_xlim(low / 1.5, high * 1.5)  # at equal FLOPs all marks are in one place
+        plain_ticks(axes)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(f"test {findings.metric.axis}")
+    caption = "Against the compute of one run: its matrix products, counted at full length."
+    return rendered(figure, "compute", caption)
 
 
 @mpl.rc_context(STYLE)

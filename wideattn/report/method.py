@@ -7,7 +7,7 @@ from wideattn.config.keys import settings_of, show
 from wideattn.config.model import UNNORMALISED
 from wideattn.config.sweep import TUNED
 from wideattn.report.document import Block, Bullets, Heading
-from wideattn.results.findings import Findings
+from wideattn.results.findings import Findings, Point
 
 _EQUAL = {
     "heads": "layers × heads, the width, each layer's MLP size and the classifier",
@@ -28,7 +28,7 @@ def method(findings: Findings) -> list[Block]:
 
 def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
-    yield "Equal: head size, the budget of steps, and under each seed the order of the batches."
+    yield "Equal: head size, and under each seed the order of the batches."
     for point in findings.points:
         where = f" with {point.label}" if point.settings else ""
         sizes = [entry.facts["parameters"] for entry in point.entries]
@@ -40,11 +40,26 @@ def _held(findings: Findings) -> Iterator[str]:
             f"{max(flops) / min(flops):.2f} times the FLOPs with every row computed. "
             "Training time is not equal either."
         )
+        yield _budget(point, str(study.reference), where)
     if TUNED in study.sweep:
         grid = ", ".join(f"{rate:g}" for rate in study.sweep[TUNED])
         yield f"The learning rate was chosen for each shape on validation, from {grid}."
     else:
         yield "All shapes share one learning rate, which may suit some better than others."
+
+
+def _budget(point: Point, reference: str, where: str) -> str:
+    if point.entries[0].run.study.train.equal == "flops":
+        steps = ", ".join(f"{e.shape} {e.mean_of('steps'):,.0f}" for e in point.entries)
+        return (
+            f"Every shape{where} had the training FLOPs of {reference}. The steps taken: {steps}."
+        )
+    flops = [entry.facts["step_flops"] for entry in point.entries]
+    return (
+        f"Every shape{where} had the same budget of steps, though the dearest step has "
+        f"{max(flops) / min(flops):.1f} times the FLOPs of the cheapest. "
+        'train.equal = "flops" evens that out.'
+    )
 
 
 def _procedure(findings: Findings) -> Iterator[str]:

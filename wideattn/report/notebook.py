@@ -87,6 +87,7 @@ class Results:
             return {}
         drawers: dict[str, Callable[[], Sequence[Block]]] = {
             "accuracy": lambda: [figures.accuracy(found)],
+            "compute": lambda: [figures.compute(found)],
             "learning-curves": lambda: [figures.learning_curves(found)],
         }
         if measured := likeness.measured(found):

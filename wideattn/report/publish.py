@@ -9,20 +9,25 @@ from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
 from wideattn.report.document import Heading, Paragraph
 from wideattn.report.method import method
-from wideattn.report.verdict import verdict
+from wideattn.report.verdict import recommended, verdict
 from wideattn.results import findings, likeness, records
 from wideattn.results.folder import StudyFolder
+from wideattn.results.recommendation import recommend
 
 
 def report(folder: StudyFolder) -> pd.DataFrame:
     """Writes every file, shows the table and the verdict, and returns the results."""
     found = findings.read(folder)
-    results, words = records.results(found.outcomes), verdict(found)
+    choice = recommend(found)
+    storage.write_json(folder.path / "recommendation.json", choice.as_json())
+    results, words = records.results(found.outcomes), [*verdict(found), recommended(choice)]
     numbers = {"results": results, "comparison": records.comparison(found)}
     if found.points:
         numbers |= {"scores": records.scores(found), "likeness": records.likeness(found)}
     if found.points and reach.applies(found):
         numbers["positions"] = records.by_position(found.outcomes)
+    if len(by_depth := records.by_depth(found)):
+        numbers["depths"] = by_depth
     for name, rows in numbers.items():
         storage.write_csv(folder.path / f"{name}.csv", rows)
 
@@ -40,7 +45,11 @@ def report(folder: StudyFolder) -> pd.DataFrame:
             blocks.append(figures.by_length(found, found.profile))
         blocks += tables.cost(found.profile)
     if found.points:
-        blocks += [Heading("Learning curves"), figures.learning_curves(found)]
+        blocks += [
+            Heading("Learning curves"),
+            figures.learning_curves(found),
+            figures.compute(found),
+        ]
         blocks += [*collapse.section(likeness.measured(found)), *breakdowns(found)]
     formats.write(folder.path, f"Wide or deep: {found.study.name}", blocks + method(found))
     formats.show([*table, *words, *overview, Paragraph(f"\nReport: {folder.path / 'report.html'}")])

@@ -47,9 +47,12 @@ def accuracy(findings: Findings) -> Table:
 def _accuracy_row(entry: Entry, point: Point, metric: Metric) -> dict[str, Any]:
     comparison = next((one for one in point.comparisons if one.entry is entry), None)
     paired = comparison.difference if comparison and comparison.seeds else None
+    sizes = {"parameters": entry.facts["parameters"]}
+    if entry.run.study.model.ngrams:  # their table dwarfs the rest
+        sizes["without embeddings"] = sizes["parameters"] - entry.facts["embedding_parameters"]
     return {
         "shape": str(entry.shape),
-        "parameters": f"{entry.facts['parameters']:,}",
+        **{name: f"{size:,}" for name, size in sizes.items()},
         **({"rate": f"{entry.run.point[TUNED]:g}"} if TUNED in entry.run.point else {}),
         "seeds": len(entry.seeds),
         f"test, {metric.unit}": _score(entry.test, metric),

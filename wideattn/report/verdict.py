@@ -1,15 +1,17 @@
 """The findings in words."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from wideattn.config.blind_spots import blind_spots
 from wideattn.config.sweep import TUNED
 from wideattn.metrics import Metric
 from wideattn.report import collapse
-from wideattn.report.document import Block, Bullets, Paragraph, counted
-from wideattn.results import likeness
+from wideattn.report.document import Block, Bullets, Paragraph
+from wideattn.results import budget, likeness
 from wideattn.results.findings import Comparison, Entry, Findings, Point
+from wideattn.results.recommendation import Recommendation
 from wideattn.results.statistics import Estimate
 
 _RELATION = {
@@ -28,7 +30,7 @@ def interval(estimate: Estimate, metric: Metric) -> str:
 
 
 def margin(findings: Findings) -> str:
-    return counted(findings.metric.scale * findings.study.compare.margin, findings.metric.step)
+    return findings.metric.amount(findings.study.compare.margin)
 
 
 def verdict(findings: Findings) -> list[Block]:
@@ -46,6 +48,14 @@ def verdict(findings: Findings) -> list[Block]:
     if warnings := list(_warnings(findings)):
         blocks.append(Bullets([f"Warning: {warning}" for warning in warnings]))
     return blocks
+
+
+def recommended(found: Recommendation) -> Paragraph:
+    if found.outcome:
+        opening = f"Recommendation: {found.choice}, and of its runs {found.outcome.run.name}"
+        return Paragraph(f"{opening}, the best on validation. {found.reason}", strong=True)
+    what = f"the baseline, {found.choice}" if found.choice else "none"
+    return Paragraph(f"Recommendation: {what}. {found.reason}", strong=True)
 
 
 def _mixed_code(point: Point) -> str:
@@ -101,10 +111,29 @@ def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
 def _against_baselines(point: Point, metric: Metric) -> Iterator[str]:
     name, best = max(point.baselines.items(), key=lambda item: metric.sign * item[1].mean())
     baseline = f"the best baseline ({name}, {metric.with_unit(best.mean())})"
-    if ahead := [str(entry.shape) for entry in point.entries if entry.beats(best)]:
+    ahead, level, behind = [], [], []
+    for entry in point.entries:
+        if entry.beats(best):
+            ahead.append(str(entry.shape))
+        elif entry.trails(best):
+            gap = metric.number(abs(best.mean() - entry.test.mean))
+            behind.append(f"{entry.shape} by {gap} {metric.step}s")
+        else:
+            level.append(str(entry.shape))
+    if ahead:
         yield f"Ahead of {baseline}: {', '.join(ahead)}."
     else:
-        yield f"No shape beats {baseline}, so a tie here may be a tie at the baseline."
+        yield f"No shape beats {baseline}."
+    if level:
+        tie = " Their tie may be a tie at the baseline." if len(level) > 1 else ""
+        yield f"Level with that baseline: {', '.join(level)}.{tie}"
+    if behind:
+        yield f"Behind that baseline: {', '.join(behind)}."
+    for name, costs in point.baseline_costs.items():
+        yield (
+            f"The baseline {name} takes {costs['latency_ms']:.3g} ms from a raw text to its label, "
+            f"and {costs['size_mb']:.3g} MB. The shapes' times leave out tokenising."
+        )
     if point.reference and not point.learned(point.reference):
         yield f"The reference, {point.reference.shape}, does not beat the {point.floor}."
 
@@ -123,25 +152,32 @@ def _speed(point: Point, findings: Findings) -> Iterator[str]:
 
 
 def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
-    if not (budget := findings.study.profile.budget_ms):
+    if not findings.study.profile.budget_ms:
         return
-    column = "latency_p95_ms"
-    costs = (
-        findings.cost(e, "fast", column) or findings.cost(e, "full", column) for e in point.entries
-    )
-    timed = [(entry, ms) for entry, ms in zip(point.entries, costs, strict=True) if ms]
-    limit = f"the budget of {budget:g} ms (95th percentile, batch 1)"
-    if inside := [(entry, ms) for entry, ms in timed if ms <= budget]:
-        best, ms = max(inside, key=lambda item: item[0].merit)
-        names = ", ".join(str(entry.shape) for entry, _ in inside)
+    limit = f"the budget of {findings.study.profile.budget_ms:g} ms (95th percentile, batch 1)"
+    by_standing: dict[str, list[Entry]] = defaultdict(list)
+    for entry in point.entries:
+        by_standing[budget.standing(entry, findings)].append(entry)
+
+    def timed(entry: Entry) -> str:
+        median, tail = findings.latency(entry), findings.latency(entry, "latency_p95_ms")
+        return f"{entry.shape}, at {tail:.3g} ms (median {median:.3g})"
+
+    if inside := by_standing["within"]:
+        best = max(inside, key=lambda entry: entry.merit)
+        names = ", ".join(str(entry.shape) for entry in inside)
         but = "" if point.learned(best) else f", but it does not beat the {point.floor}"
-        choice = f"The best on validation is {best.shape}, at {ms:.3g} ms{but}."
-        yield f"Within {limit}: {names}. {choice}"
-    elif timed:
-        quickest, ms = min(timed, key=lambda item: item[1])
-        yield f"No shape is within {limit}. The quickest is {quickest.shape}, at {ms:.3g} ms."
-    else:
-        yield f"No shape has been timed, so none can be held to {limit}."
+        yield f"Within {limit}: {names}. The best on validation is {timed(best)}{but}."
+    if unclear := by_standing["unclear"]:
+        yield (
+            f"The timings are too noisy to tell whether these are within {limit}: "
+            f"{'; '.join(map(timed, unclear))}. Run `wideattn profile` on a quiet machine."
+        )
+    if not inside and not unclear and by_standing["over"]:
+        quickest = min(by_standing["over"], key=lambda entry: findings.latency(entry) or 0)
+        yield f"No shape is within {limit}. The quickest is {timed(quickest)}."
+    if untimed := by_standing["untimed"]:
+        yield f"Not timed, and so not held to {limit}: {', '.join(str(e.shape) for e in untimed)}."
 
 
 def _warnings(findings: Findings) -> Iterator[str]:

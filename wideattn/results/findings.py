@@ -47,7 +47,8 @@ class Outcome:
 
     @property
     def correct(self) -> PerExample:
-        return _score(self.predictions, "prediction", "accuracy")
+        column = "prediction" if "label" in self.predictions else "accuracy"
+        return _score(self.predictions, column, "accuracy")
 
 
 def _score(table: pd.DataFrame, column: str, metric: str) -> PerExample:
@@ -87,6 +88,11 @@ class Entry:
         """The validation score, with the sign that makes more of it better."""
         return self.sign * float(self.mean_of(f"validation_{self.run.study.compare.metric}"))
 
+    @property
+    def best_on_validation(self) -> Outcome:
+        name = f"validation_{self.run.study.compare.metric}"
+        return max(self.seeds.values(), key=lambda one: self.sign * one.result[name])
+
     def mean_of(self, name: str) -> Any:
         """Of a number or a list in result.json, over the seeds."""
         return np.mean([one.result[name] for one in self.seeds.values()], 0)
@@ -102,6 +108,9 @@ class Entry:
 
     def beats(self, baseline: PerExample) -> bool:
         return statistics.beats(self.sign * self.scores(), self.sign * baseline)
+
+    def trails(self, baseline: PerExample) -> bool:
+        return statistics.beats(-self.sign * self.scores(), -self.sign * baseline)
 
     def minus(self, other: "Entry") -> Scores | None:
         """Paired by seed."""
@@ -128,6 +137,8 @@ class Point:
     baselines: dict[str, PerExample]
     """The first ignores the input."""
     data: dict[str, Any]
+    baseline_costs: dict[str, dict[str, Any]]
+    """Of those that have been timed."""
 
     @property
     def floor(self) -> str:
@@ -194,7 +205,11 @@ class Findings:
         rows = self.profile.query(f"{kind} and status == 'measured'")
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
         rows = rows[rows.length == entry.run.study.data.length]
-        return float(rows[column].iloc[0]) if len(rows) else None
+        return float(rows[column].iloc[0]) if len(rows) and column in rows else None
+
+    def latency(self, entry: Entry, column: str = "latency_ms") -> float | None:
+        """At batch 1, with the fast readout if the model has it."""
+        return self.cost(entry, "fast", column) or self.cost(entry, "full", column)
 
     def seconds(self, entry: Entry) -> float | None:
         """Of training one run, from the profile's median step."""
@@ -280,7 +295,9 @@ def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, compariso
         return Comparison(entry, difference, 0 if paired is None else len(paired), verdict)
 
     others = [compared(entry) for entry in entries if entry is not reference]
-    return Point(untuned(done[0].run.point), entries, reference, others, baselines, data)
+    file = folder.baseline_costs_file(data["fingerprint"], study.compare.metric)
+    costs = storage.read_json(file) if file.exists() else {}
+    return Point(untuned(done[0].run.point), entries, reference, others, baselines, data, costs)
 
 
 def _baselines(folder: StudyFolder, outcome: Outcome, metric: str) -> dict[str, PerExample]:

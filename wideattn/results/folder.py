@@ -19,7 +19,7 @@ _WAY_OUT = "Choose another --out, or restore the setting."
 _DERIVED = (
     *("report.html", "report.md", "figures/*.png", "figures/*.pdf", "tables/*.tex"),
     *("results.csv", "comparison.csv", "scores.csv", "likeness.csv", "positions.csv"),
-    "faithfulness.csv",
+    *("depths.csv", "faithfulness.csv", "recommendation.json"),
 )
 
 
@@ -81,6 +81,9 @@ class StudyFolder:
     def baselines_file(self, fingerprint: str, metric: str) -> epath.Path:
         return self.path / "baselines" / f"{fingerprint}-{metric}.csv"
 
+    def baseline_costs_file(self, fingerprint: str, metric: str) -> epath.Path:
+        return self.path / "baselines" / f"{fingerprint}-{metric}-costs.json"
+
     def profile(self) -> pd.DataFrame | None:
         file = self.path / "profile.csv"
         return storage.read_csv(file, ["model", "conditions"]) if file.exists() else None
@@ -88,8 +91,9 @@ class StudyFolder:
 
 def _check_same(there: Settings, here: Settings, problem: str) -> None:
     for key in here | there:
-        # A type that is added to a sweep, or taken out, brings its options along.
-        one_sided = owner_of(key) and not (key in here and key in there)
+        # A value that is added to a sweep, or taken out, can bring settings along.
+        comes_along = owner_of(key) or key == "compare.reference"
+        one_sided = comes_along and not (key in here and key in there)
         if there.get(key) != here.get(key) and not one_sided:
             raise UserError(
                 f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} here. "

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean
 
 from wideattn.results.progress import Progress, Workload
@@ -13,6 +14,7 @@ class Forecast:
         self._statuses = statuses
         self._workloads: dict[str, Workload] = {}
         self._timed: dict[str, list[Progress]] = {}
+        self._whole_run = cache(self._estimate_whole_run)
         for status in statuses:
             if status.progress:
                 self._workloads |= status.progress.workloads
@@ -24,7 +26,7 @@ class Forecast:
         if status.model in self._workloads:
             return self._workloads[status.model].steps
         train = status.run.study.train
-        return None if train.epochs else train.steps
+        return None if train.epochs or status.run.rival else train.steps
 
     def of_run(self, status: RunStatus) -> float | None:
         """Its seconds left, or None while nothing has been timed."""
@@ -54,7 +56,7 @@ class Forecast:
         workers = max(sum(status.state == "running" for status in unfinished), 1)
         return max(work / workers, *each)
 
-    def _whole_run(self, model: str) -> float:
+    def _estimate_whole_run(self, model: str) -> float:
         if model not in self._timed:  # scale the timed model that is nearest in FLOPs
             flops = self._flops(model)
             nearest = min(self._timed, key=lambda other: abs(math.log(self._flops(other) / flops)))

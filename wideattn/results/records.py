@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from wideattn.config.sweep import Run
+from wideattn.results import statistics
 from wideattn.results.findings import Findings, Outcome
 from wideattn.results.folder import StudyFolder
 from wideattn.results.likeness import measured
@@ -73,7 +75,12 @@ def scores(findings: Findings) -> pd.DataFrame:
                 | {"training_tflops": entry.training_tflops, "training_s": findings.seconds(entry)}
             )
         rows += [
-            point.settings | {"baseline": name, "metric": metric, "score": each.mean()}
+            point.settings
+            | {"baseline": name, "metric": metric, "score": each.mean()}
+            | {
+                key: point.baseline_costs.get(name, {}).get(key)
+                for key in ("latency_ms", "size_mb")
+            }
             for name, each in point.baselines.items()
         ]
     return pd.DataFrame(rows).convert_dtypes()
@@ -108,3 +115,19 @@ def by_position(outcomes: list[Outcome]) -> pd.DataFrame:
         for one in outcomes
         for position, accuracy in enumerate(one.result.get("test_accuracy_by_position", ()), 1)
     )
+
+
+def by_depth(findings: Findings) -> pd.DataFrame:
+    """A row a shape and value of the examples' depth, such as the number of hops."""
+    rows = []
+    for point in findings.points:
+        for entry in point.entries:
+            facts = entry.best_on_validation.predictions
+            if "depth" not in facts or facts.depth.nunique() < 2:
+                continue
+            correct = np.stack([one.correct for one in entry.seeds.values()])
+            for depth in sorted(facts.depth.unique()):
+                found = statistics.estimate(correct[:, facts.depth.to_numpy() == depth])
+                own = {"shape": str(entry.shape), "depth": depth, "accuracy": found.mean}
+                rows.append(point.settings | own | {"low": found.low, "high": found.high})
+    return pd.DataFrame(rows)

@@ -9,6 +9,7 @@ from scipy import stats
 
 ALPHA = 0.05
 COMMONEST = "commonest label"
+STRONG = "word and character TF-IDF"
 
 Scores = Float[np.ndarray, "seeds examples"]
 

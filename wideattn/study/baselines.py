@@ -18,7 +18,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from wideattn.console import progress, warn
 from wideattn.data.dataset import Dataset, Split
-from wideattn.data.source import UNSCORED
+from wideattn.data.source import UNSCORED, Sequences
 from wideattn.data.tasks import task_of
 from wideattn.data.tokenisers import WORD
 from wideattn.results.statistics import COMMONEST
@@ -50,13 +50,13 @@ def predictions(data: Dataset, balanced: bool = False) -> dict[str, Predictions]
         names.append("TF-IDF")
     found = {COMMONEST: _commonest(data)}
     for name in names:
-        with _left_out_on_failure(name):
+        with left_out_on_failure(name):
             found[name] = _BASELINES[name](data, balanced)
     return found
 
 
 @contextmanager
-def _left_out_on_failure(name: str) -> Iterator[None]:
+def left_out_on_failure(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # whatever it is, the runs can be compared without it
@@ -66,7 +66,7 @@ def _left_out_on_failure(name: str) -> Iterator[None]:
 def _of_bytes(data: Dataset) -> dict[str, Scores]:
     model, found = ngrams.Interpolated(data.train, data.test), {}
     for order, name in ngrams.ORDERS.items():
-        with _left_out_on_failure(name):
+        with left_out_on_failure(name):
             found[name] = model.bits_per_byte(order)
     # A verdict needs one baseline, to tell whether a model has learned.
     return found or {"uniform bytes": np.full(len(data.test), 8.0)}
@@ -78,13 +78,36 @@ def _of_positions(data: Dataset) -> dict[str, Scores]:
     for targets in map(train.targets, train.chunks()):
         counts += np.bincount(targets[targets != UNSCORED], minlength=classes)
 
-    def accuracy(chunk: slice, guesses: Any) -> Scores:
+    guessers: dict[str, Callable[[Sequences], Any]] = {COMMONEST: lambda _: counts.argmax()}
+    for name in ("current token", *task_of(data.config.task).baselines):
+        guessers[name] = _OF_POSITIONS[name]
+
+    def accuracy(chunk: slice, name: str) -> Scores:
         targets = test.targets(chunk)
+        guesses = guessers[name](test.tokens(chunk).astype(int) - 1)
         return (targets == guesses).mean(1, where=targets != UNSCORED)
 
-    commonest = [accuracy(chunk, counts.argmax()) for chunk in test.chunks()]
-    current = [accuracy(chunk, test.tokens(chunk) - 1) for chunk in test.chunks()]
-    return {COMMONEST: np.concatenate(commonest), "current token": np.concatenate(current)}
+    return {name: np.concatenate([accuracy(c, name) for c in test.chunks()]) for name in guessers}
+
+
+def _commonest_so_far(symbols: Sequences) -> Sequences:
+    """Other than the current one. Of equally common ones, the latest."""
+    (count, n), rows = symbols.shape, np.arange(len(symbols))
+    seen, guesses = np.zeros((count, symbols.max() + 2)), np.empty_like(symbols)
+    for i, current in enumerate(symbols.T):
+        tally = np.floor(seen[rows, current]) + 1 + i / n
+        seen[rows, current] = 0
+        guesses[:, i] = seen.argmax(1)
+        seen[rows, current] = tally
+    return guesses
+
+
+# From the symbols, which are the tokens less one, to a guess at each position.
+_OF_POSITIONS: dict[str, Callable[[Sequences], Sequences]] = {
+    "current token": lambda symbols: symbols,
+    "previous token": lambda symbols: np.pad(symbols, ((0, 0), (1, 0)))[:, :-1],
+    "commonest so far": _commonest_so_far,
+}
 
 
 def _commonest(data: Dataset) -> Predictions:
@@ -119,7 +142,7 @@ def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
         return normalize(sparse.vstack(parts, "csr"), "l2" if data.words else "l1")
 
     sides = range(data.signature.inputs)
-    train, test = (_joined([frequencies(s, i) for i in sides]) for s in (data.train, data.test))
+    train, test = (joined([frequencies(s, i) for i in sides]) for s in (data.train, data.test))
     # Standardising would blow rare words up into noise.
     return _logistic(train, data.train.labels, test, balanced, standardise=not data.words)
 
@@ -130,7 +153,7 @@ def _tf_idf(data: Dataset, balanced: bool) -> Predictions:
     words.fit(text for texts in data.texts(data.train) for text in texts)
     sides = range(data.signature.inputs)
     train, test = (
-        _joined([words.transform(texts[side] for texts in data.texts(split)) for side in sides])
+        joined([words.transform(texts[side] for texts in data.texts(split)) for side in sides])
         for split in (data.train, data.test)
     )
     return _logistic(train, data.train.labels, test, balanced, standardise=False)
@@ -145,7 +168,7 @@ def _pixels(data: Dataset, balanced: bool) -> Predictions:
     return np.concatenate([model.predict(chunk) for chunk in chunks])
 
 
-def _joined(sides: list[sparse.csr_matrix]) -> sparse.csr_matrix:
+def joined(sides: list[sparse.csr_matrix]) -> sparse.csr_matrix:
     """A linear model of two texts' features cannot compare them, so it is given comparisons."""
     if len(sides) == 1:
         return sides[0]

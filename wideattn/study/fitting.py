@@ -1,8 +1,10 @@
 """Fitting a study's baselines. If that takes a while, another process does it beside the runs."""
 
 import queue
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 from etils import epath
 
@@ -13,29 +15,40 @@ from wideattn.data import dataset
 from wideattn.data.tasks import task_of
 from wideattn.errors import WorkerDied
 from wideattn.parallel import hosts
+from wideattn.profiling import hardware
 from wideattn.results.folder import StudyFolder
+from wideattn.results.statistics import STRONG
 
 # Up to these sizes, fitting takes less time than starting a process.
 _QUICK_TEXTS, _QUICK_TOKENS = 2000, 10**6
+
+
+class Wanted(NamedTuple):
+    config: DataConfig
+    metric: str
+    file: epath.Path
+    costs_file: epath.Path
 
 
 @contextmanager
 def baselines_beside(
     folder: StudyFolder, data: Iterable[dataset.Dataset], metric: str
 ) -> Iterator[None]:
-    """They are written by the time that the block has ended."""
+    """They are written by the time that the block has ended, and timed after it."""
     events: processes.Events = queue.SimpleQueue()
-    slow: list[tuple[DataConfig, str, epath.Path]] = []
+    slow: list[Wanted] = []
 
     def begin() -> None:
         for one in {one.fingerprint: one for one in data}.values():
-            file = folder.baselines_file(one.fingerprint, metric)
-            if not file.exists():
+            files = folder.baselines_file, folder.baseline_costs_file
+            wanted = Wanted(one.config, metric, *(file(one.fingerprint, metric) for file in files))
+            if _is_missing(wanted):
                 say("Fitting the baselines")
                 if _can_wait(one):
-                    slow.append((one.config, metric, file))
+                    slow.append(wanted)
                 else:
-                    _fit([(one.config, metric, file)])
+                    _fit([wanted])
+                    _time()
 
     hosts.on_main(begin)
     child = None
@@ -43,18 +56,34 @@ def baselines_beside(
         # One thread, so that it slows one run at most.
         child = processes.Child(events, {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
         child.call(_fit, slow)
+
+    def finish() -> None:
+        if child:
+            if events.empty():
+                say("Waiting for the baselines")
+            _wait(events)
+            child.call(_time)
+            _wait(events)
+
     try:
         yield
-        hosts.on_main(lambda: _wait(events) if child else None)
+        hosts.on_main(finish)
     finally:
         if child:
             child.close()
 
 
+def _is_missing(wanted: Wanted) -> bool:
+    """A stop may have come between fitting the strong baseline and timing it."""
+    if not wanted.file.exists():
+        return True
+    return STRONG in storage.read_csv(wanted.file) and not wanted.costs_file.exists()
+
+
 def _can_wait(data: dataset.Dataset) -> bool:
     """Until they are written, a report needs a floor, and can find only a label's by itself."""
     name = data.config.task
-    if plugins.is_own(name) and not plugins.is_importable(name):
+    if plugins.is_own(name):  # another process might not see it as this one does
         return False
     task, examples = task_of(name), len(data.train)
     if task.per_position:
@@ -64,21 +93,38 @@ def _can_wait(data: dataset.Dataset) -> bool:
     return examples * data.config.length > _QUICK_TOKENS
 
 
-def _fit(wanted: list[tuple[DataConfig, str, epath.Path]]) -> None:
-    from wideattn.study import baselines  # scikit-learn is slow to import
+_untimed: list[tuple[epath.Path, Callable[[], dict]]] = []
 
-    for config, metric, file in wanted:
-        storage.write_csv(file, baselines.table(dataset.load(config), metric))
+
+def _fit(all_wanted: list[Wanted]) -> None:
+    from wideattn.study import baselines, strong_baseline  # scikit-learn is slow to import
+
+    for config, metric, file, costs_file in all_wanted:
+        data, task = dataset.load(config), task_of(config.task)
+        table = baselines.table(data, metric)
+        if task.text and not task.per_position:
+            with baselines.left_out_on_failure(STRONG):
+                model = strong_baseline.StrongBaseline(data, metric)
+                texts = list(data.texts(data.test))
+                table[STRONG] = model.predict(texts)
+                _untimed.append((costs_file, partial(model.costs, texts)))
+        storage.write_csv(file, table)
+
+
+def _time() -> None:
+    while _untimed:
+        file, costs = _untimed.pop()
+        storage.write_json(file, {STRONG: costs() | {"processor": hardware.processor()}})
 
 
 def _wait(events: processes.Events) -> None:
-    if events.empty():
-        say("Waiting for the baselines")
     while (event := events.get()).kind != "returned":
         if event.kind == "printed":
             say(event.value)
         elif event.kind == "refused":
             raise event.value
+        elif event.kind == "crashed":
+            raise RuntimeError(f"Fitting the baselines failed:\n{event.value}")
         elif event.kind == "ended":
             raise WorkerDied(
                 f"The process that fitted the baselines {processes.how_it_ended(event.value)}. "

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-import psutil
 
 from wideattn import plugins
 from wideattn.config.schema import Study
@@ -14,7 +13,7 @@ from wideattn.config.sweep import Run, distinct_models, model_key
 from wideattn.errors import UserError
 from wideattn.parallel import mesh
 from wideattn.parallel.sizes import Sizes, sizes_for
-from wideattn.profiling import estimates
+from wideattn.profiling import estimates, memory
 from wideattn.results.progress import Workload
 from wideattn.training.models import architecture
 
@@ -91,7 +90,10 @@ def _obstacle(jobs: int, runs: Sequence[Run]) -> str | None:
             return f"each job has one GPU, and the mesh of {run.shape} needs more"
         for name in run.own_code.values():
             if not plugins.is_importable(name):
-                return f"another process cannot import {name}; put it in a module of its own"
+                return (
+                    f"another process cannot import {name} as this one has it; "
+                    "put it in a module of its own, and reload that after an edit"
+                )
     return None
 
 
@@ -103,16 +105,22 @@ def _suitable(runs: Sequence[Run], workloads: dict[str, Workload]) -> int:
     devices, models = _devices(runs), distinct_models(list(runs))
     if devices[0].platform != "cpu" or _obstacle(2, runs):
         return 1
+    if any(run.own_code for run in models):  # a script may have changed it since importing it
+        return 1
     if any(max(sizes_for(run, len(devices))) > 1 for run in models):  # a mesh uses the cores
         return 1
     each = [workloads[model_key(run)] for run in runs]
     if sum(one.steps * one.step_flops for one in each) < _LEAST_FLOPS:
         return 1
     needed = _BYTES_OF_A_PROCESS + max(map(_bytes, models))
-    return min(joblib.cpu_count(), int(psutil.virtual_memory().available // needed))
+    return min(joblib.cpu_count(), int(memory.free_on_host() // needed))
 
 
 def _bytes(run: Run) -> float:
     """Twice the formula's figure, since a worker that is killed costs more than an idle core."""
-    config = architecture(run, "cpu")
-    return 2 * estimates.memory(config, run.study.train, Sizes(), run.study.model.remat)
+    config, train = architecture(run, "cpu"), run.study.train
+    size = estimates.memory(config, train, Sizes(), run.study.model.remat)
+    if config.attention != "softmax":  # which alone is sure not to keep its scores
+        heads = train.batch // train.accumulate * config.inputs * config.heads * len(config.order)
+        size += 4 * heads * config.longest**2
+    return 2 * size

@@ -10,9 +10,10 @@ import jax
 
 from wideattn import console, processes
 from wideattn.cache_folder import cache_folder
+from wideattn.config.data import DataConfig
 from wideattn.config.sweep import Run, model_key
 from wideattn.console import say, warn
-from wideattn.errors import Stopped, UserError, WorkerDied
+from wideattn.errors import Stopped, WorkerDied
 from wideattn.processes import Child, Event, Events
 from wideattn.results.folder import StudyFolder
 from wideattn.results.progress import Workload
@@ -30,6 +31,7 @@ def train(
     folder: StudyFolder,
     workloads: dict[str, Workload],
     code: dict[str, str],
+    fingerprints: dict[DataConfig, str],
     tracker: StudyTracker,
 ) -> None:
     """`runs` are in the order of training. A signal or a refusal has all workers save and end."""
@@ -40,17 +42,18 @@ def train(
             child = Child(pool.events, seat.environment, seat.cores)
             children.callback(child.close)
             child.call(_adopt, _jax_settings(), console.console.is_terminal)
-            child.call(_begin, folder, workloads, code)
+            child.call(_begin, folder, workloads, code, fingerprints)
             pool.give_work(child)
         try:
             pool.follow(check)
-        except (Stopped, UserError):
+        except (Stopped, Exception):
             pool.stop()
             raise
     if pool.lost:
+        unbegun = f", and {pool.waiting} more run(s) did not begin" if pool.waiting else ""
         raise WorkerDied(
-            f"{', '.join(pool.lost)} did not finish, since a worker died. Run the same command "
-            "to go on; if memory ran out, with fewer --jobs."
+            f"{', '.join(pool.lost)} did not finish, since a worker died{unbegun}. Run the same "
+            "command to go on; if memory ran out, with fewer --jobs."
         )
 
 
@@ -69,10 +72,16 @@ class _Pool:
         self._training: dict[Child, Run] = {}
         self._compiled: dict[Child, set[str]] = {}
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def give_work(self, child: Child) -> None:
         """A model that it has compiled, if one waits under the first two seeds that do."""
         if not self._waiting:
-            child.close()  # which frees its memory
+            child.close()  # which frees its memory, and its cores
+            for other in self._training:
+                other.use_all_cores()
             return
         compiled = self._compiled.setdefault(child, set())
         soon = list(dict.fromkeys(run.seed for run, _ in self._waiting))[:2]
@@ -97,7 +106,6 @@ class _Pool:
                 raise
             if event:
                 self._handle(event)
-        self.lost += [run.name for run, _ in self._waiting]
 
     def _handle(self, event: Event) -> None:
         child, kind, value = event
@@ -108,7 +116,12 @@ class _Pool:
             self._bars.show(value.run.name, value.progress.step, steps, self._tracker.listen(value))
         elif kind == "refused":
             raise value
-        elif kind == "returned" and value:
+        elif kind == "crashed":
+            raise RuntimeError(
+                f"{self._training[child].name} failed in its worker. To debug it in this process, "
+                f"use --jobs 1.\n{value}"
+            )
+        elif kind == "returned" and value is not None:  # the calls that set it up return None
             self._tracker.ended(self._take_off(child), value)
             self.give_work(child)
         elif kind == "ended" and child in self._training:
@@ -159,9 +172,9 @@ def _adopt(settings: dict[str, Any], parent_has_bars: bool) -> None:
         console.hide_progress()
 
 
-def _begin(folder: StudyFolder, workloads: dict[str, Workload], code: dict[str, str]) -> None:
+def _begin(*arguments: Any) -> None:
     global _worker
-    _worker = Worker(folder, workloads, code)
+    _worker = Worker(*arguments)
 
 
 def _complete(run: Run) -> str:

@@ -71,7 +71,8 @@ def compare(
     left = hosts.on_main(lambda: {r.name for r in runs if not is_final(folder.run(r).result())})
     unfinished = [run for run in ordered if run.name in left]
     seats = side_by_side.seats(jobs, unfinished, workloads)
-    worker = Worker(folder, workloads, code)
+    fingerprints = {config: one.fingerprint for config, one in data.items()}
+    worker = Worker(folder, workloads, code, fingerprints)
     tracker = StudyTracker(folder, runs, "this shard" if shard else "the study")
     with fitting.baselines_beside(folder, data.values(), study.compare.metric):
         for run in ordered:
@@ -79,7 +80,7 @@ def compare(
                 stopping.check_hosts()
                 tracker.ended(run, worker.complete(run, tracker.listen))
         if seats:
-            pool.train(unfinished, seats, folder, workloads, code, tracker)
+            pool.train(unfinished, seats, folder, workloads, code, fingerprints, tracker)
 
     if shard:
         say("This shard is done. When all are, the same command without --shard reports.")

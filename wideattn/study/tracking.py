@@ -61,8 +61,9 @@ class StudyTracker:
         return note
 
     def ended(self, run: Run, outcome: str) -> None:
-        self._update(run, state="done")  # or failed, which leaves no work either
-        self._forecast()
+        if not self._statuses[run.name].finished:
+            self._update(run, state="done")  # or failed, which leaves no work either
+            self._forecast()
         self._ended += 1
         line = f"[{self._ended}/{len(self._statuses)}] {run.name}: {outcome}"
         say(f"{line}; {self._time_left}" if self._time_left else line)

@@ -59,6 +59,8 @@ def _of_model(model: ModelConfig) -> Reasons:
     if model.parameterisation != "completep":
         for name in ("base_width", "base_depth"):
             yield f"model.{name}", 'model.parameterisation is not "completep"'
+    if not model.ngrams:
+        yield "model.ngram_rows", "model.ngrams is empty"
     if model.pool != "cls":
         yield "model.fast_readout", 'model.pool is not "cls"'
     if model.pool == "none":

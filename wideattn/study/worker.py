@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from functools import cache, partial
 
+from wideattn.config.data import DataConfig
 from wideattn.config.sweep import Run, model_key
 from wideattn.console import warn
 from wideattn.data import dataset
@@ -26,16 +27,26 @@ class Worker:
     """It keeps each model's programs, so only a model's first run compiles."""
 
     def __init__(
-        self, folder: StudyFolder, workloads: dict[str, Workload], code: dict[str, str]
+        self,
+        folder: StudyFolder,
+        workloads: dict[str, Workload],
+        code: dict[str, str],
+        fingerprints: dict[DataConfig, str],
     ) -> None:
         """`workloads` and `code` are by `model_key`, as `programs` is."""
         self._folder, self._workloads, self._code = folder, workloads, code
+        self._fingerprints = fingerprints
         self._data = cache(dataset.load)
         self.programs: dict[str, Programs] = {}
 
     def complete(self, run: Run, listen: tracking.Listener) -> str:
         """Takes a run to its result, and says in a few words how that went."""
         folder, key, data = self._folder.run(run), model_key(run), self._data(run.study.data)
+        if data.fingerprint != self._fingerprints[run.study.data] or run.code() != self._code[key]:
+            raise UserError(
+                f"The data or the code of {run.name} has changed since the study began. Run the "
+                "same command again, to go on with them as they are now."
+            )
         with ExitStack() as held:
             hosts.on_main(partial(held.enter_context, folder.locked()))
             if earlier := hosts.on_main(lambda: _begin(run, data, folder, self._code[key])):
@@ -86,6 +97,7 @@ def _facts(programs: Programs) -> dict:
     config = programs.architecture
     return {
         "parameters": counts.parameters(config),
+        "embedding_parameters": counts.embedding_parameters(config),
         "forward_flops": counts.forward_flops(config, fast=False),
         "step_flops": counts.step_flops(config, programs.train.batch),
         "depth": len(config.order),

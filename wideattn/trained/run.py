@@ -62,7 +62,7 @@ class TrainedRun:
         run = Run({}, self.study.model_copy(update={"model": model}))
         self.architecture = architecture(run, layout.device.platform, signature=signature)
         execution = replace(execution_on(layout.device, run, self.architecture), layout=layout)
-        self.programs = Programs(self.architecture, execution, objective_of(self.task), train)
+        self.programs = Programs(self.architecture, execution, objective_of(self.study), train)
         like = self.programs.abstract_state.weights
         self.weights = checkpoints.best_weights(
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
@@ -117,7 +117,8 @@ class TrainedRun:
     def tokens_of(self, one: str) -> Tokens:
         try:
             if self.task.text:
-                return self._tokenise(one)
+                lowercase = self.study.data.lowercase
+                return self._tokenise(tokenisers.lowered(one) if lowercase else one)
             if self.task.parse:
                 return self.task.parse(one, self.study.data)
             return tokenisers.numbered_tokens(one, self.architecture.vocabulary - 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from wideattn.config.sweep import Run
 from wideattn.console import progress, say, warn
-from wideattn.data.batches import Batch, batches_for
+from wideattn.data.batches import Batch, batches_for, padded_lengths
 from wideattn.data.dataset import Dataset, Split
 from wideattn.errors import Diverged, Stopped
 from wideattn.model.weights import Weights
@@ -110,6 +110,9 @@ class _Loop:
         scalars = self.programs.scalars(seed, self.run.study.train.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
+        for length in padded_lengths(self.data.train, config) if steps else ():
+            self.programs.for_training(length)  # now, or the first steps would seem slow
+            self.check()
         observe(self.step, self.history.rows)
         batches = batches_for(self.data, config, seed, steps, own)
         written, pauses = time.monotonic(), (config.eval_every, config.checkpoint_every)

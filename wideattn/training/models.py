@@ -13,9 +13,8 @@ from wideattn.config.sweep import Run, single_run
 from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.data.source import Signature
-from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
-from wideattn.model import attention, blocks
+from wideattn.model import attention, blocks, counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels
 from wideattn.model.execution import Execution
@@ -50,9 +49,10 @@ def architecture(
     if not attention.type_of(model.attention).can_be_causal and model.causal:
         raise UserError(f"{model.attention} cannot be causal: it does not set can_be_causal.")
     signature = signature or dataset.signature(data)
-    head = objective_of(task_of(data.task)).head(signature.inputs)
+    settings["head"] = objective_of(run.study).head(signature.inputs)
+    settings["denoising"] = run.study.train.denoise > 0
     return Architecture(
-        **settings, **run.shape._asdict(), **signature._asdict(), length=data.length, head=head
+        **settings, **run.shape._asdict(), **signature._asdict(), length=data.length
     )
 
 
@@ -83,9 +83,14 @@ def capability_of(device: Any) -> float | None:
 
 
 def budget(run: Run) -> TrainConfig:
-    """Reads the data if the budget is in epochs."""
+    """In steps. It reads the data if the budget is in epochs."""
     train = run.study.train
-    return train.in_steps(len(dataset.load(run.study.data).train)) if train.epochs else train
+    if train.epochs:
+        train = train.in_steps(len(dataset.load(run.study.data).train))
+    if not run.rival:
+        return train
+    own, rival = (counts.step_flops(architecture(r, "cpu"), train.batch) for r in (run, run.rival))
+    return train.stretched(rival / own)
 
 
 def programs_for(
@@ -95,7 +100,7 @@ def programs_for(
     layout = layout or mesh.layout_for(run)
     config = architecture(run, layout.device.platform, layout.splits_layers)
     execution = replace(execution_on(layout.device, run, config, all_hosts=True), layout=layout)
-    objective = objective_of(task_of(run.study.data.task))
+    objective = objective_of(run.study)
     return Programs(
         config.model_copy(update=changes), execution, objective, train or run.study.train
     )

@@ -1,8 +1,10 @@
 """The learning rate's schedule, and the table of optimisers."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
@@ -45,12 +47,24 @@ def factory_of(name: str) -> Callable[..., optax.GradientTransformation]:
     if name in OPTIMISERS:
         return OPTIMISERS[name]
     found = plugins.load("train.optimiser", name)
-    try:
-        trial = found(jnp.float32(1))
-    except TypeError as error:
-        raise UserError(f"{name} must be a function of the learning rate: {error}.") from error
-    if not isinstance(trial, optax.GradientTransformation):
-        raise UserError(f"{name} must return an optax.GradientTransformation.")
+
+    def initial_state(rate: Array) -> optax.OptState:
+        try:
+            trial = found(rate)
+        except TypeError as error:
+            raise UserError(f"{name} must be a function of the learning rate: {error}.") from error
+        if not isinstance(trial, optax.GradientTransformation):
+            raise UserError(f"{name} must return an optax.GradientTransformation.")
+        with suppress(KeyError, ValueError):  # it may expect the model's own weights
+            return trial.init({})
+        return ()
+
+    state = jax.eval_shape(initial_state, jax.ShapeDtypeStruct((), jnp.float32))
+    if optax.tree.get_all_with_path(state, "learning_rate"):
+        raise UserError(
+            f"{name} keeps the learning rate in its state, where the schedule cannot reach it. "
+            "Pass the rate to the optimiser itself, without optax.inject_hyperparams."
+        )
     return found
 
 

@@ -147,6 +147,10 @@ class Programs:
         empty = jax.tree.map(lambda x: jnp.zeros(self.steps_per_call, x.dtype), metrics)
         return jax.lax.fori_loop(jnp.int32(0), count, take, (state, empty))
 
+    def for_training(self, length: int | None = None) -> Compiled:
+        """Whichever of `step` and `steps` `advance` calls."""
+        return self.step(length) if self.steps_per_call == 1 else self.steps(length)
+
     def advance(self, state: State, batches: list[Batch], *scalars: Array) -> tuple[State, Metrics]:
         """One call of the device, for this host's rows of up to `steps_per_call` batches."""
         size, length = self.train.batch, batches[0].tokens.shape[-1]

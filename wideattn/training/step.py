@@ -1,7 +1,7 @@
 """One step of training. `programs.py` compiles it, and lays it out on a mesh."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ class Trainer:
         self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
     ) -> tuple[State, Metrics]:
         noise = Noise.for_step(seed, state.step, self.config.batch)
-        loss, gradients = self._loss_and_gradients(state.weights, batch, noise)
+        losses, gradients = self._loss_and_gradients(state.weights, batch, noise)
 
         trainable = self._trainable(state.weights)
         optimiser = optimiser_for(self.config, self.blueprint, peak_rate, state.step)
@@ -48,8 +48,7 @@ class Trainer:
         weights = state.weights | optax.apply_updates(trainable, updates)
 
         # Any number here reaches metrics.jsonl, TensorBoard and `load_results`.
-        metrics = {
-            "loss": loss,
+        metrics = losses | {
             "learning_rate": peak_rate * schedule(self.config, state.step),
             "gradient_norm": optax.tree.norm(gradients),
         }
@@ -57,23 +56,25 @@ class Trainer:
 
     def _loss_and_gradients(
         self, weights: Weights, batch: Batch, noise: Noise
-    ) -> tuple[Float[Array, ""], Weights]:
+    ) -> tuple[Metrics, Weights]:
         config, trainable = self.config, self._trainable(weights)
 
-        @jax.value_and_grad
-        def of_part(trainable: Weights, part: Batch, noise: Noise) -> Float[Array, ""]:
-            logits = self.blueprint.model(weights | trainable)(part.tokens, noise)
-            losses = self.objective.losses(logits, part.targets, config.label_smoothing)
-            return (losses * part.weights).sum() / config.batch
+        def loss(trainable: Weights, part: Batch, noise: Noise) -> tuple[Array, Metrics]:
+            model = self.blueprint.model(weights | trainable)
+            each = self.objective.training_losses(model, part, noise, config)
+            losses = {name: (x * part.weights).sum() / config.batch for name, x in each.items()}
+            return sum(losses.values(), jnp.zeros(())), losses
+
+        def add(total: Weights, part: tuple[Batch, Noise]) -> tuple[Weights, Metrics]:
+            gradients, losses = jax.grad(loss, has_aux=True)(trainable, *part)
+            return optax.tree.add(total, gradients), losses
 
         if config.accumulate == 1:
-            return of_part(trainable, batch, noise)
-
-        def add(total: Any, part: tuple[Batch, Noise]) -> tuple[Any, None]:
-            return optax.tree.add(total, of_part(trainable, *part)), None
-
-        zero = jnp.zeros(()), optax.tree.zeros_like(trainable)
-        return jax.lax.scan(add, zero, in_parts((batch, noise), config.accumulate))[0]
+            gradients, losses = jax.grad(loss, has_aux=True)(trainable, batch, noise)
+            return losses, gradients
+        parts = in_parts((batch, noise), config.accumulate)
+        gradients, losses = jax.lax.scan(add, optax.tree.zeros_like(trainable), parts)
+        return jax.tree.map(jnp.sum, losses), gradients
 
     def _trainable(self, weights: Weights) -> Weights:
         """Without buffers, such as BigBird's random blocks."""

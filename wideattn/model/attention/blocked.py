@@ -49,7 +49,8 @@ def attend(
         return jnp.pad(x, widths).reshape(batch * heads, blocks, side, *x.shape[3:])
 
     valid = jnp.broadcast_to(valid[:, None], (batch, heads, n))
-    each = _Head(*map(in_blocks, (q, k, v, valid)), jax.tree.map(jnp.ravel, noise))
+    q, k, v, valid = map(in_blocks, (q, k, v, valid))
+    each = _Head(q, k, v, valid, jax.tree.map(jnp.ravel, noise))
     return _attend(options, each).reshape(batch, heads, blocks * side, -1)[:, :, :n]
 
 

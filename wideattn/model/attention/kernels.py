@@ -51,6 +51,7 @@ def _obstacle(
 
 def used(config: Architecture, execution: Execution, training: bool) -> str:
     """The kernel that a program really holds: "none" if no layer scores every pair."""
+    config = config.in_training if training else config
     if config.attention not in ("softmax", "synthesizer") or config.full_layers == 0:
         return "none"
     return "blocked" if training and config.attention_dropout else execution.kernel

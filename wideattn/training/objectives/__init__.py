@@ -1,10 +1,15 @@
 """Objectives: a file each, behind the interface of `Objective`."""
 
-from wideattn.data.task import Task
+from wideattn.config.schema import Study
+from wideattn.data.tasks import task_of
 from wideattn.training.objectives.base import Objective
 from wideattn.training.objectives.classification import Classification
+from wideattn.training.objectives.denoising import DenoisingClassification, DenoisingEveryPosition
 from wideattn.training.objectives.positions import EveryPosition
 
 
-def objective_of(task: Task) -> Objective:
-    return EveryPosition() if task.per_position else Classification()
+def objective_of(study: Study) -> Objective:
+    per_position = task_of(study.data.task).per_position
+    if study.train.denoise:
+        return DenoisingEveryPosition() if per_position else DenoisingClassification()
+    return EveryPosition() if per_position else Classification()

@@ -8,8 +8,12 @@ import optax
 import pandas as pd
 from jaxtyping import Array, Float, Int
 
+from wideattn.config.train import TrainConfig
+from wideattn.data.batches import Batch
 from wideattn.data.dataset import Split
+from wideattn.model.dropout import Noise
 from wideattn.model.heads import Logits
+from wideattn.model.transformer import Transformer
 
 Targets = Int[Array, "batch *length"]
 Columns = dict[str, np.ndarray]
@@ -29,6 +33,13 @@ class Objective:
 
     def targets_shape(self, batch: int, length: int) -> tuple[int, ...]:
         raise NotImplementedError
+
+    def training_losses(
+        self, model: Transformer, batch: Batch, noise: Noise, config: TrainConfig
+    ) -> dict[str, Float[Array, " batch"]]:
+        """Their sum is minimised, and each is logged under its name."""
+        logits = model(batch.tokens, noise)
+        return {"loss": self.losses(logits, batch.targets, config.label_smoothing)}
 
     def losses(self, logits: Logits, targets: Targets, smoothing: float) -> Float[Array, " batch"]:
         raise NotImplementedError

@@ -41,7 +41,10 @@ class EveryPosition(Objective):
         scores: dict[str, Any] = {name: float(values.mean()) for name, values in each.items()}
         by_position = right.sum(0) / np.maximum(scored.sum(0), 1)
         scores["accuracy_by_position"] = by_position.round(5).tolist()
-        return Scored(scores, pd.DataFrame({"example": split.examples} | each))
+        table = pd.DataFrame({"example": split.examples} | each)
+        if split.rows["depth"].any():
+            table["depth"] = split.rows["depth"]
+        return Scored(scores, table)
 
     def answers(
         self, logits: Float[Any, "batch length classes"], lengths: Int[Any, " batch"]

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from wideattn.results.choice import Candidate, choose, needs
+
+MARGIN = 0.02
+
+
+def simulated(rng, gains, seeds=3, examples=500, seed_deviation=0.005, disagreement=0.1):
+    """Shapes agree on most examples, as real ones do, so that intervals are near the margin."""
+    agreed = np.where(rng.random(examples) < disagreement, 0.5, rng.random(examples) < 0.8)
+    shift = np.array(gains)[:, None, None] + rng.normal(0, seed_deviation, (len(gains), seeds, 1))
+    chance = np.where(agreed == 0.5, 0.5 + shift / disagreement, agreed)
+    scores = (rng.random(chance.shape) < chance).astype(float)
+    return [Candidate(str(number), dict(enumerate(own))) for number, own in enumerate(scores)]
+
+
+@pytest.mark.parametrize(
+    "gains", [(-0.0201, 0), (-0.0201, -0.0201, -0.0201, 0), (-0.0201, 0, -0.04)]
+)
+@pytest.mark.parametrize(("seeds", "seed_deviation"), [(3, 0), (5, 0.005)])
+def test_a_shape_worse_by_more_than_the_margin_is_seldom_chosen(gains, seeds, seed_deviation):
+    rng = np.random.default_rng(0)
+    studies = (simulated(rng, gains, seeds, 500, seed_deviation) for _ in range(1000))
+    chosen = [choose(study, MARGIN) for study in studies]
+    assert np.mean([bool(one and gains[int(one.name)] < 0) for one in chosen]) <= 0.05
+    assert np.mean([one is not None for one in chosen]) > 0.2  # it does not merely abstain
+
+
+def test_the_cheaper_of_two_equal_shapes_is_chosen():
+    rng = np.random.default_rng(0)
+    chosen = [choose(simulated(rng, (0, 0), 5, 5000, 0.002), MARGIN) for _ in range(50)]
+    assert [one.name for one in chosen if one].count("0") >= 45
+
+
+@pytest.mark.parametrize(("examples", "seed_deviation"), [(5000, 0.012), (60, 0)])
+def test_what_an_undecided_study_asks_for_mostly_decides_it(examples, seed_deviation):
+    rng, decided = np.random.default_rng(0), []
+    while len(decided) < 40:
+        study = simulated(rng, (0, 0), 3, examples, seed_deviation)
+        if not choose(study, MARGIN):
+            asked = needs(study, MARGIN)
+            assert asked.seeds > 3 or asked.examples > examples
+            larger = simulated(rng, (0, 0), *asked, seed_deviation)
+            decided.append(choose(larger, MARGIN) is not None)
+    assert np.mean(decided) > 0.5

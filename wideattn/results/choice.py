@@ -1,0 +1,77 @@
+"""The cheapest candidate that is shown to be no worse than any other, or what that would take."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+from wideattn.results import statistics
+from wideattn.results.statistics import Estimate
+
+_MOST_SEEDS = 100
+
+
+class Candidate(NamedTuple):
+    name: str
+    by_seed: Mapping[int, Float[np.ndarray, " examples"]]
+    """More is better. A baseline has the same scores under every seed."""
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(list(self.by_seed.values())))
+
+
+class Needs(NamedTuple):
+    """In all, and not in addition."""
+
+    seeds: int
+    examples: int
+
+
+def choose(cheapest_first: Sequence[Candidate], margin: float) -> Candidate | None:
+    """It must hold against every rival, since the best need not be the reference."""
+    for candidate in cheapest_first:
+        if all(lead.low >= -margin for lead, _ in _leads(candidate, cheapest_first)):
+            return candidate
+    return None
+
+
+def needs(candidates: Sequence[Candidate], margin: float) -> Needs | None:
+    """For the leader to be shown no worse, if means and spreads stay. None if that is unknown."""
+    leader = max(candidates, key=lambda one: one.mean)
+    leads, examples = _leads(leader, candidates), len(next(iter(leader.by_seed.values())))
+    if any(math.isnan(lead.low) or lead.mean + margin <= 0 for lead, _ in leads):
+        return None
+    each = [_needs(lead, seeds, examples, margin, len(leads)) for lead, seeds in leads]
+    return Needs(max(one.seeds for one in each), max(one.examples for one in each))
+
+
+def _leads(candidate: Candidate, everyone: Sequence[Candidate]) -> list[tuple[Estimate, int]]:
+    """Over each rival, with the number of seeds that the two share."""
+    rivals, found = [other for other in everyone if other is not candidate], []
+    for rival in rivals:
+        shared = [seed for seed in candidate.by_seed if seed in rival.by_seed]
+        paired = np.array([candidate.by_seed[seed] - rival.by_seed[seed] for seed in shared])
+        nothing = Estimate(math.nan, math.nan, math.nan)
+        found.append((statistics.estimate(paired, len(rivals)) if shared else nothing, len(shared)))
+    return found
+
+
+def _needs(lead: Estimate, seeds: int, examples: int, margin: float, comparisons: int) -> Needs:
+    room, example_part = lead.mean + margin, lead.example_part
+    if example_part > 0.9 * room:  # seeds alone would never do, so examples take half of the room
+        examples = math.ceil(examples * 2 * (example_part / room) ** 2)
+        example_part = room / math.sqrt(2)
+    if lead.low >= -margin:
+        return Needs(seeds, 0)
+
+    def width(count: int) -> float:
+        return stats.t.ppf(1 - statistics.ALPHA / comparisons / 2, count - 1) / math.sqrt(count)
+
+    enough = seeds
+    while math.hypot(lead.seed_part * width(enough) / width(seeds), example_part) > room:
+        enough += 1 if enough < _MOST_SEEDS else enough // 10
+    return Needs(enough, examples)

@@ -1,0 +1,132 @@
+"""Which model to use: a shape and its run, a baseline, or none yet."""
+
+from typing import Any, NamedTuple
+
+from wideattn import storage
+from wideattn.results import budget, choice, statistics
+from wideattn.results.choice import Candidate
+from wideattn.results.findings import Entry, Findings, Outcome, Point
+
+_CAVEAT = (
+    "The choice was made on the test set's intervals, so its test score is a little flattered."
+)
+
+
+class Recommendation(NamedTuple):
+    choice: str | None
+    """A shape, or a baseline's name."""
+    reason: str
+    outcome: Outcome | None = None
+    needs: choice.Needs | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        run = self.outcome
+        return {
+            "choice": self.choice,
+            "run": str(storage.absolute(run.folder.path)) if run else None,
+            "reason": self.reason,
+            "run_name": run.run.name if run else None,
+            "needs": self.needs._asdict() if self.needs else None,
+        }
+
+
+def recommend(findings: Findings) -> Recommendation:
+    if not findings.points:
+        return Recommendation(None, "Every run failed.")
+    point = max(findings.points, key=lambda one: _rank(one, findings))
+    found = _at(point, findings)
+    if len(findings.points) == 1:
+        return found
+    where = f" This is for {point.label}, the sweep's best point on validation."
+    return found._replace(reason=found.reason + where)
+
+
+def _eligible(point: Point, findings: Findings) -> list[Entry]:
+    learned = filter(point.learned, point.entries)
+    return [entry for entry in learned if budget.standing(entry, findings) == "within"]
+
+
+def _rank(point: Point, findings: Findings) -> tuple[bool, float]:
+    eligible = _eligible(point, findings)
+    return bool(eligible), max(entry.merit for entry in eligible or point.entries)
+
+
+def _baseline(point: Point, findings: Findings) -> str | None:
+    """The best that learned something, and that is known to be within the budget."""
+    sign, limit = findings.metric.sign, findings.study.profile.budget_ms
+    floor, names = sign * point.baselines[point.floor], []
+    for name, scores in point.baselines.items():
+        tail = point.baseline_costs.get(name, {}).get("latency_p95_ms")
+        in_time = not limit or (tail is not None and tail <= limit)
+        if in_time and statistics.beats(sign * scores[None], floor):
+            names.append(name)
+    return max(names, key=lambda name: sign * point.baselines[name].mean(), default=None)
+
+
+def _at(point: Point, findings: Findings) -> Recommendation:
+    entries, baseline = _eligible(point, findings), _baseline(point, findings)
+    limit, metric = findings.study.profile.budget_ms, findings.metric
+    within = f" within the budget of {limit:g} ms" if limit else ""
+    if not entries:
+        lack = f"No shape that learned is shown to be{within}."
+        if not any(map(point.learned, point.entries)):
+            lack = "No shape learned the task."
+        if not baseline:
+            return Recommendation(None, lack)
+        score = metric.with_unit(point.baselines[baseline].mean())
+        return Recommendation(baseline, f"{lack} This baseline scores {score}. {_CAVEAT}")
+
+    candidates, cheapest = _cheapest_first(entries, baseline, point, findings)
+    chosen = choice.choose(candidates, findings.study.compare.margin)
+    margin = metric.amount(findings.study.compare.margin)
+    if not chosen:
+        return _undecided(candidates, findings, f"No model{within} is shown to be at most {margin}")
+    score = metric.with_unit(metric.sign * chosen.mean)
+    rivals = ", ".join(one.name for one in candidates if one is not chosen)
+    reason = f"It scores {score}, and is the only shape{within} that learned."
+    if rivals:
+        reason = (
+            f"It scores {score}, and is the {cheapest} model{within} that is shown to be at most "
+            f"{margin} behind every other. It was compared with: {rivals}. {_CAVEAT}"
+        )
+    entry = next((entry for entry in entries if str(entry.shape) == chosen.name), None)
+    return Recommendation(chosen.name, reason, entry.best_on_validation if entry else None)
+
+
+def _cheapest_first(
+    entries: list[Entry], baseline: str | None, point: Point, findings: Findings
+) -> tuple[list[Candidate], str]:
+    """And the word for the first. An untimed baseline counts as cheaper than any Transformer."""
+    sign, times = findings.metric.sign, [findings.latency(entry) for entry in entries]
+    is_timed, priced = all(times), []
+    for entry, time in zip(entries, times, strict=True):
+        scores = {seed: sign * one.scores for seed, one in entry.seeds.items()}
+        cost = time if is_timed and time else entry.facts["step_flops"]
+        priced.append(((cost, entry.shape.layers), Candidate(str(entry.shape), scores)))
+    if baseline:
+        time = point.baseline_costs.get(baseline, {}).get("latency_ms")
+        is_timed = is_timed and time is not None
+        scores = dict.fromkeys(findings.study.seeds, sign * point.baselines[baseline])
+        priced.append(((time if is_timed else 0, 0), Candidate(baseline, scores)))
+    priced.sort(key=lambda pair: pair[0])
+    return [candidate for _, candidate in priced], "quickest" if is_timed else "cheapest"
+
+
+def _undecided(candidates: list[Candidate], findings: Findings, opening: str) -> Recommendation:
+    leader = max(candidates, key=lambda one: one.mean)
+    needs = choice.needs(candidates, findings.study.compare.margin)
+    reason = f"{opening} behind every other. {leader.name} has the best mean."
+    if not needs:
+        remedy = "An interval takes two seeds that all shapes have finished, and three are better."
+        if not findings.study.compare.margin:
+            remedy += " A tie can be shown only if compare.margin is above 0."
+        return Recommendation(None, f"{reason} {remedy}")
+    seeds = needs.seeds - min(len(one.by_seed) for one in candidates)
+    examples = needs.examples - len(next(iter(leader.by_seed.values())))
+    more = []
+    if seeds > 0:
+        more.append(f"{seeds:,} more seed{'' if seeds == 1 else 's'}")
+    if examples > 0:
+        more.append(f"{float(f'{examples:.2g}'):,.0f} more test examples")
+    remedy = f"If the scores hold, about {' and '.join(more)} would decide it."
+    return Recommendation(None, f"{reason} {remedy}", needs=needs)

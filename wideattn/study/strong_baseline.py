@@ -1,0 +1,108 @@
+"""TF-IDF of words and characters, with a linear SVM tuned on validation. It is hard to beat."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.svm import LinearSVC
+
+from wideattn.data.dataset import Dataset
+from wideattn.data.tokenisers import WORD
+from wideattn.metrics import example_scores
+from wideattn.study.baselines import joined
+
+_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)  # the SVM's C
+# These keep it within about 2 GB, whatever the data.
+_MOST_FEATURES, _MOST_WEIGHTS, _MOST_CHARACTERS = 200_000, 10**7, 3 * 10**7
+_TEXTS_AT_A_TIME = 2000
+_TIMED_CALLS, _TIMED_SECONDS = 1000, 3
+
+Texts = Sequence[Sequence[str]]
+"""For each example its text, or its pair."""
+
+
+class StrongBaseline:
+    def __init__(self, data: Dataset, metric: str) -> None:
+        texts, labels = _within_limit(list(data.texts(data.train)), data.train.labels)
+        every = [text for example in texts for text in example]
+        blocks = 2 if data.signature.inputs == 1 else 8  # a pair's features are also compared
+        most = min(_MOST_FEATURES, _MOST_WEIGHTS // (blocks * len(data.labels)))
+        options = {"max_features": most, "dtype": np.float32}
+        self._words = CountVectorizer(
+            tokenizer=_words_of, token_pattern=None, ngram_range=(1, 2), **options
+        ).fit(every)
+        self._characters = CountVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options)
+        self._characters.fit(sorted({word for text in every for word in text.split()}))
+        self._weighings = [TfidfTransformer(sublinear_tf=True).fit(x) for x in self._counts(every)]
+
+        train, held_out = self._features(texts), self._features(list(data.texts(data.validation)))
+        best, class_weight = -1.0, None if metric == "accuracy" else "balanced"
+        for penalty in _PENALTIES:
+            # Its verdict on a text hardly moves below this tolerance.
+            model = LinearSVC(C=penalty, class_weight=class_weight, tol=1e-2, random_state=0)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                guesses = model.fit(train, labels).predict(held_out)
+            score = example_scores(data.validation.labels, guesses, metric).mean()
+            if score > best:
+                best, self.penalty, self._model = score, penalty, model
+        # In the order in which a sparse row reads them, or every call would copy them.
+        self._model.coef_ = np.asfortranarray(self._model.coef_, np.float32)
+
+    def predict(self, texts: Texts) -> Int[np.ndarray, " examples"]:
+        starts = range(0, len(texts), _TEXTS_AT_A_TIME)
+        parts = (self._features(texts[start : start + _TEXTS_AT_A_TIME]) for start in starts)
+        return np.concatenate([self._model.predict(part) for part in parts])
+
+    def costs(self, texts: Texts) -> dict[str, Any]:
+        """Its size, and its time from one raw text to a label. Nothing else should be running."""
+        times, began = [], time.perf_counter()
+        for example in np.random.default_rng(0).integers(len(texts), size=_TIMED_CALLS):
+            start = time.perf_counter()
+            self.predict([texts[example]])
+            times.append(1e3 * (time.perf_counter() - start))
+            if start - began > _TIMED_SECONDS:
+                break
+        terms = [*self._words.vocabulary_, *self._characters.vocabulary_]
+        size = self._model.coef_.nbytes + sum(len(term.encode()) + 4 for term in terms)
+        return {
+            "latency_ms": round(float(np.median(times)), 4),
+            "latency_p95_ms": round(float(np.percentile(times, 95)), 4),
+            "calls": len(times),
+            "parameters": int(self._model.coef_.size),
+            "size_mb": round(size / 1e6, 3),
+            "C": self.penalty,
+        }
+
+    def _features(self, texts: Texts) -> sparse.csr_matrix:
+        sides = []
+        for side in zip(*texts, strict=True):
+            pairs = zip(self._weighings, self._counts(side), strict=True)
+            sides.append(sparse.hstack([one.transform(x, copy=False) for one, x in pairs], "csr"))
+        return joined(sides)
+
+    def _counts(self, texts: Sequence[str]) -> list[sparse.csr_matrix]:
+        if len(texts) == 1:
+            return [self._words.transform(texts), self._characters.transform(texts)]
+        # Character n-grams stay within a word, so each distinct word is cut up only once.
+        words = CountVectorizer(analyzer=lambda text: text.split() or [""], dtype=np.float32)
+        by_word = words.fit_transform(texts)
+        characters = by_word @ self._characters.transform(words.get_feature_names_out())
+        return [self._words.transform(texts), characters]
+
+
+def _words_of(text: str) -> list[str]:
+    return WORD.findall(text) or [""]
+
+
+def _within_limit(texts: Texts, labels: np.ndarray) -> tuple[Texts, np.ndarray]:
+    """All examples, or a seeded sample of them."""
+    order = np.random.default_rng(0).permutation(len(texts))
+    sizes = np.cumsum([sum(map(len, texts[example])) for example in order])
+    kept = np.sort(order[: max(int(np.searchsorted(sizes, _MOST_CHARACTERS, "right")), 1)])
+    return [texts[example] for example in kept], labels[kept]
