@@ -11,12 +11,13 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/wideattn compare demo
+	$(BIN)/wideattn compare hops-small
 
 test: install
 	$(BIN)/pytest -n 2
 
 test-slow: install
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,references]"
 	$(BIN)/pytest -n 2 -m slow
 
 lint: install

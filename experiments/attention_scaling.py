@@ -33,7 +33,8 @@ def compiled(name: str, n: int) -> Callable[[], Any]:
     def forward(state: Any, z: jax.Array, valid: jax.Array) -> jax.Array:
         return nnx.merge(graph, state)(z, Context(valid))
 
-    program = jax.jit(forward).lower(*inputs).compile(compiler.options(jax.default_backend()))
+    options = compiler.options(jax.default_backend(), z.shape[-1])
+    program = jax.jit(forward).lower(*inputs).compile(options)
     return lambda: program(*inputs)
 
 

@@ -21,7 +21,7 @@ from wideattn.training.models import architecture
 
 LENGTHS = (2048, 4096, 8192, 16_384, 32_768)
 MODEL = {"shapes": ["4x1"], "train.batch": 1}
-OPTIONS = compiler.options("cpu")
+OPTIONS = compiler.options("cpu", width=512)
 
 
 def peaks() -> pd.DataFrame:

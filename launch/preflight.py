@@ -1,6 +1,7 @@
 """What wideattn would refuse on the machines, refused before they are asked for.
 
-Nothing here touches a device or reads data.
+Nothing here touches a device or reads data. Loading the study has fetched and checked any
+pretrained checkpoint.
 """
 
 from pathlib import Path

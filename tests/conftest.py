@@ -1,5 +1,6 @@
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["no_proxy"] = "127.0.0.1,localhost"
+# The hub is never asked. Its cache holds a tiny stand-in for the model of the preset `finetune`.
+HUB_CACHE = tempfile.TemporaryDirectory()
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": HUB_CACHE.name}
 # Tiny models spend their time compiling, and most of that optimising.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 # A background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
@@ -21,6 +25,16 @@ def shared_cache(tmp_path_factory):
     import jax
 
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['WIDEATTN_CACHE']}/compiled")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stand_in_on_the_hub():
+    from tests.pretrained.checkpoints import COMMIT, saved
+
+    model = Path(HUB_CACHE.name, "models--sentence-transformers--all-MiniLM-L6-v2")
+    saved(model / "snapshots" / COMMIT, layers=6, heads=12, width=96, positions=512)
+    (model / "refs").mkdir()
+    (model / "refs" / "main").write_text(COMMIT)
 
 
 @pytest.fixture

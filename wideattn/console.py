@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
@@ -40,8 +41,26 @@ def say(message: str) -> None:
     console.print(message)
 
 
+_warned: ContextVar[set[str] | None] = ContextVar("warned", default=None)
+
+
 def warn(message: str) -> None:
+    if (warned := _warned.get()) is not None:
+        if message in warned:
+            return
+        warned.add(message)
     console.print(f"warning: {message}", style="yellow")
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For work that passes over the same data several times."""
+    outer = _warned.get()
+    token = _warned.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _warned.reset(token)
 
 
 @contextmanager

@@ -69,7 +69,12 @@ class RunFolder:
                 storage.remove(entry)
 
     def begin(
-        self, study: Study, data: dict[str, Any], code: str, words: list[str] | None = None
+        self,
+        study: Study,
+        data: dict[str, Any],
+        code: str,
+        words: list[str] | None = None,
+        tokeniser: bytes | None = None,
     ) -> None:
         """The record's `code` lists every version of the code that has trained the run."""
         resumes = self.started and any(self.checkpoints.glob("*"))
@@ -77,6 +82,9 @@ class RunFolder:
         storage.write(self.path / "config.toml", to_toml(study))
         if words:
             storage.write_json(self.path / "vocabulary.json", words)
+        if tokeniser:
+            storage.write(self.path / "tokenizer.json", tokeniser)
+        pretrained = study.model.model_dump(include={"pretrained", "revision", "sha256"})
         storage.write_json(
             self.path / "run.json",
             {
@@ -84,6 +92,7 @@ class RunFolder:
                 "code": list(dict.fromkeys([*earlier, code])),
                 "versions": provenance.versions(),
                 "data": data,
+                **(pretrained if study.model.pretrained else {}),
             },
         )
 

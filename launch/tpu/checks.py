@@ -61,6 +61,12 @@ def data_reaches_hosts(queue: Queue) -> None:
                     f'The hosts cannot read data.path = "{path}". Upload it with '
                     "`gcloud storage cp --recursive`, and --set data.path=gs://..."
                 )
+            folder = run.study.model.pretrained
+            if folder and not run.study.model.revision and not folder.startswith("gs://"):
+                raise UserError(
+                    f'The hosts cannot read model.pretrained = "{folder}". Give a name on the '
+                    "hub, or upload the folder and --set model.pretrained=gs://..."
+                )
 
 
 def code_reaches_hosts(queue: Queue) -> None:

@@ -121,8 +121,9 @@ from pathlib import Path
 from jax._src import xla_bridge
 from launch import preflight, studies
 
+OWN_DATA = ("text", "classify", "finetune", "lm", "matching", "pathfinder")
 for preset in Path("wideattn/presets").glob("*.toml"):
-    needs_data = preset.stem.removesuffix("-small") in ("text", "lm", "matching", "pathfinder")
+    needs_data = preset.stem.removesuffix("-small") in OWN_DATA
     queue = studies.load([preset.stem], ["data.path=gs://b/x"] if needs_data else [])
     preflight.check(queue, preflight.Machines("tpu", 4), "gs://b/out")
 assert not xla_bridge.backends_are_initialized()

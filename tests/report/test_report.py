@@ -1,17 +1,21 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
 
+import wideattn
 from tests.report.folders import made_up
 from tests.studies import tiny
 from wideattn import storage
 from wideattn.errors import UserError
 from wideattn.metrics import METRICS
-from wideattn.report import formats, publish
+from wideattn.report import classes, formats, publish
 from wideattn.report.document import Table
+from wideattn.results import calibration
 from wideattn.results.folder import StudyFolder
 
 
@@ -105,3 +109,32 @@ def test_with_a_metric_where_lower_is_better_the_verdict_turns_round(tmp_path, m
     publish.report(folder)
     (row,) = pd.read_csv(tmp_path / "comparison.csv").itertuples()
     assert (row.verdict, round(row.difference, 3)) == ("better", -0.1)
+
+
+def test_the_recommendation_comes_first_under_the_datas_name_and_diagnostics_are_folded(tmp_path):
+    reported(tmp_path, {"data.path": "some/where/tickets.csv"}, lambda _: (0.9, 0.9))
+    page = (tmp_path / "report.html").read_text().partition("<body>")[2]
+    assert page.split()[:5] == ["<h1>Wide", "or", "deep", "on", "tickets.csv:"]
+    assert page.index("Recommendation") < page.index("<h2>") < page.index("<details")
+    assert page.index("<details") < page.index('alt="learning-curves"')
+
+
+def test_a_baseline_far_behind_does_not_stretch_the_figure(tmp_path):
+    made_up(tmp_path, tiny(), lambda _: (0.9, 0.9), baseline=0.89)
+    (axes,) = wideattn.load_results(tmp_path).figure("accuracy").axes
+    assert 85 < axes.get_ylim()[0] < 89
+
+
+def test_the_calibration_error_is_the_gap_within_each_bin():
+    chances, right = np.array([0.9] * 10 + [0.6] * 10), np.arange(20) % 10 < 7
+    assert calibration.error(chances, right) == pytest.approx((0.2 + 0.1) / 2)
+
+
+def test_the_worst_classes_and_pairs_are_named():
+    table = pd.DataFrame({"label": np.arange(48) % 12, "prediction": np.arange(48) % 12})
+    table.loc[[3, 15, 27, 5], "prediction"] = [4, 4, 0, 6]
+    record = {"data": {"labels": list("abcdefghijkl")}}
+    run = SimpleNamespace(predictions=table, record=record, run=SimpleNamespace(name="a run"))
+    _, worst, pairs = classes.mistakes(run)
+    assert worst.body() == [["d", "4", "25.0"], ["f", "4", "75.0"]]
+    assert pairs.body()[0] == ["d", "e", "2"]

@@ -1,5 +1,6 @@
 """The commands that use trained models."""
 
+import importlib.util
 import json
 import sys
 from typing import Annotated, Literal
@@ -18,6 +19,15 @@ Reading = Annotated[
         metavar="data.KEY=VALUE",
         help="How to read the data, such as data.text_column; or where a run's own is now.",
     ),
+]
+
+
+Calibrated = Annotated[
+    bool, typer.Option("--calibrated", help="Apply the temperature that was fitted on validation.")
+]
+AbstainBelow = Annotated[
+    float,
+    typer.Option(metavar="P", help="Give no label where its calibrated probability is below this."),
 ]
 
 
@@ -58,6 +68,8 @@ def predict(
     ] = None,
     form: Annotated[Literal["table", "csv", "jsonl"], typer.Option("--format")] = "table",
     overrides: Reading = None,
+    calibrated: Calibrated = False,
+    abstain_below: AbstainBelow = 0,
 ) -> None:
     """Print a label and probabilities for each text."""
     if texts == ["-"] and not file:
@@ -70,12 +82,32 @@ def predict(
 
     trained = load_run(run)
     config = files.reading(trained, parse_overrides(overrides or []), new_file=True)
-    count = trained.architecture.inputs
+    count = trained.inputs
     inputs = (
         files.of_arguments(texts, count) if texts else files.of_file(file or "-", config, count)
     )
-    for piece in files.predictions(trained, inputs, form):
+    options = {"calibrated": calibrated, "abstain_below": abstain_below}
+    for piece in files.predictions(trained, inputs, form, **options):
         typer.echo(piece.encode(), nl=False)
+
+
+@app.command()
+def mistakes(
+    run: RunPath,
+    split: Annotated[
+        Literal["train", "validation", "test"], typer.Option(help="Of the run's own data.")
+    ] = "test",
+    overrides: Reading = None,
+) -> None:
+    """Print the examples that a run gets wrong as CSV, with their texts, the surest first."""
+    from wideattn import storage
+    from wideattn.config.loading import parse_overrides
+    from wideattn.trained import files, mistakes
+    from wideattn.trained.run import load_run
+
+    trained = load_run(run)
+    config = files.reading(trained, parse_overrides(overrides or []), new_file=False)
+    typer.echo(storage.as_csv(mistakes.table(trained, config, split)).encode(), nl=False)
 
 
 @app.command()
@@ -90,7 +122,7 @@ def explain(
     from wideattn.trained.run import load_run
 
     trained = load_run(run)
-    if len(texts) > trained.architecture.inputs:
+    if len(texts) > trained.inputs:
         raise UserError(f"That is {len(texts)} texts. Put a text with spaces in quotes.")
     html, summary = page(trained, texts)
     storage.write(storage.path_of(out), html)
@@ -119,13 +151,30 @@ def faithfulness(
 @app.command()
 def export(
     run: RunPath,
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="By default RUN/export.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="By default RUN/export, or RUN/export-onnx.")
+    ] = None,
+    form: Annotated[Literal["jax", "onnx"], typer.Option("--format")] = "jax",
+    calibrated: Calibrated = False,
+    abstain_below: AbstainBelow = 0,
 ) -> None:
-    """Write safetensors weights, and a jax.export artefact that runs on a CPU without wideattn."""
+    """Write the model in a form that runs without wideattn: for JAX, or for ONNX Runtime."""
+    if form == "jax" and (calibrated or abstain_below):
+        raise UserError("A JAX export gives logits alone. Add --format onnx.")
+    if form == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise UserError('--format onnx needs the extra "onnx": pip install onnx onnxruntime')
     from wideattn import storage
-    from wideattn.trained.export import export
     from wideattn.trained.run import load_run
 
     trained = load_run(run)
-    folder = storage.path_of(out) if out else trained.folder.path / "export"
-    typer.echo("\n".join(str(folder / name) for name in export(trained, folder)))
+    default = trained.folder.path / ("export" if form == "jax" else "export-onnx")
+    folder = storage.path_of(out) if out else default
+    if form == "jax":
+        from wideattn.trained.export import export
+
+        names = export(trained, folder)
+    else:
+        from wideattn.trained.onnx_export.folder import export as export_onnx
+
+        names = export_onnx(trained, folder, calibrated, abstain_below)
+    typer.echo("\n".join(str(folder / name) for name in names))

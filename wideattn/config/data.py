@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from wideattn.config.section import NUMBERS, Count, Length, Section, Seed
+from wideattn.config.section import AS_TUPLE, NUMBERS, Count, Length, Section, Seed
 
 
 def _delimiter(text: str) -> str:
@@ -48,10 +48,14 @@ class DataConfig(Section):
     """Fixes generated data, the validation split and samples, for all runs alike."""
     tokens: Literal["byte", "word"] = "byte"
     """For text and imdb-pairs: what a token is."""
+    tokeniser: Name | None = None
+    """The checkpoint whose tokeniser is used. It is filled in from model.pretrained."""
     lowercase: bool = False
     """For text and IMDb: ignore letter case, in training and in prediction."""
     vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
     """For words: keep the commonest of the training split, up to this many ids."""
+    columns: Annotated[tuple[Name, ...], AS_TUPLE] = ()
+    """For text: names the columns of a file that has no header, such as ["text", "label"]."""
     text_column: Name = "text"
     """For text: the column with the text, in any letter case."""
     label_column: Name = "label"
@@ -68,6 +72,10 @@ class DataConfig(Section):
     """For text: false if a quotation mark is always part of the text, as in some TSV files."""
     skip_lines: Annotated[int, Field(ge=0)] = 0
     """For text: lines above the header, such as a title."""
+    unlabelled: Annotated[tuple[Name, ...], AS_TUPLE] = ()
+    """For text: labels that mean "none", such as ["-1"]. Their rows are left out, and counted."""
+    labels_as_text: bool = False
+    """For text: sort labels as text, 10 before 2, and ignore a file's class names."""
     bad_rows: Literal["refuse", "skip"] = "refuse"
     """For text: on an empty text, a missing label, or a label that train lacks."""
     side: Count = 32

@@ -33,7 +33,9 @@ def stored_study(file: epath.Path) -> Study:
         content = file.read_bytes()
         if b"\n[sweep]" not in content or not content.endswith(b"\n"):
             raise UserError("it is cut short.")
-        return read_study(file)
+        # A study from before this setting numbered its classes so.
+        has_setting = b"\nlabels_as_text = " in content
+        return read_study(file, {} if has_setting else {"data.labels_as_text": True})
     except (OSError, UserError) as error:
         raise UserError(f"{file} is damaged: {error}") from None
 
@@ -76,9 +78,10 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {file} as TOML in UTF-8: {error}.") from None
     settings.setdefault("name", file.stem)
-    path = settings.get("data.path")
-    if isinstance(path, str) and "://" not in path and (file.parent / path).exists():
-        settings["data.path"] = os.fspath(file.parent / path)
+    for key in ("data.path", "model.pretrained"):
+        path = settings.get(key)
+        if isinstance(path, str) and "://" not in path and (file.parent / path).exists():
+            settings[key] = os.fspath(file.parent / path)
     _check_one_budget(settings)
     if "extends" not in settings:
         return settings

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from wideattn.config import attention as types
 from wideattn.config.section import NUMBERS, Count, Positive, Rate, Section, one_of_or_own
 
-BLOCKS = ("pre-ln", "parallel", "shaped", "unshaped")
+BLOCKS = ("pre-ln", "post-ln", "parallel", "shaped", "unshaped")
 UNNORMALISED = ("shaped", "unshaped")
 
 
@@ -49,7 +49,9 @@ class ModelDefinition(Section):
     classifier_dim: Count | None = None
     """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
     block: Annotated[str, one_of_or_own("block", BLOCKS, "my_module:MyBlock")] = "pre-ln"
-    """Or "parallel", "shaped", "unshaped", or your own as "my_module:MyBlock"."""
+    """Or "post-ln", "parallel", "shaped", "unshaped", or your own as "my_module:MyBlock"."""
+    norm_eps: Positive = 1e-6
+    """What LayerNorm adds to the variance."""
     positions: Literal["sinusoidal", "learned", "rotary", "none"] = "sinusoidal"
     """How the model knows the order of its tokens."""
     pool: Literal["cls", "mean", "none"] = "cls"
@@ -107,12 +109,12 @@ class ModelDefinition(Section):
 
     @model_validator(mode="after")
     def _parts_go_together(self) -> Self:
-        for key, value in (("block", "shaped"), ("positions", "rotary")):
+        for key, value in (("block", "shaped"), ("block", "post-ln"), ("positions", "rotary")):
             if getattr(self, key) == value and self.attention != "softmax":
                 raise ValueError(f'model.{key} = "{value}" needs softmax attention')
-        if self.parameterisation == "completep" and self.block in UNNORMALISED:
+        if self.parameterisation == "completep" and self.block in ("post-ln", *UNNORMALISED):
             raise ValueError(
-                f"CompleteP is for blocks with LayerNorm, not {self.block} ones; "
+                f"CompleteP is for blocks with LayerNorm on each branch, not {self.block} ones; "
                 "set model.parameterisation = standard"
             )
         flat = -(self.width**0.5)
@@ -122,8 +124,14 @@ class ModelDefinition(Section):
 
 
 class ModelConfig(ModelDefinition):
-    """With the settings of how it is run."""
+    """With the settings of where its weights come from, and of how it is run."""
 
+    pretrained: Annotated[str, Field(min_length=1)] | None = None
+    """A BERT or DistilBERT to start from: a name on the Hugging Face hub, or a folder."""
+    revision: Annotated[str, Field(min_length=1)] | None = None
+    """Its branch, tag or commit on the hub; by default the latest commit."""
+    sha256: str | None = None
+    """The hash of its files. It is filled in, and other files are then refused."""
     kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
     """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
     remat: bool = False

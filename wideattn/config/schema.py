@@ -72,6 +72,8 @@ class ProfileConfig(Section):
     """Where inference is measured, such as "cpu" to serve on one; by default where runs train."""
     lengths: Annotated[list[Length], BeforeValidator(_listed), AfterValidator(_distinct)] = []
     """Measure at these input lengths too, beside data.length."""
+    typical_length: Length | None = None
+    """Measure inference at this length too. data.fit_length sets it to the inputs' mean."""
     peak_memory: bool = True
     """Measure each program's peak of memory in a fresh process, which takes seconds."""
     budget_ms: Positive | None = None

@@ -23,8 +23,9 @@ def _rising(numbers: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
-# A set of numbers, written as a list. It is kept as a tuple, since settings are hashed.
-NUMBERS = (BeforeValidator(_as_tuple), AfterValidator(_rising))
+# A list is kept as a tuple, since settings are hashed.
+AS_TUPLE = BeforeValidator(_as_tuple)
+NUMBERS = (AS_TUPLE, AfterValidator(_rising))
 
 
 def one_of_or_own(kind: str, names: tuple[str, ...], example: str) -> AfterValidator:

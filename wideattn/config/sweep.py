@@ -18,6 +18,7 @@ from wideattn.shapes import Shape, block_weights, width_for
 _NEAR_ENOUGH = 0.05
 TUNED = "train.learning_rate"
 _PLUGGABLE = ("data.task", "model.attention", "model.block", "train.optimiser")
+_ONE_A_STUDY = ("data.task", "model.pretrained", "model.revision", "model.sha256")
 # These choose runs, or say how they are reported.
 _OF_THE_STUDY = (
     "name",
@@ -32,6 +33,8 @@ _OF_THE_STUDY = (
 # These say how a run is computed, and leave its result alone.
 _OF_THE_MACHINE = (
     *("mesh.", "data.path", "model.kernel", "model.remat"),
+    *("model.pretrained", "model.revision", "data.tokeniser"),  # model.sha256 says what they hold
+    "data.labels_as_text",  # the data's fingerprint holds the labels and their order
     *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
 )
 
@@ -81,7 +84,7 @@ def slug(value: Any) -> str:
 
 def expand(study: Study) -> list[Run]:
     for key in study.sweep:
-        if key == "data.task" or key.startswith(_OF_THE_STUDY):
+        if key in _ONE_A_STUDY or key.startswith(_OF_THE_STUDY):
             raise UserError(f"{key} cannot be swept; use one study for each of its values.")
     keys = sorted(study.sweep, key=lambda key: (key == TUNED, key != "model.attention", key))
     grid = itertools.product(*(study.sweep[key] for key in keys))

@@ -43,6 +43,12 @@ class TrainConfig(Section):
     """Scale gradients down to at most this global norm; 0 leaves them alone."""
     learning_rate: Positive = 5.59e-4
     """The peak rate."""
+    rate_by_depth: Annotated[float, Field(ge=0, le=2)] = 0.0
+    """Divide the rate by the number of layers to this power, since deep models need lower rates."""
+    embedding_rate: Positive = 1.0
+    """The rate of the table of tokens, as a multiple of the others'."""
+    head_rate: Positive = 1.0
+    """Likewise the rate of the classifier."""
     warmup: Annotated[int, Field(ge=0)] = 8000
     """Steps over which the rate rises linearly to its peak."""
     schedule: Literal["rsqrt", "cosine", "constant"] = "rsqrt"

@@ -84,6 +84,10 @@ class Dataset:
         return known._replace(vocabulary=vocabulary, classes=len(self.labels))
 
     @property
+    def texts_an_example(self) -> int:
+        return task_of(self.config.task).declared_signature(self.config).inputs
+
+    @property
     def splits(self) -> dict[str, Split]:
         return {name: getattr(self, name) for name in SPLITS}
 

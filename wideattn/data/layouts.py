@@ -1,4 +1,4 @@
-"""Where a user's examples are: in a table, a table a split, a folder a class, or a TFDS dataset."""
+"""Where a user's examples are: in tables, by split or not, a folder a class, or a TFDS dataset."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from etils import epath
 
 from wideattn.config.data import DataConfig
 from wideattn.console import warn
-from wideattn.data import archives, records
+from wideattn.data import archives, records, shards
 from wideattn.data.records import Record
 from wideattn.data.source import SPLIT_NAMES
 from wideattn.errors import UserError
@@ -21,28 +21,75 @@ def split_records(path: str, config: DataConfig) -> Iterator[tuple[str, Record]]
         yield from _of_tfds(path)
         return
     source = archives.locate(path)
-    for split, part in (_splits(source) or {"train": source}).items():
-        rows = _by_class(part, config) if part.is_dir() else records.read(part, config)
+    for split, parts in (_splits(source) or {"train": [source]}).items():
+        tables = _shards_in(parts[0]) if parts[0].is_dir() else parts
+        if not tables:
+            rows = _by_class(parts[0], config)
+        else:  # a single shard that the user names is read as it is
+            rows = _joined(shards.whole(tables) if source.is_dir() else tables, config)
         yield from ((split, row) for row in rows)
+
+
+def _joined(tables: list[epath.Path], config: DataConfig) -> Iterator[Record]:
+    """With the rows numbered through all of them."""
+    after = 0
+    for table in tables:
+        start = after
+        for row in records.read(table, config):
+            after = start + row.number + 1
+            yield row._replace(number=start + row.number)
 
 
 def _visible(folder: epath.Path) -> list[epath.Path]:
     return sorted(e for e in archives.entries(folder) if not e.name.startswith((".", "__MACOSX")))
 
 
-def _splits(source: epath.Path) -> dict[str, epath.Path]:
-    parts: dict[str, epath.Path] = {}
-    for entry in _visible(source) if source.is_dir() else ():
-        if split := SPLIT_NAMES.get(entry.name.lower().partition(".")[0]):
-            if split in parts:
-                raise UserError(f"{parts[split]} and {entry} are both the {split} split.")
-            parts[split] = entry
-    if parts and "train" not in parts:
+def _is_table(entry: epath.Path) -> bool:
+    is_data = entry.stem.upper() not in _NOTICES and entry.name not in shards.DESCRIPTIONS
+    return is_data and bool(records.format_of(entry.name))
+
+
+def _shards_in(folder: epath.Path) -> list[epath.Path]:
+    """Empty if it has a folder a class."""
+    entries = _visible(folder)
+    if any(entry.is_dir() for entry in entries):
+        return []
+    # `datasets` keeps what it has computed from a save beside it.
+    tables = [
+        entry for entry in entries if _is_table(entry) and not entry.name.startswith("cache-")
+    ]
+    if folder.name.lower() in SPLIT_NAMES:
+        return [table for table in tables if table.suffix.lower() != ".txt"]
+    # In any other folder, tables may be anything, and are not joined unasked.
+    return [table for table in tables if shards.SHARD.fullmatch(table.name)]
+
+
+def _split_of(entry: epath.Path) -> str | None:
+    shard = shards.SHARD.fullmatch(entry.name)
+    name = shard["stem"] if shard else entry.name.partition(".")[0]
+    return SPLIT_NAMES.get(name.lower())
+
+
+def _splits(source: epath.Path) -> dict[str, list[epath.Path]]:
+    """For each, a folder, a table, or its shards."""
+    entries = _visible(source) if source.is_dir() else []
+    parts: dict[str, list[epath.Path]] = {}
+    for entry in entries:
+        if split := _split_of(entry):
+            parts.setdefault(split, []).append(entry)
+    if not parts:  # a repository on the hub keeps its tables in data/
+        return _splits(source / "data") if source / "data" in entries else {}
+    for split, own in parts.items():
+        if len(own) > 1 and not all(shards.SHARD.fullmatch(entry.name) for entry in own):
+            raise UserError(f"{own[0]} and {own[-1]} are both the {split} split.")
+    shards.check_saved_splits(source, [own[0].name for own in parts.values()])
+    if "train" not in parts:
         raise UserError(f"{source} has a {min(parts)} split and no train.* file or folder.")
-    for entry in _visible(source) if parts else ():
-        is_table = entry.suffix.lower() in records.FORMATS and entry.stem.upper() not in _NOTICES
-        if is_table and entry not in parts.values():
+    for entry in entries:
+        if _is_table(entry) and not _split_of(entry):
             warn(f"{entry} is left out: only train.*, validation.* and test.* are read")
+        elif entry.is_dir() and not _split_of(entry) and (entry / "state.json").exists():
+            warn(f"{entry} is left out: only train, validation and test are read")
     return parts
 
 

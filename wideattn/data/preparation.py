@@ -15,8 +15,8 @@ from jaxtyping import Int, Shaped
 from wideattn import plugins
 from wideattn.cache_folder import cache_folder
 from wideattn.config.data import DataConfig
-from wideattn.console import progress, warn
-from wideattn.data import archives, cache, checks, splits, tokenisers
+from wideattn.console import each_warning_once, progress, warn
+from wideattn.data import archives, cache, checks, splits, tokenisers, wordpiece
 from wideattn.data.source import SPLITS, UNSCORED, Example, Source, Tokens
 from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
@@ -49,7 +49,10 @@ def _name(config: DataConfig) -> str:
     unused = {"path"} if generated else {"path", "train_examples", "eval_examples"}
     stamp = archives.stamp(_files_of(config.path)) if config.path else None
     own_code = own_hash(config.task) if plugins.is_own(config.task) else None
-    key = digest(config.model_dump(exclude=unused), stamp, source_hash("data"), own_code)
+    settings = config.model_dump(exclude=unused)
+    if config.tokeniser:  # by its content, since a run's folder has a copy
+        settings["tokeniser"] = wordpiece.load(config.tokeniser, config.length).definition
+    key = digest(settings, stamp, source_hash("data"), own_code)
     return f"tokens/{config.task.rpartition(':')[2]}-{key}"
 
 
@@ -61,11 +64,12 @@ def _files_of(path: str) -> epath.Path:
     return tfds_builders.prepared(path.removeprefix(archives.TFDS)).data_path
 
 
+@each_warning_once()
 def _prepare(config: DataConfig, folder: Path) -> None:
     task = task_of(config.task)
     try:
         source = task.read(config)
-        examples = checks.checked(source, task, config, task.assumed_signature(config))
+        examples = checks.checked(source, task, config, task.declared_signature(config))
         if task.text and config.lowercase:
             examples = (
                 e._replace(inputs=tuple(map(tokenisers.lowered, e.inputs))) for e in examples
@@ -130,11 +134,11 @@ def _store(
         paired = zip(texts_in(folder), rows["split"], strict=True)
         of_train = (text for inputs, split in paired if split == 0 for text in inputs)
         words = tokenisers.commonest_words(of_train, config.vocabulary)
-    tokenise = tokenisers.tokeniser(words)
+    tokeniser = task_of(config.task).tokeniser(config, words)
     examples = _counted(texts_in(folder), f"Tokenising {config.task}", len(rows))
-    rows["length"] = [write([tokenise(text) for text in inputs]) for inputs in examples]
+    rows["length"] = [write(tokeniser.encode(inputs)) for inputs in examples]
     held_out = itertools.compress(texts_in(folder), rows["split"] == 1) if words else ()
-    sample = [tokenise(inputs[0]) for inputs in itertools.islice(held_out, 1000)]
+    sample = [tokeniser.encode(inputs)[0] for inputs in itertools.islice(held_out, 1000)]
     if sum((ids == tokenisers.UNKNOWN).sum() for ids in sample) > sum(map(len, sample)) / 2:
         warn("most words of the validation set are not in the vocabulary; try data.tokens = byte")
     if wordless := int((rows["length"] == 0).sum()):

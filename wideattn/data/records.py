@@ -1,14 +1,17 @@
 """The rows of a user's table, whatever its format."""
 
 import csv
+import gzip
 import io
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 from etils import epath
 
@@ -26,18 +29,33 @@ class Record(NamedTuple):
     values: Mapping[str, Any]
     number: int
     """In its file, from 0. As in pandas, a row of empty cells counts and a blank line does not."""
+    class_names: Mapping[str, Sequence[str]] = {}
+    """By column, where the file stores a class as its number and names it apart."""
+
+
+def format_of(name: str) -> str | None:
+    """Its key in `FORMATS`, by a file's name."""
+    return next((one for one in FORMATS if name.lower().removesuffix(".gz").endswith(one)), None)
 
 
 def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
-    reader = FORMATS.get(file.suffix.lower())
-    if not reader:
+    if not (form := format_of(file.name)):
         raise UserError(f"{file} is not one of {', '.join(FORMATS)}. Save it as one of those.")
-    return reader(file, config)
+    return FORMATS[form](file, config)
+
+
+@contextmanager
+def _unpacked(file: epath.Path) -> Iterator[Any]:
+    with file.open("rb") as raw:
+        try:
+            yield gzip.GzipFile(fileobj=raw) if file.suffix.lower() == ".gz" else raw
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{file} is not a whole gzip file ({error}). Fetch it again.") from None
 
 
 @contextmanager
 def opened(file: epath.Path, config: DataConfig) -> Iterator[IO[str]]:
-    with file.open("rb") as raw, decoded(raw, str(file), config) as text:
+    with _unpacked(file) as raw, decoded(raw, str(file), config) as text:
         yield text
 
 
@@ -58,10 +76,7 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
     with opened(file, config) as text:
         lines = itertools.islice(enumerate(text), config.skip_lines, None)
         above, first = next(((n, line) for n, line in lines if line.strip()), (0, ""))
-        try:
-            delimiter = config.delimiter or csv.Sniffer().sniff(first, ",;\t|").delimiter
-        except csv.Error:  # one column: the message on a missing one will show it
-            delimiter = ","
+        delimiter = config.delimiter or _delimiter(first, file, len(config.columns))
         rows = csv.reader(
             itertools.chain([first], text),
             delimiter=delimiter,
@@ -69,7 +84,7 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
             skipinitialspace=True,
             strict=True,
         )
-        header: list[str] = []
+        header = _header(list(config.columns), file)
         line, numbers = above + 1, itertools.count()
         try:
             for row in rows:
@@ -94,6 +109,19 @@ def _delimited(file: epath.Path, config: DataConfig) -> Iterator[Record]:
             ) from None
 
 
+def _delimiter(first: str, file: epath.Path, columns: int) -> str:
+    """`columns` is their number, if the first line is a row. A text has commas of its own."""
+    if "\t" in first and (columns or format_of(file.name) == ".tsv"):
+        return "\t"
+    for delimiter in ",;|" if columns else ():
+        if len(next(csv.reader([first], delimiter=delimiter), [])) == columns:
+            return delimiter
+    try:
+        return csv.Sniffer().sniff(first, ",;\t|").delimiter
+    except csv.Error:  # one column: the message on a missing one will show it
+        return ","
+
+
 def _check_row(row: list[str], columns: int, delimiter: str, place: str) -> None:
     if len(row) > columns and any(cell.strip() for cell in row[columns:]):
         raise csv.Error(f"{len(row)} fields, and the header has {columns}")
@@ -108,37 +136,81 @@ def _check_row(row: list[str], columns: int, delimiter: str, place: str) -> None
 def _header(row: list[str], file: epath.Path) -> list[str]:
     names = [cell.strip() for cell in row]
     if twice := [name for name in names if name and names.count(name) > 1]:
-        raise UserError(f'{file} has two columns named "{twice[0]}".')
+        raise UserError(
+            f'{file} has two columns named "{twice[0][:60]}". If it has no header, name its '
+            "columns with data.columns."
+        )
     return names
 
 
-def _json_lines(file: epath.Path, config: DataConfig) -> Iterator[Record]:
-    numbers = itertools.count()
+def _json(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+    """An array of objects, or an object a line."""
     with opened(file, config) as text:
-        for number, line in itertools.islice(enumerate(text, 1), config.skip_lines, None):
-            if not line.strip():
-                continue
+        lines = itertools.islice(enumerate(text, 1), config.skip_lines, None)
+        filled = ((number, line) for number, line in lines if line.strip())
+        for count, (number, line) in enumerate(filled):
+            if count == 0 and line.lstrip().startswith("["):
+                yield from _json_array("\n" * (number - 1) + line + text.read(), file)
+                return
             try:
                 values = dict(json.loads(line).items())
             except (json.JSONDecodeError, AttributeError):
                 raise UserError(
-                    f"{file}, line {number}: expected one JSON object a line."
+                    f"{file}, line {number}: expected one JSON object a line, or one array of them."
                 ) from None
-            yield Record(str(file), f"line {number}", values, next(numbers))
+            yield Record(str(file), f"line {number}", values, count)
+
+
+def _json_array(text: str, file: epath.Path) -> Iterator[Record]:
+    try:
+        items = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{file}, line {error.lineno}: {error.msg}. Expected one JSON object a line, or one "
+            "whole array of them."
+        ) from None
+    for number, item in enumerate(items):
+        if not isinstance(item, dict):
+            raise UserError(
+                f"{file}, item {number + 1}: expected a JSON object, with named fields."
+            )
+        yield Record(str(file), f"item {number + 1}", item, number)
 
 
 def _parquet(file: epath.Path, config: DataConfig) -> Iterator[Record]:
     try:
-        with file.open("rb") as raw:
-            batches = pyarrow.parquet.ParquetFile(raw).iter_batches(1024)
-            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                yield Record(str(file), f"row {number}", row, number - 1)
+        with _unpacked(file) as raw:
+            table = pyarrow.parquet.ParquetFile(raw)
+            yield from _of_batches(table.iter_batches(1024), table.schema_arrow, file)
     except pyarrow.ArrowException as error:
         raise UserError(f"{file} is not a whole Parquet file: {error}") from None
 
 
+def _arrow(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+    """The stream that `save_to_disk` writes."""
+    try:
+        with _unpacked(file) as raw:
+            stream = pyarrow.ipc.open_stream(raw)
+            yield from _of_batches(stream, stream.schema, file)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UserError(f"{file} is not a whole Arrow stream: {error}") from None
+
+
+def _of_batches(batches: Iterable[Any], schema: Any, file: epath.Path) -> Iterator[Record]:
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    names = {
+        column: feature["names"]
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+        yield Record(str(file), f"row {number + 1}", row, number, names)
+
+
 FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), _delimited),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json),
     ".parquet": _parquet,
+    ".arrow": _arrow,
 }

@@ -53,6 +53,8 @@ class Signature(NamedTuple):
     vocabulary: int
     classes: int
     inputs: int = 1
+    separator: int = 0
+    """The token that ends each text, if the tokeniser joins a pair into one sequence."""
 
 
 def generated_sizes(config: DataConfig, train: int) -> dict[str, int]:

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from wideattn.config.data import DataConfig
+from wideattn.data import wordpiece
 from wideattn.data.source import Sequences, Signature, Source, Tokens
-from wideattn.data.tokenisers import BYTE_VOCABULARY
+from wideattn.data.tokenisers import BYTE_VOCABULARY, Bytes, Tokeniser, Words
 
 Draw = Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Sequences, Sequences]]
 
@@ -58,16 +59,28 @@ class Task:
     """False if deleting a token changes the meaning of all later ones, as in an image."""
 
     def tokens(self, config: DataConfig) -> str | None:
+        """What a text becomes: "byte", "word" or "wordpiece"."""
+        if config.tokeniser:
+            return "wordpiece"
         return config.tokens if self.text == "chosen" else self.text
 
-    def assumed_signature(self, config: DataConfig) -> Signature:
-        """Without the data: a full vocabulary, and two classes if only the data can tell."""
+    def tokeniser(self, config: DataConfig, words: list[str] | None) -> Tokeniser:
+        if config.tokeniser:
+            return wordpiece.load(config.tokeniser, config.length)
+        return Bytes() if words is None else Words(words)
+
+    def declared_signature(self, config: DataConfig) -> Signature:
+        """Of the examples as they are read, with two classes if only the data can tell."""
         if self.signature is None:
-            known = Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
-        elif callable(self.signature):
-            known = self.signature(config)
-        else:
-            known = self.signature
+            return Signature(BYTE_VOCABULARY, 2, 2 if config.pair_column else 1)
+        return self.signature(config) if callable(self.signature) else self.signature
+
+    def assumed_signature(self, config: DataConfig) -> Signature:
+        """Of the examples as a model gets them, with a full vocabulary. It reads no data."""
+        known = self.declared_signature(config)
+        if config.tokeniser:
+            pieces = wordpiece.load(config.tokeniser, config.length)
+            return known._replace(vocabulary=pieces.size, inputs=1, separator=pieces.separator)
         if self.tokens(config) == "word":
             return known._replace(vocabulary=config.vocabulary)
         return known

@@ -3,20 +3,20 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wideattn.config.data import DataConfig
 from wideattn.console import warn
 from wideattn.data import layouts
 from wideattn.data.records import Record
-from wideattn.data.source import Example, Source
+from wideattn.data.source import SPLITS, Example, Source
 from wideattn.data.task import Task
 from wideattn.errors import UserError
 
 _OPTIONS = (
     *("path", "fit_length", "tokens", "lowercase", "vocabulary"),
-    *("text_column", "label_column", "pair_column"),
+    *("columns", "unlabelled", "text_column", "label_column", "pair_column"),
     *("group_column", "encoding", "delimiter", "quoted", "skip_lines", "bad_rows"),
 )
 MOST_CLASSES = 1000
@@ -24,6 +24,7 @@ _PLACES_SHOWN = 10
 # Labels may be any strings, so these only get a warning.
 _AS_IF_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")
 SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a cut emoji
+_NONE, _DECLARE = "-1", "data.unlabelled=-1"
 _RARE = 3  # too few for each split to get one
 
 
@@ -31,8 +32,10 @@ class _Row(NamedTuple):
     split: str
     record: Record
     texts: tuple[str, ...]
-    label: str
+    label: str | None
+    """None if it is declared to have none."""
     group: str | None
+    class_names: Sequence[str]
 
 
 def read(config: DataConfig, labels: list[str] | None = None) -> Source:
@@ -42,11 +45,16 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
     labels = labels or _training_labels(config)
     ids = {label: index for index, label in enumerate(labels)}
     faults: dict[tuple[str, str], list[str]] = defaultdict(list)
-    count = 0
+    count, unlabelled, labelled = 0, Counter[str](), Counter[str]()
     for row in _rows(config):
+        if row.label is None:
+            unlabelled[row.split] += 1
+            continue
         if fault := _fault(row, ids):
             faults[fault, row.record.file].append(row.record.place)
         count += not fault
+        labelled[row.split] += row.label not in ("", _NONE) or not fault
+    _check_splits_have_labels(config, labelled, unlabelled)
     found = "; ".join(f"{file} has {fault} at {_some(at)}" for (fault, file), at in faults.items())
     if any("train lacks" in fault for fault, _ in faults):
         found += f". The labels of train are {_some(labels)}"
@@ -54,20 +62,39 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
         raise UserError(f"{found}. Mend the rows, or leave them out with --set data.bad_rows=skip")
     if found:
         warn(f"left out: {found}")
-    left_out = f", without {sum(map(len, faults.values())):,} bad row(s)" if found else ""
+    without = [f"{sum(map(len, faults.values())):,} bad row(s)"] if found else []
+    if unlabelled:
+        without.append(f"{unlabelled.total():,} unlabelled row(s)")
     examples = (
         Example(row.split, row.texts, ids[row.label], group=row.group, place=row.record.number)
         for row in _rows(config)
-        if not _fault(row, ids)
+        if row.label is not None and not _fault(row, ids)
     )
+    left_out = f", without {' and '.join(without)}" if without else ""
     return Source(examples, labels, f"the user's own texts{left_out}", size=count)
+
+
+def _check_splits_have_labels(
+    config: DataConfig, labelled: Counter[str], unlabelled: Counter[str]
+) -> None:
+    """Benchmarks such as GLUE publish a test split whose labels are hidden."""
+    for split in SPLITS[1:]:
+        if split in labelled and not labelled[split] and config.bad_rows == "refuse":
+            raise UserError(
+                f"The labels of the {split} split of {config.path} are hidden: each is -1 or "
+                f"empty. To go on with a tenth of train in its place, --set {_DECLARE}"
+            )
+        if unlabelled[split] and not labelled[split]:
+            warn(f"the {split} split has no label, so a tenth of train is held out in its place")
 
 
 def _training_labels(config: DataConfig) -> list[str]:
     counts: Counter[str] = Counter()
     first: dict[str, str] = {}
+    named: Sequence[str] = ()
     for row in _rows(config):
-        if row.split == "train" and not _fault(row, [row.label]):
+        if row.split == "train" and row.label and not _fault(row, [row.label]):
+            named = named or row.class_names
             counts[row.label] += 1
             first.setdefault(row.label, row.record.place)
         if len(counts) > MOST_CLASSES:
@@ -87,7 +114,21 @@ def _training_labels(config: DataConfig) -> list[str]:
     for label, count in counts.items():
         if label.casefold() in _AS_IF_MISSING or count < _RARE:
             warn(f'"{label}" counts as a class, with {count:,} row(s) from {first[label]} on')
-    return sorted(counts)
+    if _NONE in counts and len(counts) > 2 and "-2" not in counts:
+        warn(
+            f'"{_NONE}" counts as a class, with {counts[_NONE]:,} row(s). If it means that a row '
+            f"has no label, --set {_DECLARE}"
+        )
+    return sorted(counts) if config.labels_as_text else _in_order(sorted(counts), named)
+
+
+def _in_order(labels: list[str], named: Sequence[str]) -> list[str]:
+    """By the file's own numbers, so that a model's output can be read as the file is."""
+    if named:
+        return list(dict.fromkeys([*(name for name in named if name in labels), *labels]))
+    if all(re.fullmatch(r"[-+]?[0-9]{1,18}", label) for label in labels):
+        return sorted(labels, key=int)
+    return labels
 
 
 def _essence(label: str) -> str:
@@ -100,7 +141,7 @@ def _fault(row: _Row, labels: Container[str]) -> str | None:
         for name, v in row.record.values.items()
     ):
         return "the header again"
-    if any(SURROGATE.search(text) for text in (*row.texts, row.label)):
+    if any(SURROGATE.search(text) for text in (*row.texts, row.label or "")):
         return "half of a character"
     if not all(row.texts):
         return "an empty text"
@@ -120,10 +161,32 @@ def _rows(config: DataConfig) -> Iterator[_Row]:
     file, columns = None, {}
     for split, record in layouts.split_records(config.path, config):
         if record.file != file:
-            file, columns = record.file, {key: column_for(record, config, key) for key in keys}
+            file, columns = record.file, _columns(record, config, keys, split)
         cells = {key: as_text(record, column) for key, column in columns.items()}
         texts = tuple(cells[key] for key in ("text", "pair") if key in cells)
-        yield _Row(split, record, texts, cells["label"], cells.get("group") or None)
+        names = () if config.labels_as_text else record.class_names.get(columns["label"], ())
+        label = _label(cells["label"], names, config)
+        yield _Row(split, record, texts, label, cells.get("group") or None, names)
+
+
+def _columns(first: Record, config: DataConfig, keys: list[str], split: str) -> dict[str, str]:
+    """A competition's test file has no label column, and reads as if its labels were empty."""
+    columns = {key: column_for(first, config, key) for key in keys if key != "label"}
+    try:
+        return columns | {"label": column_for(first, config, "label")}
+    except UserError as error:
+        if split == "train":
+            raise
+        if not config.unlabelled:
+            raise UserError(f"{error} If its labels are hidden, --set {_DECLARE}") from None
+        return columns | {"label": config.label_column}
+
+
+def _label(cell: str, names: Sequence[str], config: DataConfig) -> str | None:
+    name = cleaned(names[int(cell)]) if cell.isdecimal() and int(cell) < len(names) else cell
+    if config.unlabelled and (not cell or {cell, name} & set(config.unlabelled)):
+        return None
+    return name
 
 
 def column_for(first: Record, config: DataConfig, key: str) -> str:
@@ -133,10 +196,21 @@ def column_for(first: Record, config: DataConfig, key: str) -> str:
         return wanted if wanted in found else found[0]
     problem = "several columns" if found else "no column"
     listed = ", ".join(f'"{name[:60]}"' for name in first.values)
+    if config.columns and not found:
+        raise UserError(
+            f'data.columns has no "{wanted}", which data.{key}_column asks for. It has {listed}.'
+        )
+    if not found and any(len(name.split()) > 4 or name.isdecimal() for name in first.values):
+        raise UserError(
+            f"{first.file} seems to have no header: it begins {listed}. Name its columns in order, "
+            "as in --set data.columns=[text,label]. If that is a title, set data.skip_lines; if "
+            f"it is the header, set data.{key}_column."
+        )
     raise UserError(
         f'{first.file} has, at {first.place}, {problem} for data.{key}_column = "{wanted}". '
         f"Columns found: {listed}. Choose one with --set data.{key}_column=NAME. "
-        "If those are not its header, set data.skip_lines to pass a title, or data.delimiter."
+        "If those are not its header, set data.columns to name them, data.skip_lines to pass a "
+        "title, or data.delimiter."
     )
 
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import regex
@@ -39,9 +39,49 @@ def commonest_words(texts: Iterable[str], size: int) -> list[str]:
     return [*RESERVED, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
 
 
-def tokeniser(words: list[str] | None) -> Callable[[str], Tokens]:
-    """Without words, bytes of UTF-8."""
-    if words is None:
-        return lambda text: byte_tokens(text.encode())
-    ids = {word: index for index, word in enumerate(words)}
-    return lambda text: np.array([ids.get(word, UNKNOWN) for word in WORD.findall(text)], np.uint16)
+Piece = tuple[str, list[int]]
+"""Some text, and its tokens."""
+
+
+class Tokeniser:
+    unit = r"(?s:.)"
+    """The pattern of the least text that has tokens of its own."""
+    unknown: int | None = None
+    """The id of what the vocabulary lacks."""
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        """The sequences of one example, uncut."""
+        raise NotImplementedError
+
+    def vocabulary(self) -> list[str]:
+        """By id."""
+        raise NotImplementedError
+
+    def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
+        """Those sequences again, for a reader."""
+        each = (regex.split(f"({self.unit})", text) for text in texts)
+        return [[(one, self.encode([one])[0].tolist()) for one in own if one] for own in each]
+
+
+class Bytes(Tokeniser):
+    """Those of UTF-8."""
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        return [byte_tokens(text.encode()) for text in texts]
+
+    def vocabulary(self) -> list[str]:
+        return ["<pad>", *map(str, range(BYTE_VOCABULARY - 1))]
+
+
+class Words(Tokeniser):
+    unit, unknown = WORD.pattern, UNKNOWN
+
+    def __init__(self, words: list[str]) -> None:
+        self._words, self._ids = words, {word: index for index, word in enumerate(words)}
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        each = ([self._ids.get(word, UNKNOWN) for word in WORD.findall(text)] for text in texts)
+        return [np.array(ids, np.uint16) for ids in each]
+
+    def vocabulary(self) -> list[str]:
+        return self._words

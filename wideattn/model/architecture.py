@@ -15,8 +15,12 @@ class Architecture(ModelDefinition):
     classes: int
     inputs: int = 1
     """Sequences in an example. The two of a pair share the encoder."""
+    separator: int = 0
+    """The token that ends each text, if a pair is one sequence."""
     length: int
     """The longest input, before CLS."""
+    embedding: str = "plain"
+    """Its name in `embedding.EMBEDDINGS`."""
     head: str = "classifier"
     """Its name in `heads.HEADS`."""
     denoising: bool = False

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import NO_NOISE, Noise, fold
+from wideattn.model.layers import LayerNorm
 
 # Small, so that a row that training never meets adds nearly nothing.
 _NGRAM_STD = 0.02
@@ -90,10 +91,20 @@ class Embedding(nnx.Module):
             parts.append(self.hidden[...][None] * self._scale)
         return jnp.concatenate(parts)
 
+    def lookup(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n width"]:
+        """Rows of `table()`, which for a large vocabulary would take longer than the model."""
+        config = self.architecture
+        x = self.tokens[...][jnp.minimum(ids, config.vocabulary - 1)] * self._scale
+        if config.has_cls:
+            x = jnp.where(ids[..., None] == config.vocabulary, self.cls[...], x)
+        if config.denoising:
+            x = jnp.where(ids[..., None] == config.hidden_token, self.hidden[...] * self._scale, x)
+        return x
+
     def __call__(
         self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
     ) -> Float[Array, "batch n width"]:
-        config, x = self.architecture, self.table()[ids]
+        config, x = self.architecture, self.lookup(ids)
         is_token = (jnp.arange(ids.shape[1]) >= config.has_cls)[:, None]
         if config.ngrams:
             rows = jnp.stack(ngram_rows(ids, config.ngrams, config.ngram_rows))
@@ -101,3 +112,23 @@ class Embedding(nnx.Module):
         if noise.drops(config.token_dropout):
             x = jnp.where(is_token & noise.picks(ids.shape, config.token_dropout)[..., None], 0, x)
         return (x + self.positions(ids.shape[1])).astype(config.dtype)
+
+
+class BertEmbedding(Embedding):
+    """It also says which text of a pair a token is in, and ends in a norm."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        self.segments = nnx.Param(jnp.zeros((2, config.width)), axes=(None, "width"))
+        self.norm = LayerNorm(config.width, config.norm_eps)
+
+    def __call__(
+        self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
+    ) -> Float[Array, "batch n width"]:
+        ends = ids == self.architecture.separator
+        in_second = (ends.cumsum(1) - ends > 0)[..., None]
+        x = super().__call__(ids, noise) + jnp.where(in_second, self.segments[1], self.segments[0])
+        return self.norm(x).astype(self.architecture.dtype)
+
+
+EMBEDDINGS = {"plain": Embedding, "bert": BertEmbedding}

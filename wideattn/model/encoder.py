@@ -14,7 +14,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Row, Stream
 from wideattn.model.context import Context
 from wideattn.model.dropout import NO_NOISE, Noise, Site
-from wideattn.model.embedding import Embedding
+from wideattn.model.embedding import EMBEDDINGS
 from wideattn.model.execution import Execution
 from wideattn.model.layers import LayerNorm
 from wideattn.model.tables import Tables
@@ -27,12 +27,14 @@ Ids = Int[Array, "batch n"]
 class Encoder(nnx.Module):
     def __init__(self, config: Architecture, rngs: nnx.Rngs, execution: Execution) -> None:
         self.architecture, self.execution = config, execution
-        self.embedding = Embedding(config, rngs)
+        self.embedding = EMBEDDINGS[config.embedding](config, rngs)
         # One Block whose arrays have a leading layer axis: compile time ignores depth.
         block_type = blocks.type_of(config.block)
         keys = jax.random.split(rngs.params(), config.layers)
         self.blocks = nnx.vmap(lambda key: block_type(config, nnx.Rngs(key)))(keys)
-        self.final_norm = LayerNorm(config.width)
+        self.final_norm: Callable[[Array], Array] = (
+            nnx.identity if block_type.ends_in_a_norm else LayerNorm(config.width, config.norm_eps)
+        )
 
     def __call__(
         self, tokens: Tokens, noise: Noise = NO_NOISE, frozen: Tables | None = None

@@ -76,19 +76,28 @@ class PairClassifier(Head):
         return sum(rows * columns for rows, columns in pairwise(cls.sizes(config)))
 
 
-class PerPosition(Head):
-    """A linear classifier at every position."""
+class Linear(Head):
+    """No hidden layer, as suits a pretrained encoder."""
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs, config.width)
 
     @classmethod
     def multiply_adds(cls, config: Architecture) -> int:
+        return config.width * config.classes
+
+
+class PerPosition(Linear):
+    """A linear classifier at every position."""
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
         return config.longest * config.width * config.classes
 
 
-HEADS: dict[str, type[Classifier | PairClassifier | PerPosition]] = {
+HEADS: dict[str, type[Classifier | PairClassifier | Linear]] = {
     "classifier": Classifier,
     "pair": PairClassifier,
+    "linear": Linear,
     "per-position": PerPosition,
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -43,12 +44,13 @@ class Dense(nnx.Module):
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, eps: float = LAYER_NORM_EPS) -> None:
+        self.eps = eps
         self.scale = nnx.Param(jnp.ones(width), axes=("width",))
         self.bias = nnx.Param(jnp.zeros(width), axes=("width",))
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        return _normalised(x, self.scale[...], self.bias[...])
+        return recomputed(partial(_normalised, self.eps))(x, self.scale[...], self.bias[...])
 
 
 def recomputed(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -56,8 +58,7 @@ def recomputed(function: Callable[..., Array]) -> Callable[..., Array]:
     return jax.checkpoint(function, prevent_cse=False)
 
 
-@recomputed
-def _normalised(x: Float[Array, "... width"], scale: Array, bias: Array) -> Array:
+def _normalised(eps: float, x: Float[Array, "... width"], scale: Array, bias: Array) -> Array:
     centred = x - x.mean(-1, jnp.float32, keepdims=True)
-    z = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + LAYER_NORM_EPS)
+    z = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + eps)
     return (z * scale + bias).astype(x.dtype)

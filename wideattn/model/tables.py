@@ -19,7 +19,6 @@ from wideattn.model.blocks import Parallel, PreLN
 from wideattn.model.context import Context
 from wideattn.model.dropout import Site
 from wideattn.model.embedding import Embedding
-from wideattn.model.layers import LAYER_NORM_EPS
 
 # Gathering and normalising one element of the stream takes about as long as this many
 # multiply-adds in a matrix product.
@@ -56,6 +55,7 @@ def worth_freezing(config: Architecture) -> bool:
 def _are_exact(config: Architecture) -> bool:
     return (
         len(config.order) == 1
+        and config.embedding == "plain"
         and not config.ngrams
         and config.positions != "rotary"
         and attention.type_of(config.attention).first_row_is_softmax
@@ -73,7 +73,7 @@ def build(embedding: Embedding, block: PreLN | Parallel, n: int) -> Tables:
     assert isinstance(softmax, Softmax)
     tokens, positions = _centred(embedding.table()), _centred(embedding.positions(n))
     squares = (tokens**2).sum(-1, keepdims=True) + (positions**2).sum(-1) + 2 * tokens @ positions.T
-    inverse_sd = jax.lax.rsqrt(squares / config.width + LAYER_NORM_EPS)
+    inverse_sd = jax.lax.rsqrt(squares / config.width + norm.eps)
     # LayerNorm's bias adds the same to every score of a head, so softmax ignores it.
     probe = softmax.probe(norm(embedding.of_cls()))[0] * norm.scale[...]  # [heads, width]
     return Tables(tokens, inverse_sd, tokens @ probe.T, probe @ positions.T)

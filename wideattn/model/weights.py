@@ -36,6 +36,7 @@ class Blueprint:
         self._graph, state = nnx.split(abstract)
         self._structure = jax.tree.structure(state)
         self.variables = _variables(abstract)
+        self.of_head = [".".join(map(str, path)) for path, _ in nnx.to_flat_state(state["head"])]
         self.trainable = [name for name, v in self.variables.items() if isinstance(v, nnx.Param)]
 
     def axes(self, name: str) -> Axes:

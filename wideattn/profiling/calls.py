@@ -15,6 +15,8 @@ from wideattn.parallel import mesh
 from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
+_SERVING_BATCHES = (1, 32)
+
 
 class Case(NamedTuple):
     """A row of a profile. It is known without touching a device."""
@@ -38,7 +40,8 @@ class Case(NamedTuple):
     def programs(self) -> Programs:
         run, devices = self.run, mesh.devices_of(self.platform)
         elsewhere = self._apart_from_training(devices)
-        alone = elsewhere or (self.batch == 1 and not self.training)
+        serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
+        alone = elsewhere or serving
         if elsewhere:  # a kernel that was named is for the other platform
             run = single_run(run.study, run.shape, run.seed, {"model.kernel": "auto"})
         layout = mesh.one_device(devices) if alone else mesh.layout_for(run)
@@ -63,6 +66,9 @@ def cases(runs: list[Run], study: Study) -> list[list[Case]]:
     """Of the shapes at one sweep point, in groups that are timed against each other."""
     batch, length = runs[0].study.train.batch, runs[0].study.data.length
     kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])
+    sizes = [(n, *kind) for n in (length, *sorted(study.profile.lengths)) for kind in kinds]
+    if typical := study.profile.typical_length:
+        sizes += [(min(typical, length), "inference", size) for size in _SERVING_BATCHES]
     return [
         [
             Case(run, mode, size, n, fast)
@@ -70,8 +76,7 @@ def cases(runs: list[Run], study: Study) -> list[list[Case]]:
             for fast in (True, False)
             if not fast or _has_fast(run, mode, size)
         ]
-        for n in dict.fromkeys([length, *sorted(study.profile.lengths)])
-        for mode, size in kinds
+        for n, mode, size in dict.fromkeys(sizes)
     ]
 
 

@@ -17,7 +17,7 @@ from wideattn.report import aspect, collapse
 from wideattn.report.document import Block, Paragraph, Table
 from wideattn.results.likeness import Measured
 from wideattn.training import diagnostics
-from wideattn.training.models import budget, programs_for
+from wideattn.training.models import budget, initial_state, programs_for
 from wideattn.training.programs import Programs
 
 
@@ -58,7 +58,7 @@ def plan(study: Study) -> list[Block]:
 def _token_correlation(run: Run, programs: Programs) -> Measured:
     size = programs.abstract_batch(diagnostics.EXAMPLES).tokens.shape
     tokens = np.random.default_rng(0).integers(1, programs.architecture.vocabulary, size, np.uint16)
-    found = programs.token_correlation(programs.initial(np.int32(run.seed)).weights, tokens)
+    found = programs.token_correlation(initial_state(run, programs).weights, tokens)
     swept = (f"{key} = {show(value)}" for key, value in untuned(run.point).items())
     return Measured(", ".join([str(run.shape), *swept]), "initial", found)
 

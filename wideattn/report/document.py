@@ -1,5 +1,6 @@
 """What a report is made of. All text here is plain; each format escapes it in its own way."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -40,8 +41,24 @@ class Figure(NamedTuple):
     """The matplotlib figure itself, for a notebook."""
 
 
+class Folded(NamedTuple):
+    """A section that a page shows only when it is opened."""
+
+    title: str
+    blocks: list["Block"]
+
+
 def counted(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'s' * (number != 1)}"
 
 
-Block = Heading | Paragraph | Bullets | Table | Figure
+Block = Heading | Paragraph | Bullets | Table | Figure | Folded
+
+
+def unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if isinstance(block, Folded):
+            yield Heading(block.title)
+            yield from unfolded(block.blocks)
+        else:
+            yield block

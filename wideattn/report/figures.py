@@ -1,7 +1,9 @@
 """The figures that every study's report has."""
 
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib as mpl
@@ -10,12 +12,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from wideattn.config.sweep import Run, model_key
-from wideattn.metrics import METRICS
+from wideattn.metrics import METRICS, Metric
 from wideattn.report.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
 from wideattn.report.document import Figure
 from wideattn.results.findings import Entry, Findings, Point
 
 _DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
+_REACH = 2  # a baseline may stretch the shapes' range by this many times itself
 
 
 def coloured(point: Point, findings: Findings) -> Iterator[tuple[Entry, str]]:
@@ -29,6 +32,25 @@ def mark(axes: Axes, x: float, entry: Entry, colour: str, **style: Any) -> None:
     axes.errorbar(x, scale * entry.test.mean, spread, fmt="o", color=colour, capsize=3, **style)
 
 
+def draw_baselines(
+    panels: Sequence[Axes], point: Point, metric: Metric, only_best: bool = False
+) -> None:
+    """After the shapes, on panels that share their scores' axis. None may squash the intervals."""
+    low, high = panels[0].get_ylim()
+    levels = {name: metric.scale * scores.mean() for name, scores in point.baselines.items()}
+    ranked = sorted(levels, key=lambda name: -metric.sign * levels[name])
+    for dashes, name in zip(cycle(_DASHES), ranked[:1] if only_best else ranked):
+        level, label = levels[name], f"best baseline: {name}" if only_best else name
+        if low - _REACH * (high - low) <= level <= high + _REACH * (high - low):
+            for axes in panels:
+                axes.axhline(
+                    level, linestyle=dashes, color="0.4", lw=1, label=textwrap.fill(label, 24)
+                )
+        elif name == ranked[0]:
+            where = f"{label}, at {level:.3g}, is off the scale"
+            panels[0].plot([], [], linestyle="none", label=textwrap.fill(where, 24))
+
+
 @mpl.rc_context(STYLE)
 def accuracy(findings: Findings) -> Figure:
     columns = min(len(findings.points), 3)
@@ -40,15 +62,15 @@ def accuracy(findings: Findings) -> Figure:
             mark(axes, x, entry, colour)
             seeds = findings.metric.scale * entry.scores().mean(1)
             axes.plot(np.full(len(seeds), x + 0.1), seeds, ".", color=colour, alpha=0.45)
-        for dashes, (name, scores) in zip(_DASHES, point.baselines.items(), strict=False):
-            level = findings.metric.scale * scores.mean()
-            axes.axhline(level, linestyle=dashes, color="0.4", lw=1, label=name)
         axes.set_xticks(range(len(point.entries)), [str(entry.shape) for entry in point.entries])
         axes.set(xlim=(-0.5, len(point.entries) - 0.5), xlabel="layers × heads", title=point.label)
+    for axes, point in zip(grid.flat, findings.points, strict=False):
+        draw_baselines([axes], point, findings.metric)
     for axes in grid[:, 0]:
         axes.set_ylabel(f"test {findings.metric.axis}")
     caption = (
-        "By shape: the mean with its 95% interval, each seed as a dot, and baselines as lines."
+        "By shape: the mean with its 95% interval, each seed as a dot, and baselines as lines. "
+        "Those that are far behind are left out."
     )
     return rendered(figure, "accuracy", caption)
 

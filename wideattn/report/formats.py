@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from wideattn import storage
-from wideattn.report.document import Block, Bullets, Figure, Heading, Paragraph, Table
+from wideattn.report.document import Block, Bullets, Figure, Heading, Paragraph, Table, unfolded
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -38,12 +38,12 @@ def template(name: str) -> jinja2.Template:
         loader=jinja2.PackageLoader("wideattn.report", "."), autoescape=True, trim_blocks=True
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    templates.filters["kind"] = lambda block: type(block).__name__
     return templates.get_template(name)
 
 
 def html(title: str, blocks: Sequence[Block]) -> str:
-    kinds = [(type(block).__name__, block) for block in blocks]
-    return template("page.html").render(title=title, blocks=kinds)
+    return template("page.html").render(title=title, blocks=blocks)
 
 
 def markdown(title: str, blocks: Sequence[Block]) -> str:
@@ -54,7 +54,7 @@ def markdown(title: str, blocks: Sequence[Block]) -> str:
         return "| " + " | ".join(map(text, cells)) + " |"
 
     parts = [f"# {text(title)}"]
-    for block in blocks:
+    for block in unfolded(blocks):
         match block:
             case Heading(heading):
                 parts.append(f"## {text(heading)}")
@@ -95,7 +95,7 @@ def show(blocks: Sequence[Block]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 400  # a log keeps each row and sentence on one line
-    for block in blocks:
+    for block in unfolded(blocks):
         match block:
             case Heading(words) | Paragraph(words, True):
                 console.print(words, style="bold", soft_wrap=True)
@@ -113,9 +113,9 @@ def show(blocks: Sequence[Block]) -> None:
                 console.print(block.caption + "\n", style="dim", soft_wrap=True)
 
 
-def write(folder: epath.Path, title: str, blocks: list[Block]) -> None:
-    """The report in every format, with its figures and tables as files of their own."""
-    for block in blocks:
+def write(folder: epath.Path, title: str, blocks: list[Block], apart: Sequence[Block] = ()) -> None:
+    """The report in every format. Its figures and tables, and those `apart`, also get files."""
+    for block in unfolded([*blocks, *apart]):
         if isinstance(block, Figure):
             storage.write(folder / "figures" / f"{block.name}.png", block.png)
             storage.write(folder / "figures" / f"{block.name}.pdf", block.pdf)

@@ -44,6 +44,8 @@ def _held(findings: Findings) -> Iterator[str]:
     if TUNED in study.sweep:
         grid = ", ".join(f"{rate:g}" for rate in study.sweep[TUNED])
         yield f"The learning rate was chosen for each shape on validation, from {grid}."
+    elif power := study.train.rate_by_depth:
+        yield f"Each shape's rate is divided by its number of layers to the power {power:g}."
     else:
         yield "All shapes share one learning rate, which may suit some better than others."
 

@@ -10,7 +10,7 @@ import pandas as pd
 from wideattn import storage
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
-from wideattn.report import aspect, collapse, figures, reach
+from wideattn.report import aspect, collapse, figures, reach, tradeoff
 from wideattn.report.document import Block, Figure
 from wideattn.report.status import tally
 from wideattn.results import findings, likeness, records, status
@@ -93,6 +93,7 @@ class Results:
         if measured := likeness.measured(found):
             drawers["likeness"] = lambda: collapse.section(measured)
         if profile is not None:
+            drawers["trade-off"] = lambda: [tradeoff.figure(found)]
             drawers["cost"] = lambda: [figures.cost(found)]
         if profile is not None and found.study.profile.lengths:
             drawers["by-length"] = lambda: [figures.by_length(found, profile)]

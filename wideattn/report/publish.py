@@ -1,18 +1,21 @@
 """Putting a report together and writing its files."""
 
+from pathlib import PurePath
+
 import pandas as pd
 
 from wideattn import storage
 from wideattn.errors import UserError
-from wideattn.report import aspect, collapse, figures, formats, reach, tables
+from wideattn.report import aspect, classes, collapse, figures, formats, reach, tables, tradeoff
 from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
-from wideattn.report.document import Heading, Paragraph
+from wideattn.report.document import Block, Folded, Heading, Paragraph, counted
 from wideattn.report.method import method
 from wideattn.report.verdict import recommended, verdict
 from wideattn.results import findings, likeness, records
+from wideattn.results.findings import Findings
 from wideattn.results.folder import StudyFolder
-from wideattn.results.recommendation import recommend
+from wideattn.results.recommendation import Recommendation, recommend
 
 
 def report(folder: StudyFolder) -> pd.DataFrame:
@@ -20,7 +23,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     found = findings.read(folder)
     choice = recommend(found)
     storage.write_json(folder.path / "recommendation.json", choice.as_json())
-    results, words = records.results(found.outcomes), [*verdict(found), recommended(choice)]
+    results = records.results(found.outcomes)
     numbers = {"results": results, "comparison": records.comparison(found)}
     if found.points:
         numbers |= {"scores": records.scores(found), "likeness": records.likeness(found)}
@@ -32,28 +35,73 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         storage.write_csv(folder.path / f"{name}.csv", rows)
 
     overview = across([found]) if "model.attention" in found.study.sweep else []
-    heading = [Heading("By type")] if overview else []
-    blocks, table = [*overview, *heading, *words], [tables.accuracy(found)] if found.points else []
+    table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
+    blocks: list[Block] = [recommended(choice), Paragraph(_terms(found))]
+    if found.points and found.profile is not None:
+        blocks.append(tradeoff.figure(found))
+    blocks += [*overview, Heading("Verdict"), *words]
     if found.points:
-        blocks += [Heading(found.metric.words.capitalize()), *table, figures.accuracy(found)]
+        blocks += [Heading(found.metric.words.capitalize()), *table]
+        blocks += [figures.accuracy(found)] if found.profile is None else []
         blocks += reach.section(found) if reach.applies(found) else []
         blocks += aspect.section(found) if found.study.hold == "params" else []
     if found.profile is not None:
-        blocks.append(Heading("Latency and memory"))
-        blocks += [figures.cost(found)] if found.points else []
-        if found.points and found.study.profile.lengths:
-            blocks.append(figures.by_length(found, found.profile))
-        blocks += tables.cost(found.profile)
+        blocks += [Heading("Latency and memory"), tradeoff.table(found.profile)]
     if found.points:
-        blocks += [
-            Heading("Learning curves"),
-            figures.learning_curves(found),
-            figures.compute(found),
-        ]
-        blocks += [*collapse.section(likeness.measured(found)), *breakdowns(found)]
-    formats.write(folder.path, f"Wide or deep: {found.study.name}", blocks + method(found))
-    formats.show([*table, *words, *overview, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
+        blocks += _of_the_best_run(found, choice)
+    blocks += [
+        Heading("More"),
+        *_diagnostics(found),
+        Folded("How the study was run", method(found)),
+    ]
+    apart = [] if found.profile is None else tables.cost(found.profile)
+    formats.write(folder.path, _title(found), blocks, apart)
+    link = Paragraph(f"\nReport: {folder.path / 'report.html'}")
+    formats.show([*table, *words, *overview, recommended(choice), link])
     return results
+
+
+def _title(found: Findings) -> str:
+    data = found.study.data
+    name = PurePath(data.path).name if data.path else ""
+    return f"Wide or deep on {name or data.task}: {found.study.name}"
+
+
+def _terms(found: Findings) -> str:
+    shape = found.study.family[0]
+    words = (
+        f"This study trained Transformers of several shapes on the same data. {shape} has "
+        f"{counted(shape.layers, 'layer')} of {counted(shape.heads, 'attention head')} each. "
+        "A baseline is a simpler model, which a Transformer should beat to be worth its cost."
+    )
+    has_fast = found.profile is not None and (found.profile.readout == "fast").any()
+    return f"{words} {tradeoff.FAST_READOUT}" if has_fast else words
+
+
+def _of_the_best_run(found: Findings, choice: Recommendation) -> list[Block]:
+    """The recommended one, or else that of the shape that was best on validation."""
+    if not found.points[0].has_labels:
+        return []
+    entries = (entry for point in found.points for entry in point.entries)
+    run = choice.outcome or max(entries, key=lambda entry: entry.merit).best_on_validation
+    return [*classes.mistakes(run), *classes.trust(run)]
+
+
+def _diagnostics(found: Findings) -> list[Block]:
+    if not found.points:
+        return []
+    sections: list[Block] = []
+    if found.profile is not None:
+        drawn: list[Block] = [figures.accuracy(found), figures.cost(found)]
+        if found.study.profile.lengths:
+            drawn.append(figures.by_length(found, found.profile))
+        sections.append(Folded("Each seed, readout and length", drawn))
+    curves: list[Block] = [figures.learning_curves(found), figures.compute(found)]
+    return [
+        *sections,
+        Folded("The data, and scores by part of it", breakdowns(found)),
+        Folded("Training", curves + collapse.section(likeness.measured(found))),
+    ]
 
 
 def summary(folders: list[StudyFolder], out: StudyFolder) -> None:

@@ -48,7 +48,7 @@ def _accuracy_row(entry: Entry, point: Point, metric: Metric) -> dict[str, Any]:
     comparison = next((one for one in point.comparisons if one.entry is entry), None)
     paired = comparison.difference if comparison and comparison.seeds else None
     sizes = {"parameters": entry.facts["parameters"]}
-    if entry.run.study.model.ngrams:  # their table dwarfs the rest
+    if entry.run.study.model.ngrams or entry.run.study.model.pretrained:  # a table dwarfs the rest
         sizes["without embeddings"] = sizes["parameters"] - entry.facts["embedding_parameters"]
     return {
         "shape": str(entry.shape),

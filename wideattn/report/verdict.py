@@ -132,7 +132,7 @@ def _against_baselines(point: Point, metric: Metric) -> Iterator[str]:
     for name, costs in point.baseline_costs.items():
         yield (
             f"The baseline {name} takes {costs['latency_ms']:.3g} ms from a raw text to its label, "
-            f"and {costs['size_mb']:.3g} MB. The shapes' times leave out tokenising."
+            f"and {costs['size_mb']:.3g} MB."
         )
     if point.reference and not point.learned(point.reference):
         yield f"The reference, {point.reference.shape}, does not beat the {point.floor}."

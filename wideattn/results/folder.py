@@ -48,6 +48,16 @@ class StudyFolder:
         except UserError as error:
             raise UserError(f"{error} Delete it, and run the study's `compare` again.") from None
 
+    def continuing(self, study: Study) -> Study:
+        """The study, with its classes numbered as the runs in this folder have them."""
+        if not (started := self.started_runs()):
+            return study
+        stored = self.study() if (self.path / "study.toml").exists() else started[0].study()
+        if not stored.data.labels_as_text:
+            return study
+        data = study.data.model_copy(update={"labels_as_text": True})
+        return study.model_copy(update={"data": data})
+
     def check(self, study: Study) -> None:
         source = study.data.path
         here = storage.absolute(self.path)

@@ -130,6 +130,8 @@ def _first_token(data: Dataset, balanced: bool) -> Predictions:
 
 def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
     """In what the model sees of each example."""
+    of_words = task_of(data.config.task).tokens(data.config) in ("word", "wordpiece")
+    vocabulary = data.signature.vocabulary
 
     def frequencies(split: Split, side: int) -> sparse.csr_matrix:
         parts = []
@@ -138,20 +140,20 @@ def _token_frequencies(data: Dataset, balanced: bool) -> Predictions:
             tokens = tokens[:, side] if tokens.ndim == 3 else tokens
             rows, columns = tokens.nonzero()
             entries = (np.ones(len(rows)), (rows, tokens[rows, columns]))
-            parts.append(sparse.csr_matrix(entries, (len(tokens), data.signature.vocabulary)))
-        return normalize(sparse.vstack(parts, "csr"), "l2" if data.words else "l1")
+            parts.append(sparse.csr_matrix(entries, (len(tokens), vocabulary)))
+        return normalize(sparse.vstack(parts, "csr"), "l2" if of_words else "l1")
 
     sides = range(data.signature.inputs)
     train, test = (joined([frequencies(s, i) for i in sides]) for s in (data.train, data.test))
     # Standardising would blow rare words up into noise.
-    return _logistic(train, data.train.labels, test, balanced, standardise=not data.words)
+    return _logistic(train, data.train.labels, test, balanced, standardise=not of_words)
 
 
 def _tf_idf(data: Dataset, balanced: bool) -> Predictions:
     """Of the words of the whole text, however little of it the model sees."""
     words = TfidfVectorizer(analyzer=lambda text: WORD.findall(text.lower()) or [""])
     words.fit(text for texts in data.texts(data.train) for text in texts)
-    sides = range(data.signature.inputs)
+    sides = range(data.texts_an_example)
     train, test = (
         joined([words.transform(texts[side] for texts in data.texts(split)) for side in sides])
         for split in (data.train, data.test)

@@ -18,6 +18,7 @@ from wideattn.parallel import hosts
 from wideattn.profiling import hardware
 from wideattn.results.folder import StudyFolder
 from wideattn.results.statistics import STRONG
+from wideattn.study.timed_baseline import TimedBaseline
 
 # Up to these sizes, fitting takes less time than starting a process.
 _QUICK_TEXTS, _QUICK_TOKENS = 2000, 10**6
@@ -54,7 +55,8 @@ def baselines_beside(
     child = None
     if slow:
         # One thread, so that it slows one run at most.
-        child = processes.Child(events, {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        child = processes.Child(events, threads | {"JAX_PLATFORMS": "cpu"})
         child.call(_fit, slow)
 
     def finish() -> None:
@@ -93,28 +95,43 @@ def _can_wait(data: dataset.Dataset) -> bool:
     return examples * data.config.length > _QUICK_TOKENS
 
 
-_untimed: list[tuple[epath.Path, Callable[[], dict]]] = []
+# By the file for their costs, and then by name.
+_untimed: dict[epath.Path, dict[str, Callable[[], dict]]] = {}
 
 
 def _fit(all_wanted: list[Wanted]) -> None:
-    from wideattn.study import baselines, strong_baseline  # scikit-learn is slow to import
+    from wideattn.study import baselines  # scikit-learn is slow to import
 
     for config, metric, file, costs_file in all_wanted:
-        data, task = dataset.load(config), task_of(config.task)
+        data = dataset.load(config)
         table = baselines.table(data, metric)
-        if task.text and not task.per_position:
-            with baselines.left_out_on_failure(STRONG):
-                model = strong_baseline.StrongBaseline(data, metric)
-                texts = list(data.texts(data.test))
-                table[STRONG] = model.predict(texts)
-                _untimed.append((costs_file, partial(model.costs, texts)))
+        for name, kind in _timed_baselines(config).items():
+            with baselines.left_out_on_failure(name):
+                model, texts = kind(data, metric), list(data.texts(data.test))
+                table[name] = model.predict(texts)
+                _untimed.setdefault(costs_file, {})[name] = partial(model.costs, texts)
         storage.write_csv(file, table)
+
+
+def _timed_baselines(config: DataConfig) -> dict[str, type[TimedBaseline]]:
+    task = task_of(config.task)
+    kinds: dict[str, type[TimedBaseline]] = {}
+    if task.text and not task.per_position:
+        from wideattn.study.strong_baseline import StrongBaseline
+
+        kinds[STRONG] = StrongBaseline
+    if config.tokeniser:
+        from wideattn.study.frozen_baseline import FrozenEncoder
+
+        kinds["frozen encoder"] = FrozenEncoder
+    return kinds
 
 
 def _time() -> None:
     while _untimed:
-        file, costs = _untimed.pop()
-        storage.write_json(file, {STRONG: costs() | {"processor": hardware.processor()}})
+        file, each = _untimed.popitem()
+        processor = {"processor": hardware.processor()}
+        storage.write_json(file, {name: costs() | processor for name, costs in each.items()})
 
 
 def _wait(events: processes.Events) -> None:

@@ -46,7 +46,9 @@ def compare(
         jobs = 1
     side_by_side.check(jobs, expand(study))
     study = side_by_side.as_in_a_seat(study, jobs)
-    folder, runs = StudyFolder.of(study, out), expand(study)
+    folder = StudyFolder.of(study, out)
+    study = folder.continuing(study)
+    runs = expand(study)
     afresh = _matching(runs, rerun)
 
     # Whatever can be refused is refused before anything is trained or overwritten.

@@ -1,6 +1,5 @@
 """TF-IDF of words and characters, with a linear SVM tuned on validation. It is hard to beat."""
 
-import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,22 +15,19 @@ from wideattn.data.dataset import Dataset
 from wideattn.data.tokenisers import WORD
 from wideattn.metrics import example_scores
 from wideattn.study.baselines import joined
+from wideattn.study.timed_baseline import Texts, TimedBaseline, within_limit
 
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)  # the SVM's C
 # These keep it within about 2 GB, whatever the data.
 _MOST_FEATURES, _MOST_WEIGHTS, _MOST_CHARACTERS = 200_000, 10**7, 3 * 10**7
 _TEXTS_AT_A_TIME = 2000
-_TIMED_CALLS, _TIMED_SECONDS = 1000, 3
-
-Texts = Sequence[Sequence[str]]
-"""For each example its text, or its pair."""
 
 
-class StrongBaseline:
+class StrongBaseline(TimedBaseline):
     def __init__(self, data: Dataset, metric: str) -> None:
-        texts, labels = _within_limit(list(data.texts(data.train)), data.train.labels)
+        texts, labels = within_limit(data, _MOST_CHARACTERS)
         every = [text for example in texts for text in example]
-        blocks = 2 if data.signature.inputs == 1 else 8  # a pair's features are also compared
+        blocks = 2 if data.texts_an_example == 1 else 8  # a pair's features are also compared
         most = min(_MOST_FEATURES, _MOST_WEIGHTS // (blocks * len(data.labels)))
         options = {"max_features": most, "dtype": np.float32}
         self._words = CountVectorizer(
@@ -59,21 +55,10 @@ class StrongBaseline:
         parts = (self._features(texts[start : start + _TEXTS_AT_A_TIME]) for start in starts)
         return np.concatenate([self._model.predict(part) for part in parts])
 
-    def costs(self, texts: Texts) -> dict[str, Any]:
-        """Its size, and its time from one raw text to a label. Nothing else should be running."""
-        times, began = [], time.perf_counter()
-        for example in np.random.default_rng(0).integers(len(texts), size=_TIMED_CALLS):
-            start = time.perf_counter()
-            self.predict([texts[example]])
-            times.append(1e3 * (time.perf_counter() - start))
-            if start - began > _TIMED_SECONDS:
-                break
+    def size(self) -> dict[str, Any]:
         terms = [*self._words.vocabulary_, *self._characters.vocabulary_]
         size = self._model.coef_.nbytes + sum(len(term.encode()) + 4 for term in terms)
         return {
-            "latency_ms": round(float(np.median(times)), 4),
-            "latency_p95_ms": round(float(np.percentile(times, 95)), 4),
-            "calls": len(times),
             "parameters": int(self._model.coef_.size),
             "size_mb": round(size / 1e6, 3),
             "C": self.penalty,
@@ -98,11 +83,3 @@ class StrongBaseline:
 
 def _words_of(text: str) -> list[str]:
     return WORD.findall(text) or [""]
-
-
-def _within_limit(texts: Texts, labels: np.ndarray) -> tuple[Texts, np.ndarray]:
-    """All examples, or a seeded sample of them."""
-    order = np.random.default_rng(0).permutation(len(texts))
-    sizes = np.cumsum([sum(map(len, texts[example])) for example in order])
-    kept = np.sort(order[: max(int(np.searchsorted(sizes, _MOST_CHARACTERS, "right")), 1)])
-    return [texts[example] for example in kept], labels[kept]

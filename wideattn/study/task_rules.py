@@ -8,6 +8,12 @@ from wideattn.errors import UserError
 def check(study: Study) -> None:
     name, model, train, metric = study.data.task, study.model, study.train, study.compare.metric
     task = task_of(name)
+    if study.data.tokeniser and (task.per_position or not task.text):
+        raise UserError(f"A pretrained model classifies texts, and {name} is no such task.")
+    if study.data.tokeniser and study.data.length < 4:
+        raise UserError("A pretrained model needs a data.length of at least 4.")
+    if study.data.tokeniser and not model.pretrained:
+        raise UserError("data.tokeniser follows model.pretrained. Set that in its place.")
     if task.per_position != (model.pool == "none"):
         fitting = '"none", a target at every position' if task.per_position else '"cls" or "mean"'
         hint = f"; the preset {name} has it" if name in TASKS else ""

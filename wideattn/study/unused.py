@@ -14,7 +14,10 @@ from wideattn.errors import UserError
 
 Reasons = Iterator[tuple[str, str]]
 
-_OF_EVERY_TASK = ("task", "length", "train_examples", "eval_examples", "seed")
+_OF_EVERY_TASK = (
+    *("task", "length", "train_examples", "eval_examples", "seed"),
+    *("tokeniser", "labels_as_text"),  # wideattn fills these in
+)
 _WITHOUT_WEIGHTS = ("linear", "performer")
 
 
@@ -56,6 +59,11 @@ def _of_data(data: DataConfig) -> Reasons:
 
 
 def _of_model(model: ModelConfig) -> Reasons:
+    if model.pretrained:
+        yield "data.tokens", "a pretrained model has its own tokeniser"
+        yield "model.classifier_dim", "a pretrained model has a linear classifier"
+    else:
+        yield "model.revision", "model.pretrained is not set"
     if model.parameterisation != "completep":
         for name in ("base_width", "base_depth"):
             yield f"model.{name}", 'model.parameterisation is not "completep"'

@@ -13,6 +13,7 @@ from wideattn.metrics import METRICS
 from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts
+from wideattn.pretrained import hub
 from wideattn.profiling import hardware, memory
 from wideattn.results.folder import StudyFolder
 from wideattn.results.progress import Workload
@@ -89,7 +90,9 @@ def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dic
             f"compare.metric = {metric}, or train it afresh with --rerun {run.name}"
         )
     folder.reopen()
-    folder.begin(run.study, data.card(), code, data.words)
+    source = run.study.data.tokeniser
+    tokeniser = hub.file_of(source, hub.TOKENISER).read_bytes() if source else None
+    folder.begin(run.study, data.card(), code, data.words, tokeniser)
     return None
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from wideattn.config.data import DataConfig
-from wideattn.console import progress, warn
+from wideattn.console import each_warning_once, progress, warn
 from wideattn.data import archives, dataset, text
-from wideattn.data.dataset import Dataset, Split
+from wideattn.data.dataset import Split
 from wideattn.errors import UserError
 from wideattn.trained import files
 from wideattn.trained.run import TrainedRun, chunked
@@ -19,23 +19,8 @@ from wideattn.training import evaluation
 from wideattn.training.objectives import classification
 
 
-def own_data(run: TrainedRun, config: DataConfig) -> Dataset:
-    try:
-        data = dataset.load(config)
-    except UserError as error:
-        if config.path != run.study.data.path:
-            raise
-        raise UserError(f"{error} If the data has moved, give --set data.path=PATH") from error
-    if data.fingerprint != run.card["fingerprint"]:
-        raise UserError(
-            f"{run.name} was trained on other data than data.path gives now (fingerprint "
-            f"{run.card['fingerprint']}, not {data.fingerprint}). To score new data, use --file."
-        )
-    return data
-
-
 def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
-    scores = _of(run, own_data(run, config).splits[name])
+    scores = _of(run, run.own_data(config).splits[name])
     metric = run.study.compare.metric
     recorded = run.result.get(f"{name}_{metric}")
     if recorded is not None and not math.isclose(recorded, scores[metric], rel_tol=1e-6):
@@ -47,6 +32,7 @@ def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
     return {"split": name} | scores
 
 
+@each_warning_once()
 def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
     """Every row of a labelled table, or for a language model every window of a text."""
     if not path.startswith(archives.TFDS):

@@ -1,24 +1,32 @@
 """The page that shows a text coloured by each head's attention."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import regex
 
-from wideattn.data.tokenisers import BYTE_VOCABULARY, WORD
+from wideattn.data.tokenisers import Piece
 from wideattn.report import formats
 from wideattn.trained.attention import RANDOM_DRAWS, REMOVED, Map, Reader
 from wideattn.trained.run import Input, TrainedRun
 
-_CUT_SHOWN = 200
+_CUT_SHOWN, _RUNNERS_UP = 200, 3
+
+
+class Placed(NamedTuple):
+    text: str
+    at: range
+    """The positions of its tokens. It is empty for what the model does not see."""
+    unknown: bool = False
 
 
 def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     """The page, and its summary."""
     reader, config = Reader(run), run.architecture
     tokens = run.padded([run.encode(given)]).reshape(config.inputs, config.length)
-    sides = [list(_pieces(run, text)) for text in run.texts_of(given)]
+    sides = [list(_placed(run, pieces)) for pieces in _pieces(run, run.texts_of(given))]
     prediction, heads = run.predict([given]).iloc[0], reader.heads(tokens)
     top, random = reader.faithfulness(tokens, np.random.default_rng(0))
 
@@ -29,7 +37,9 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     label = run.task.describe_label(prediction.label)
     summary = [
         f"Prediction: {label}, with probability {prediction.probability:.3f}.",
+        f"Next: {_runners_up(run, prediction)}.",
         *([f"The input is {prediction.note}."] if prediction.note else []),
+        *_unknown(sides),
         f"Faithfulness: without the {REMOVED:.0%} of tokens attended to most, the probabilities "
         f"move by {top:.3f}; without as many random ones, by {random:.3f} (the mean of "
         f"{RANDOM_DRAWS} draws).",
@@ -46,27 +56,44 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     return html, summary
 
 
-def _pieces(run: TrainedRun, text: str) -> Iterator[tuple[str, range | None]]:
-    """The text in pieces, each with the positions of its tokens. What is cut off has None."""
-    of_bytes = not run.words and run.architecture.vocabulary == BYTE_VOCABULARY
-    unit = WORD.pattern if run.words else r"(?s:.)" if of_bytes else r"[^\s(),]+"
-    pieces = [piece for piece in regex.split(f"({unit})", text) if piece]
-    ends = np.cumsum([0, *(len(run.tokens_of(piece)) for piece in pieces)])
+def _runners_up(run: TrainedRun, prediction: pd.Series) -> str:
+    others = {name: prediction[f"p({name})"] for name in run.labels if name != prediction.label}
+    best = sorted(others, key=others.__getitem__, reverse=True)[:_RUNNERS_UP]
+    return ", ".join(f"{run.task.describe_label(name)} ({others[name]:.3f})" for name in best)
+
+
+def _unknown(sides: list[list[Placed]]) -> list[str]:
+    words = dict.fromkeys(one.text.strip() for side in sides for one in side if one.unknown)
+    shown = ", ".join(map(repr, list(words)[:10])) + (" and more" if len(words) > 10 else "")
+    return [f"Not in its vocabulary, and so all read alike: {shown}."] if words else []
+
+
+def _pieces(run: TrainedRun, texts: list[str]) -> list[list[Piece]]:
+    if run.task.text:
+        return run.tokeniser.pieces(texts)
+    each = (regex.split(r"([^\s(),]+)", text) for text in texts)
+    return [[(piece, run.tokens_of(piece).tolist()) for piece in own if piece] for own in each]
+
+
+def _placed(run: TrainedRun, pieces: list[Piece]) -> Iterator[Placed]:
+    ends = np.cumsum([0, *(len(ids) for _, ids in pieces)])
     kept = run.kept(ends[-1])
     first = np.searchsorted(ends, kept.start, "right") - 1 if kept.start else 0
     stop = np.searchsorted(ends, kept.stop) if kept.stop < ends[-1] else len(pieces)
     at = (ends - kept.start).clip(0, len(kept)).tolist()
-    before, after = "".join(pieces[:first]), "".join(pieces[stop:])
-    yield "…" * (len(before) > _CUT_SHOWN) + before[-_CUT_SHOWN:], None
-    yield from ((pieces[i], range(at[i], at[i + 1])) for i in range(first, stop))
-    yield after[:_CUT_SHOWN] + "…" * (len(after) > _CUT_SHOWN), None
+    before, after = ("".join(text for text, _ in part) for part in (pieces[:first], pieces[stop:]))
+    yield Placed(("…" if len(before) > _CUT_SHOWN else "") + before[-_CUT_SHOWN:], range(0))
+    for i in range(first, stop):
+        text, ids = pieces[i]
+        yield Placed(text, range(at[i], at[i + 1]), run.tokeniser.unknown in ids)
+    yield Placed(after[:_CUT_SHOWN] + ("…" if len(after) > _CUT_SHOWN else ""), range(0))
 
 
-def _coloured(pieces: list[tuple[str, range | None]], weights: np.ndarray) -> list[tuple]:
+def _coloured(pieces: list[Placed], weights: np.ndarray) -> list[tuple]:
     """Each piece with its weight, and its shade beside the heaviest."""
-    own = [float(weights[at.start : at.stop].sum()) if at else 0.0 for _, at in pieces]
+    own = [float(weights[one.at.start : one.at.stop].sum()) for one in pieces]
     heaviest = max(map(abs, own), default=0) or 1
     return [
-        (piece, None if at is None else weight, abs(weight) / heaviest)
-        for (piece, at), weight in zip(pieces, own, strict=True)
+        (one.text, weight if one.at else None, abs(weight) / heaviest, one.unknown)
+        for one, weight in zip(pieces, own, strict=True)
     ]

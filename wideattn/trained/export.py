@@ -9,6 +9,7 @@ from etils import epath
 from wideattn import storage
 from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
+from wideattn.pretrained import hub
 from wideattn.trained.run import TrainedRun
 
 
@@ -30,6 +31,8 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
         "model.safetensors": safetensors.numpy.save(weights),
         "model.jaxexport": bytes(exported.serialize()),
     }
+    if run.study.data.tokeniser:
+        files[hub.TOKENISER] = (run.folder.path / hub.TOKENISER).read_bytes()
     for name, content in files.items():
         storage.write(out / name, content)
     architecture = config.model_dump() | {"platform": PLAIN.platform, "kernel": PLAIN.kernel}
@@ -44,4 +47,6 @@ def _vocabulary(run: TrainedRun) -> list[str]:
     """By id. Bytes, pixels, nodes and a group's elements are their numbers."""
     if run.task.symbols:
         return list(run.task.symbols)
-    return run.words or ["<pad>", *map(str, range(run.architecture.vocabulary - 1))]
+    if run.task.text:
+        return run.tokeniser.vocabulary()
+    return ["<pad>", *map(str, range(run.architecture.vocabulary - 1))]

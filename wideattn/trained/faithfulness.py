@@ -8,7 +8,7 @@ from wideattn.config.keys import Settings
 from wideattn.console import progress, warn
 from wideattn.results import findings, statistics
 from wideattn.results.folder import StudyFolder
-from wideattn.trained import evaluate, files
+from wideattn.trained import files
 from wideattn.trained.attention import REMOVED, Reader
 from wideattn.trained.run import TrainedRun
 
@@ -37,7 +37,7 @@ def by_shape(folder: StudyFolder, examples: int, overrides: Settings) -> pd.Data
 
 def _of(run: TrainedRun, examples: int, overrides: Settings) -> Float[np.ndarray, "examples 2"]:
     """Every run meets the same examples and the same random removals."""
-    test = evaluate.own_data(run, files.reading(run, overrides, new_file=False)).test
+    test = run.own_data(files.reading(run, overrides, new_file=False)).test
     reader, rng, moves = Reader(run), np.random.default_rng(0), []
     chosen = rng.permutation(len(test))[:examples]
     with progress(run.folder.name, len(chosen)) as update:

@@ -4,7 +4,7 @@ import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 from etils import epath
@@ -17,8 +17,11 @@ from wideattn.data import records, text
 from wideattn.errors import UserError
 from wideattn.trained.run import TrainedRun, chunked
 
-_OF_THE_FORMAT = ("encoding", "delimiter", "quoted", "skip_lines", "bad_rows", "group_column")
-_OF_READING = ("path", "text_column", "pair_column", "label_column", *_OF_THE_FORMAT)
+_OF_THE_FORMAT = (
+    *("encoding", "delimiter", "quoted", "skip_lines"),
+    *("columns", "bad_rows", "group_column"),
+)
+_OF_READING = ("path", "text_column", "pair_column", "label_column", "unlabelled", *_OF_THE_FORMAT)
 
 
 def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
@@ -35,7 +38,7 @@ def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
     settings = settings_of(run.study)
     if new_file:
         settings |= {f"data.{name}": getattr(DataConfig(), name) for name in _OF_THE_FORMAT}
-        if run.architecture.inputs == 2:
+        if run.inputs == 2:
             settings["data.pair_column"] = run.study.data.pair_column or "pair"
     return validate(settings | overrides).data
 
@@ -49,7 +52,7 @@ def existing(path: str) -> epath.Path:
 def of_arguments(texts: list[str], inputs: int) -> Iterator[tuple[str, ...]]:
     if len(texts) % inputs:
         raise UserError("This run classifies pairs, so give the texts two at a time.")
-    if len(texts) == 1 and texts[0].lower().endswith(tuple(records.FORMATS)):
+    if len(texts) == 1 and records.format_of(texts[0]):
         warn(f"{texts[0]!r} is taken as a text. To read a file, use --file")
     return zip(*[iter(texts)] * inputs, strict=True)
 
@@ -63,7 +66,7 @@ def of_file(path: str, config: DataConfig, inputs: int) -> Iterator[tuple[str, .
     file = existing(path)
     if file.is_dir():
         raise UserError(f"{path} is a folder. Give a table, or a .txt file with a text a line.")
-    if file.suffix.lower() in (".txt", ""):
+    if not config.columns and (records.format_of(file.name) == ".txt" or not file.suffix):
         with records.opened(file, config) as lines:
             yield from _of_lines(lines, path, config, inputs)
         return
@@ -82,11 +85,14 @@ def _of_lines(
         yield tuple(texts)
 
 
-def predictions(run: TrainedRun, inputs: Iterable[tuple[str, ...]], form: str) -> Iterator[str]:
-    """The output, in pieces. Its rows are in the order of the inputs."""
-    names, count = ["text", "pair"][: run.architecture.inputs], 0
+def predictions(
+    run: TrainedRun, inputs: Iterable[tuple[str, ...]], form: str, **options: Any
+) -> Iterator[str]:
+    """The output, in pieces. Its rows are in the order of the inputs. `options` are `predict`'s."""
+    names, count = ["text", "pair"][: run.inputs], 0
     for chunk in chunked(inputs):
-        found = run.predict(chunk).round(6)  # first, since it names a text that pandas would refuse
+        # First, since it names a text that pandas would refuse.
+        found = run.predict(chunk, **options).round(6)
         table = pd.concat([pd.DataFrame(chunk, columns=names), found], axis=1)
         if form == "csv":
             yield storage.as_csv(table, header=not count)
@@ -100,6 +106,7 @@ def predictions(run: TrainedRun, inputs: Iterable[tuple[str, ...]], form: str) -
 
 
 def _json_line(row: dict, labels: list[str]) -> str:
+    row["label"] = None if pd.isna(row["label"]) else row["label"]
     row["probabilities"] = {label: row.pop(f"p({label})") for label in labels}
     return json.dumps(row, ensure_ascii=False) + "\n"
 
@@ -109,6 +116,7 @@ def _aligned(table: pd.DataFrame, names: list[str], width: int, header: bool) ->
     for row in table.to_dict("records"):
         # repr shows a control character, which a terminal would obey.
         texts = " ".join(repr(row[name][:50]) + "..." * (len(row[name]) > 50) for name in names)
-        label, note = repr(row["label"])[1:-1], f"  ({row['note']})" * bool(row["note"])
+        label = "" if pd.isna(row["label"]) else repr(row["label"])[1:-1]
+        note = f"  ({row['note']})" if row["note"] else ""
         lines.append(f"{label:{width}}  {row['probability']:11.4f}  {texts}{note}")
     return "\n".join(lines) + "\n"

@@ -13,16 +13,19 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 
 from wideattn import storage
+from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
-from wideattn.data import text, tokenisers
+from wideattn.data import dataset, text, tokenisers
+from wideattn.data.dataset import Dataset
 from wideattn.data.source import Tokens
 from wideattn.data.task import Task
 from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
+from wideattn.pretrained import hub
 from wideattn.runs import RunFolder
 from wideattn.training import checkpoints, evaluation
 from wideattn.training.models import architecture, execution_on
@@ -50,6 +53,8 @@ class TrainedRun:
             warn(f"{self.name} was made by other model code or training code than this")
         data = self.study.data
         self.task = task_of(data.task)
+        self.inputs = self.task.declared_signature(data).inputs
+        """Texts in an example."""
         by_words = self.task.tokens(data) == "word"
         self.words = _words(folder, self.task, self.card["vocabulary"]) if by_words else None
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
@@ -71,25 +76,70 @@ class TrainedRun:
         self._label_names = pd.array(self.labels, "str")
         each = [f"p({name})" for name in self.labels]
         self._columns = pd.Index(["label", "probability", "note", *each])
-        self._tokenise = tokenisers.tokeniser(self.words)
+        self.tokeniser = self.task.tokeniser(data, self.words)
 
     @cached_property
     def model(self) -> Transformer:
         """An nnx.Module from tokens to logits, with dropout off."""
         return self.programs.blueprint.model(self.weights)
 
-    def predict(self, inputs: Iterable[Input]) -> pd.DataFrame:
-        """A row an input: `label`, `probability`, a `note`, and `p(NAME)` for every label."""
+    @cached_property
+    def temperature(self) -> float:
+        """Fitted on validation. A run that has not recorded one needs its data for that."""
+        if self.task.per_position:
+            raise UserError(f"Only a classifier can be calibrated, and {self.name} is none.")
+        if recorded := self.result.get("temperature"):
+            return recorded
+        validation = self.own_data(self.study.data).validation
+        return evaluation.fitted_temperature(self.programs, self.weights, validation) or 1.0
+
+    def own_data(self, config: DataConfig) -> Dataset:
+        """`config` may say that it has moved."""
+        try:
+            data = dataset.load(config)
+        except UserError as error:
+            if config.path != self.study.data.path:
+                raise
+            raise UserError(f"{error} If the data has moved, give --set data.path=PATH") from error
+        if data.fingerprint != self.card["fingerprint"]:
+            raise UserError(
+                f"{self.name} was trained on other data than data.path gives now (fingerprint "
+                f"{self.card['fingerprint']}, not {data.fingerprint}). To score new data, use "
+                "--file."
+            )
+        return data
+
+    def predict(
+        self, inputs: Iterable[Input], *, calibrated: bool = False, abstain_below: float = 0
+    ) -> pd.DataFrame:
+        """A row an input: `label`, `probability`, a `note`, and `p(NAME)` for every label.
+
+        `calibrated` divides the logits by `temperature`. So does `abstain_below`, which also leaves
+        the label missing where its probability is lower than that.
+        """
         if isinstance(inputs, pd.DataFrame):  # iterating over it would give the columns' names
             raise UserError("Give the table's column of texts, or for pairs zip(a, b).")
+        temperature = self.temperature_for(calibrated, abstain_below)
         chunks = chunked([inputs] if isinstance(inputs, str) else inputs)
-        tables = list(map(self._predictions, chunks)) or [self._predictions([])]
+        tables = [self._predictions(chunk, temperature) for chunk in chunks]
+        tables = tables or [self._predictions([], temperature)]
         table = tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+        if abstain_below:
+            unsure = table.probability < abstain_below
+            table.loc[unsure, "label"] = None
+            table.loc[unsure, "note"] = (table.note + "; abstained").str.removeprefix("; ")
         return table.set_axis(inputs.index) if isinstance(inputs, pd.Series) else table
 
-    def _predictions(self, inputs: list[Input]) -> pd.DataFrame:
+    def temperature_for(self, calibrated: bool, abstain_below: float) -> float:
+        if not 0 <= abstain_below <= 1:
+            raise UserError(
+                f"The threshold must be a probability, such as 0.8, not {abstain_below}."
+            )
+        return self.temperature if calibrated or abstain_below else 1.0
+
+    def _predictions(self, inputs: list[Input], temperature: float) -> pd.DataFrame:
         encoded = [self.encode(one) for one in inputs]
-        chances = softmax(self.logits(self.padded(encoded)).astype(float), -1)
+        chances = softmax(self.logits(self.padded(encoded)).astype(float) / temperature, -1)
         first = {
             "label": self._label_names.take(chances.argmax(-1)),
             "probability": chances.max(-1),
@@ -105,20 +155,22 @@ class TrainedRun:
     def texts_of(self, given: Input) -> list[str]:
         """As training would have read them."""
         texts = list(given) if isinstance(given, tuple | list) else [given]
-        if len(texts) != self.architecture.inputs or not all(isinstance(t, str) for t in texts):
-            wanted = "one text" if self.architecture.inputs == 1 else "a pair of texts"
+        if len(texts) != self.inputs or not all(isinstance(t, str) for t in texts):
+            wanted = "one text" if self.inputs == 1 else "a pair of texts"
             raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
         if broken := [one for one in map(str, texts) if text.SURROGATE.search(one)]:
             raise UserError(
                 f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8."
             )
-        return [self.task.clean(str(one)) for one in texts]
+        cleaned = [self.task.clean(str(one)) for one in texts]
+        if self.task.text and self.study.data.lowercase:
+            return list(map(tokenisers.lowered, cleaned))
+        return cleaned
 
     def tokens_of(self, one: str) -> Tokens:
         try:
             if self.task.text:
-                lowercase = self.study.data.lowercase
-                return self._tokenise(tokenisers.lowered(one) if lowercase else one)
+                return self.tokeniser.encode([one])[0]
             if self.task.parse:
                 return self.task.parse(one, self.study.data)
             return tokenisers.numbered_tokens(one, self.architecture.vocabulary - 1)
@@ -126,8 +178,9 @@ class TrainedRun:
             raise UserError(f"Cannot read the input {one[:60]!r}: {error}.") from None
 
     def encode(self, given: Input) -> list[Tokens]:
-        """Uncut."""
-        return list(map(self.tokens_of, self.texts_of(given)))
+        """The sequences that the model reads, uncut."""
+        texts = self.texts_of(given)
+        return self.tokeniser.encode(texts) if self.task.text else list(map(self.tokens_of, texts))
 
     def kept(self, count: int) -> range:
         """Of so many tokens. The next byte depends on a text's end; other tasks keep its start."""
@@ -139,10 +192,14 @@ class TrainedRun:
         if max(lengths) > (limit := self.architecture.length):
             end = "last" if self.kept(max(lengths)).start else "first"
             return f"cut to the {end} {limit:,} of {max(lengths):,} tokens"
-        if not min(lengths):
+        separator = self.architecture.separator
+        own = [side[side != separator] if separator else side for side in encoded]
+        if not min(map(len, own)):
             return "empty: no token"
-        unknown = self.words and any((side == tokenisers.UNKNOWN).all() for side in encoded)
-        return "made of unknown words only" if unknown else ""
+        unknown = self.tokeniser.unknown
+        if unknown and any((side == unknown).all() for side in own):
+            return "made of unknown words only"
+        return ""
 
     def padded(self, encoded: list[list[Tokens]]) -> Int[np.ndarray, "examples *pair length"]:
         config = self.architecture
@@ -190,7 +247,14 @@ def _settings(folder: RunFolder) -> Study:
     file = folder.path / "config.toml"
     if not file.exists():
         raise UserError(f"{folder.path} is damaged: it has no config.toml.")
-    return folder.study()
+    study = folder.study()
+    if not study.data.tokeniser:
+        return study
+    # Its own copy, so that it needs the checkpoint no more.
+    if not (folder.path / hub.TOKENISER).exists():
+        raise UserError(f"{folder.path} is damaged: it has no {hub.TOKENISER}.")
+    data = study.data.model_copy(update={"tokeniser": os.fspath(storage.absolute(folder.path))})
+    return study.model_copy(update={"data": data})
 
 
 def _finished(folder: RunFolder) -> tuple[dict, dict]:

@@ -6,19 +6,18 @@ from typing import Any
 
 import jax
 
-_ON_A_CPU = {
-    # LLVM's higher levels take a third longer, and the programs run no faster.
-    "xla_backend_optimization_level": 1,
-    # Products go to the YNNPACK library, and sums do not: it is slow at short rows.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+# From this width on, YNNPACK's own fusions pay.
+_WIDE = 256
 
 
-def options(platform: str, runs_often: bool = True) -> dict[str, Any]:
-    """An option that XLA_FLAGS names is left to the user."""
+def options(platform: str, width: int, runs_often: bool = True) -> dict[str, Any]:
+    """For a model of this width. An option that XLA_FLAGS names is left to the user."""
     if platform != "cpu":
         return {}
-    wanted = _ON_A_CPU if runs_often else _ON_A_CPU | {"xla_backend_optimization_level": 0}
+    # LLVM's higher levels take a third longer, and the programs run no faster.
+    wanted: dict[str, Any] = {"xla_backend_optimization_level": 1 if runs_often else 0}
+    if width < _WIDE:  # only products go to YNNPACK, which is slow at short sums
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     flags = os.getenv("XLA_FLAGS", "")
     return {name: v for name, v in wanted.items() if name not in flags and _is_known(name, v)}
 

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from wideattn.data import padding
 from wideattn.data.dataset import Split
 from wideattn.model.weights import Weights
+from wideattn.training import calibration
 from wideattn.training.objectives.base import Columns, Scored
 from wideattn.training.programs import Programs
 
@@ -23,7 +24,9 @@ def score(
     split: Split,
     metric: str,
     after_batch: Callable[[int], None] = lambda _: None,
+    temperature: float | None = None,
 ) -> Scored:
+    """With a `temperature`, each example also gets its `calibrated` probability."""
     model, layout = programs.freeze(weights), programs.layout
 
     def scores(examples: Examples, length: int) -> dict[str, jax.Array]:
@@ -31,7 +34,11 @@ def score(
         own = examples[layout.own_rows(size)]
         pair = split.tokens(own, length), split.targets(own, length)
         tokens, targets = layout.as_argument(pair, size)
-        return programs.scores(programs.inference(size, length)(model, tokens), targets)
+        logits = programs.inference(size, length)(model, tokens)
+        found = programs.scores(logits, targets)
+        if temperature:
+            found["calibrated"] = calibration.confidence(logits, temperature)
+        return found
 
     columns: Columns = {}
     for number, (examples, found) in enumerate(in_batches(programs, scores, split.lengths)):
@@ -44,6 +51,24 @@ def score(
             columns[name][examples] = values
         after_batch(number * len(examples))
     return programs.objective.summary(columns, split, metric)
+
+
+def fitted_temperature(programs: Programs, weights: Weights, validation: Split) -> float | None:
+    """None for a task with a target at every position."""
+    if validation.target_store is not None:
+        return None
+    model, layout = programs.freeze(weights), programs.layout
+    sample = np.random.default_rng(0).permutation(len(validation))[: calibration.MOST_EXAMPLES]
+
+    def infer(examples: Examples, length: int) -> jax.Array:
+        size = len(examples)
+        tokens = validation.tokens(sample[examples[layout.own_rows(size)]], length)
+        return programs.inference(size, length)(model, layout.as_argument(tokens, size))
+
+    logits = np.empty((len(sample), programs.architecture.classes), np.float32)
+    for examples, found in in_batches(programs, infer, validation.lengths[sample]):
+        logits[examples] = found
+    return calibration.temperature(logits, validation.labels[sample])
 
 
 def in_batches(

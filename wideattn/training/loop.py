@@ -21,6 +21,7 @@ from wideattn.runs import RunFolder
 from wideattn.training import diagnostics, evaluation, stopping
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History
+from wideattn.training.models import initial_state
 from wideattn.training.programs import Programs
 from wideattn.training.step import Metrics
 
@@ -42,7 +43,7 @@ def train(
         if snapshot:
             say(f"{run.name}: resuming from step {snapshot.state.step}")
         else:
-            state = programs.initial(np.int32(run.seed))
+            state = initial_state(run, programs)
             snapshot = Snapshot(state, _copy(state.weights))
         with History(folder, int(snapshot.state.step), run.study.compare.metric) as history:
             loop = _Loop(run, programs, data, history, checkpoints, snapshot, check)
@@ -57,21 +58,22 @@ def train(
             update(examples)
             check()
 
+        metric = run.study.compare.metric
+        temperature = evaluation.fitted_temperature(programs, loop.best, data.validation)
         with progress(f"{run.name} test", len(data.test)) as update:
-            test = evaluation.score(
-                programs, loop.best, data.test, run.study.compare.metric, tested
-            )
+            test = evaluation.score(programs, loop.best, data.test, metric, tested, temperature)
     hosts.on_main(lambda: folder.write_predictions(test.examples))
     del snapshot, loop.state  # makes room for the initial state
     chosen = history.best
     assert chosen
     return {
-        "metric": run.study.compare.metric,
+        "metric": metric,
         "steps": loop.step,
         "best_step": chosen["step"],
         **{name: value for name, value in chosen.items() if name.startswith("validation_")},
         **_named("test", test.scores),
         "test_examples": len(data.test),
+        "temperature": temperature,
         "likeness": _token_correlation(run, programs, loop.best, data.validation),
     }
 
@@ -80,7 +82,7 @@ def _token_correlation(run: Run, programs: Programs, best: Weights, split: Split
     """A diagnostic, which must not cost a run its result."""
     tokens = split.tokens(np.linspace(0, len(split) - 1, diagnostics.EXAMPLES, dtype=int))
     try:
-        both = {"initial": programs.initial(np.int32(run.seed)).weights, "trained": best}
+        both = {"initial": initial_state(run, programs).weights, "trained": best}
         return {when: programs.token_correlation(one, tokens) for when, one in both.items()}
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
         warn(f"{run.name}: the tokens' correlation was not measured ({str(error)[:200]})")

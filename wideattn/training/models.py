@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-from flax import nnx
+import jax.numpy as jnp
+import numpy as np
 
 from wideattn.config.model import ModelDefinition
 from wideattn.config.schema import Study
@@ -19,12 +20,15 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels
 from wideattn.model.execution import Execution
 from wideattn.model.transformer import Transformer
+from wideattn.model.weights import Blueprint
 from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
+from wideattn.pretrained.checkpoint import Arrays
 from wideattn.shapes import Shape
-from wideattn.training import kernel_check
+from wideattn.training import folding, kernel_check
 from wideattn.training.objectives import objective_of
 from wideattn.training.programs import Programs
+from wideattn.training.step import State
 
 
 def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
@@ -32,7 +36,21 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     run = single_run(study, Shape.parse(shape), seed, {})
     device = jax.local_devices()[0]
     config = architecture(run, device.platform)
-    return Transformer(config, nnx.Rngs(jax.random.key(seed)), execution_on(device, run, config))
+    blueprint = Blueprint(config, execution_on(device, run, config))
+    given = jax.tree.map(jnp.asarray, pretrained_weights(run, config))
+    return blueprint.model(blueprint.initial(seed) | given)
+
+
+def pretrained_weights(run: Run, config: Architecture) -> Arrays:
+    """Those that the run starts from in place of random ones."""
+    source = run.study.data.tokeniser  # model.pretrained, at its commit
+    return folding.folded(source, config) if source else {}
+
+
+def initial_state(run: Run, programs: Programs) -> State:
+    state = programs.initial(np.int32(run.seed))
+    given = pretrained_weights(run, programs.architecture)
+    return programs.restarted(state, given) if given else state
 
 
 def architecture(
@@ -50,6 +68,8 @@ def architecture(
         raise UserError(f"{model.attention} cannot be causal: it does not set can_be_causal.")
     signature = signature or dataset.signature(data)
     settings["head"] = objective_of(run.study).head(signature.inputs)
+    if model.pretrained:
+        settings |= {"embedding": "bert", "head": "linear"}
     settings["denoising"] = run.study.train.denoise > 0
     return Architecture(
         **settings, **run.shape._asdict(), **signature._asdict(), length=data.length

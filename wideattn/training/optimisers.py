@@ -38,9 +38,19 @@ def optimiser_for(
         optimiser = factory(lambda done: peak_rate * schedule(train, done), train, blueprint)
     else:
         optimiser = factory(peak_rate * schedule(train, step))
+    if train.embedding_rate != 1 or train.head_rate != 1:
+        optimiser = optax.chain(optimiser, _own_rates(train, blueprint))
     if train.clip:
         return optax.chain(optax.clip_by_global_norm(train.clip), optimiser)
     return optimiser
+
+
+def _own_rates(train: TrainConfig, blueprint: Blueprint) -> optax.GradientTransformation:
+    factors = dict.fromkeys(blueprint.of_head, train.head_rate)
+    factors["embedding.tokens"] = train.embedding_rate
+    return optax.stateless(
+        lambda updates, _: {name: x * factors.get(name, 1) for name, x in updates.items()}
+    )
 
 
 def factory_of(name: str) -> Callable[..., optax.GradientTransformation]:

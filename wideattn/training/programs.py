@@ -53,7 +53,7 @@ class Programs:
 
     def _compile(self, program: Wrapped, *arguments: Any, runs_often: bool = True) -> Compiled:
         began = time.perf_counter()
-        options = compiler.options(self.layout.device.platform, runs_often)
+        options = compiler.options(self.layout.device.platform, self.architecture.width, runs_often)
         compiled = program.lower(*arguments).compile(options)
         self.compile_seconds[compiled] = time.perf_counter() - began
         return compiled
@@ -99,6 +99,19 @@ class Programs:
         """(seed) -> state, created already sharded."""
         program = jax.jit(self.trainer.initial, out_shardings=self._state_shardings)
         return self._compile(program, self._abstract((), np.int32), runs_often=False)
+
+    def restarted(self, state: State, given: dict[str, np.ndarray]) -> State:
+        """At step 0, with some of its weights replaced. Every host gives them whole."""
+        placed = {
+            name: jax.make_array_from_callback(x.shape, state.weights[name].sharding, x.__getitem__)
+            for name, x in given.items()
+        }
+        return self._starting_from(state.weights | placed)
+
+    @cached_property
+    def _starting_from(self) -> Compiled:
+        program = jax.jit(self.trainer.starting_from, out_shardings=self._state_shardings)
+        return self._compile(program, self.abstract_state.weights, runs_often=False)
 
     def _training(self, function: Callable[..., Any], *inputs: Any) -> Compiled:
         scalars = self._abstract((), np.int32), self._abstract((), np.float32)

@@ -32,13 +32,16 @@ class Trainer:
     config: TrainConfig
 
     def initial(self, seed: Int[Array, ""]) -> State:
-        weights = self.blueprint.initial(seed)
+        return self.starting_from(self.blueprint.initial(seed))
+
+    def starting_from(self, weights: Weights) -> State:
         optimiser = optimiser_for(self.config, self.blueprint, peak_rate=0.0, step=0)
         return State(jnp.zeros((), jnp.int32), weights, optimiser.init(self._trainable(weights)))
 
     def step(
         self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
     ) -> tuple[State, Metrics]:
+        peak_rate /= len(self.blueprint.architecture.order) ** self.config.rate_by_depth
         noise = Noise.for_step(seed, state.step, self.config.batch)
         losses, gradients = self._loss_and_gradients(state.weights, batch, noise)
 

@@ -49,16 +49,16 @@ class Softmax(Attention):
 
     def probe(self, first: Row) -> Float[Array, "batch heads width"]:
         """The vector whose product with a position's input is that position's score."""
-        return project("bhd,hde->bhe", self._first_query(first), self.of_first_row("key"))
+        return project("bhd,hde->bhe", self.first_query(first), self.of_first_row("key"))
 
-    def _first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
+    def first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
         query = to_heads(first, self.of_first_row("query"))[:, :, 0]
         return scaled(query) * self.score_scale()
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
         if self.architecture.positions == "rotary":  # each key turns its own way, so none folds
             keys = rotated(to_heads(z, self.key))
-            return jnp.einsum("bhd,bhnd->bhn", self._first_query(z[:, :1]), keys)
+            return jnp.einsum("bhd,bhnd->bhn", self.first_query(z[:, :1]), keys)
         return jnp.einsum("bhe,bne->bhn", self.probe(z[:, :1]), z)
 
     def first_weights(self, scores: Float[Array, "batch heads n"], context: Context) -> Array:

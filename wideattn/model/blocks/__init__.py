@@ -4,15 +4,17 @@ from wideattn import plugins
 from wideattn.errors import UserError
 from wideattn.model.blocks.base import Block, MlpBlock
 from wideattn.model.blocks.parallel import Parallel
+from wideattn.model.blocks.post_ln import PostLN
 from wideattn.model.blocks.pre_ln import PreLN
 from wideattn.model.blocks.shaped import Shaped, Unshaped
 from wideattn.model.dropout import Site
 from wideattn.model.layers import Dense, LayerNorm
 
-__all__ = ["Block", "Dense", "LayerNorm", "MlpBlock", "Parallel", "PreLN", "Site"]
+__all__ = ["Block", "Dense", "LayerNorm", "MlpBlock", "Parallel", "PostLN", "PreLN", "Site"]
 
 BLOCKS: dict[str, type[Block]] = {
     "pre-ln": PreLN,
+    "post-ln": PostLN,
     "parallel": Parallel,
     "shaped": Shaped,
     "unshaped": Unshaped,

@@ -1,6 +1,6 @@
 """The interface of a block, and the parts that the built-in ones share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,9 @@ class Block(nnx.Module):
     Those two parts treat each position on its own, which is what allows the fast readout. A block
     that does not fit that form defines `__call__` in their place, and computes every row.
     """
+
+    ends_in_a_norm: ClassVar[bool] = False
+    """The encoder then adds no norm of its own after the last block."""
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = config

@@ -12,8 +12,8 @@ from wideattn.model.layers import LayerNorm
 class PreLN(MlpBlock):
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
-        self.attention_norm = LayerNorm(config.width)
-        self.mlp_norm = LayerNorm(config.width)
+        self.attention_norm = LayerNorm(config.width, config.norm_eps)
+        self.mlp_norm = LayerNorm(config.width, config.norm_eps)
 
     def attention_input(self, x: Rows) -> Rows:
         return self.attention_norm(x)

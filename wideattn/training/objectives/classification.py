@@ -39,6 +39,8 @@ class Classification(Objective):
             "length": split.rows["length"],
             "depth": split.rows["depth"],
         }
+        if "calibrated" in columns:
+            table["calibrated"] = columns["calibrated"].round(4)
         return Scored(means(columns, split.labels), pd.DataFrame(table))
 
     def answers(

@@ -1,0 +1,139 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import wideattn
+from tests.model.models import architecture, assert_close, logits, random_weights, tokens_of
+from tests.studies import ONE_RUN, cli, tiny
+from wideattn.errors import UserError
+from wideattn.model.weights import Blueprint
+from wideattn.trained import explain, files, mistakes
+from wideattn.trained.onnx_export import folder, model, predict
+
+EVERY_POSITION = {"pool": "none", "causal": True}
+TEXTS = ["a FINE film", "  dull x² हिन्दी, Cafe\u0301", "", "fine " * 99]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"ngrams": [2, 5], "ngram_rows": 1000, "scale_embeddings": True, "layers": 1},
+        {"block": "post-ln", "embedding": "bert", "separator": 3, "head": "linear"},
+        {"block": "parallel", "positions": "rotary", "head_dim": 5},
+        {"block": "shaped", "positions": "learned", "inputs": 2},
+        {"block": "shaped", "ngrams": [3]} | EVERY_POSITION,
+        {"parameterisation": "completep", "pool": "mean", "loop": {"repeats": 2, "before": 1}},
+        pytest.param({"block": "unshaped", "denoising": True}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_the_graph_equals_the_model_at_any_batch_and_length(changes):
+    config = architecture(**changes)
+    weights, tokens = random_weights(config), tokens_of([12, 5, 1, 7])
+    session = onnxruntime.InferenceSession(model.onnx_model(Blueprint(config).model(weights)))
+    tokens = tokens.reshape(config.tokens_shape(-1, 12)).astype(np.int64)
+    expected = np.asarray(logits(config, weights, tokens))
+    (found,) = session.run(None, {"tokens": tokens})
+    scored = tokens != 0 if config.pool == "none" else ...
+    assert_close(found[scored], expected[scored])
+    (alone,) = session.run(None, {"tokens": tokens[-1:, ..., :7]})
+    assert_close(alone[0], expected[-1, :7] if config.pool == "none" else expected[-1])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Of words. One label in five is wrong."""
+    out, words = tmp_path_factory.mktemp("words"), ("fine", "dull")
+    rows = [(f"={words[n % 2]} film {n}", words[(n + (n % 5 == 0)) % 2]) for n in range(400)]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv(out / "a.csv", index=False)
+    data = {"task": "text", "path": str(out / "a.csv"), "tokens": "word", "lowercase": True}
+    train = {"steps": 60, "eval_every": 60, "checkpoint_every": 60}
+    model = {"scale_embeddings": True, "dropout": 0}
+    wideattn.compare(tiny(ONE_RUN | {"data": data, "train": train, "model": model}), out / "out")
+    return wideattn.load_run(out / "out/runs/1x2-seed0")
+
+
+def test_the_script_predicts_as_the_run_does_without_jax(run, tmp_path):
+    threshold = run.predict(TEXTS, calibrated=True).probability.median()
+    folder.export(run, tmp_path, abstain_below=threshold)
+    blocked = "import sys, runpy; sys.modules.update(jax=None, wideattn=None, pandas=None); "
+    script = blocked + "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    line = [sys.executable, "-c", script, tmp_path / "predict.py", *TEXTS]
+    lines = subprocess.run(line, capture_output=True, check=True).stdout.splitlines()
+    found, expected = (
+        pd.DataFrame(map(json.loads, lines)),
+        run.predict(TEXTS, abstain_below=threshold),
+    )
+    assert 0 < expected.label.isna().sum() < len(TEXTS)
+    assert found.label.fillna("").tolist() == expected.label.fillna("").tolist()
+    np.testing.assert_allclose(found.probability, expected.probability, atol=1e-5)
+
+
+def test_an_export_that_differs_from_its_run_is_not_written(run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "sinusoids", lambda n, width: np.ones((n, width)))
+        with pytest.raises(UserError, match="off, so nothing was written"):
+            folder.export(run, tmp_path)
+    monkeypatch.setattr(predict.Classifier, "_ids", lambda self, text: [1])
+    with pytest.raises(UserError, match="as other tokens"):
+        folder.export(run, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_attention_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "architecture", architecture(attention="linear"))
+    with pytest.raises(UserError, match=r"needs softmax attention, and .* has linear"):
+        folder.export(run, tmp_path)
+
+
+def test_the_temperature_is_the_best_on_validation_and_changes_no_label(run):
+    validation = run.own_data(run.study.data).validation
+    found = run.logits(validation.tokens())
+    margins = (found[:, 1] - found[:, 0]) * (2 * validation.labels - 1)
+    grid = np.geomspace(0.25, 20, 2000)
+    best = grid[np.logaddexp(0, -margins[:, None] / grid).mean(0).argmin()]
+    assert run.temperature == pytest.approx(best, rel=0.01)
+    plain, calibrated = run.predict(TEXTS), run.predict(TEXTS, calibrated=True)
+    assert plain.label.equals(calibrated.label)
+    assert not np.allclose(plain.probability, calibrated.probability)
+
+    unrecorded = wideattn.load_run(run.folder.path)
+    del unrecorded.result["temperature"]
+    assert unrecorded.temperature == run.temperature
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "jsonl"])
+def test_abstaining_leaves_the_label_out(run, form):
+    text = "".join(files.predictions(run, [("",)], form, abstain_below=1))
+    assert "empty: no token; abstained" in text
+    assert "nan" not in text.lower()
+
+
+def test_mistakes_come_with_their_texts_and_label_names(run):
+    found = mistakes.table(run, run.study.data, "test")
+    source = pd.read_csv(run.study.data.path).iloc[found.example]
+    assert len(found) == round((1 - run.result["test_accuracy"]) * run.result["test_examples"]) > 0
+    assert found[["text", "label"]].to_numpy().tolist() == source.to_numpy().tolist()
+    assert found.prediction.tolist() == run.predict(found.text).label.tolist()
+
+
+def test_explain_shows_what_the_model_saw(run):
+    page, summary = explain.page(run, "A FINE, zebra film")
+    assert "FINE" not in page
+    assert "Not in its vocabulary, and so all read alike: 'a', 'zebra'." in summary
+    assert '<span class="cut">, </span>' in page
+    assert summary[1].startswith("Next: ")
+
+
+@pytest.mark.slow
+def test_the_commands(run, tmp_path):
+    assert "'=" in cli("mistakes", run.folder.path).stdout
+    done = cli("export", run.folder.path, "--format", "onnx", "--out", tmp_path, "--calibrated")
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "config.json").read_text())["temperature"] == run.temperature
+    assert cli("predict", run.folder.path, "a", "--abstain-below", 80).returncode == 2

@@ -1,0 +1,40 @@
+"""A table in several files, as Hugging Face publishes and saves them."""
+
+import re
+
+from etils import epath
+
+from wideattn import storage
+from wideattn.errors import UserError
+
+SHARD = re.compile(r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<total>\d{5})(-[0-9a-f]+)?\.[\w.]+")
+DESCRIPTIONS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_AGAIN = "Save or download the data again, into an empty folder."
+
+
+def whole(files: list[epath.Path]) -> list[epath.Path]:
+    """In order. It refuses shards that are not exactly those of one save."""
+    numbered = [match for file in files if (match := SHARD.fullmatch(file.name))]
+    if not numbered:
+        return sorted(files)
+    folder, indices = files[0].parent, [int(match["index"]) for match in numbered]
+    saves = {(match["stem"], match["total"]) for match in numbered}
+    if len(saves) > 1 or len(set(indices)) < len(files):
+        listed = ", ".join(file.name for file in sorted(files)[:6])
+        raise UserError(f"{folder} mixes the files of two saves: {listed}. {_AGAIN}")
+    ((stem, total),) = saves
+    first = 1 if int(total) in indices else 0  # some tools count from 1
+    if missing := sorted(set(range(first, first + int(total))) - set(indices)):
+        raise UserError(f"{folder} lacks the shard {stem}-{missing[0]:05}-of-{total}. {_AGAIN}")
+    return sorted(files)
+
+
+def check_saved_splits(folder: epath.Path, found: list[str]) -> None:
+    """`save_to_disk` lists its splits, and leaves an earlier save's others where they are."""
+    if not (file := folder / "dataset_dict.json").exists():
+        return
+    listed = storage.read_json(file).get("splits", found)
+    if missing := [name for name in listed if not (folder / name).is_dir()]:
+        raise UserError(f"{folder} lacks the split {missing[0]}, which it was saved with. {_AGAIN}")
+    if others := [name for name in found if name not in listed]:
+        raise UserError(f"{folder} mixes two saves: {others[0]} is of an earlier one. {_AGAIN}")

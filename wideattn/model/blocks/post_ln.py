@@ -1,0 +1,37 @@
+"""BERT's block: h = LN(x + Attention(x)), then LN(h + MLP(h)), with biases and exact GELU."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from wideattn.model.architecture import Architecture
+from wideattn.model.attention import Attention
+from wideattn.model.attention.biased import Biased
+from wideattn.model.blocks.base import Hidden, MlpBlock, Rows
+from wideattn.model.context import Context
+from wideattn.model.dropout import Site
+from wideattn.model.layers import LayerNorm, recomputed
+
+
+class PostLN(MlpBlock):
+    ends_in_a_norm = True
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        self.attention_bias = nnx.Param(jnp.zeros(config.width), axes=("width",))
+        self.attention_norm = LayerNorm(config.width, config.norm_eps)
+        self.mlp_norm = LayerNorm(config.width, config.norm_eps)
+
+    @classmethod
+    def attention_type(cls, config: Architecture) -> type[Attention]:
+        return Biased
+
+    def hidden(self, z: Rows) -> Hidden:
+        return recomputed(partial(jax.nn.gelu, approximate=False))(self.mlp_in(z))
+
+    def after_attention(self, x: Rows, attended: Rows, context: Context) -> Rows:
+        attended += self.attention_bias[...].astype(attended.dtype)
+        h = self.attention_norm(self.add(x, attended, context, Site.ATTENTION_OUTPUT))
+        return self.mlp_norm(self.add(h, self.mlp(h, context), context, Site.MLP_OUTPUT))

@@ -1,0 +1,179 @@
+"""A BERT or DistilBERT checkpoint: its sizes, and its weights under one set of names."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import safetensors
+
+from wideattn.errors import UserError
+from wideattn.pretrained import hub
+from wideattn.shapes import Shape
+
+Arrays = dict[str, np.ndarray]
+_TYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_AGAIN = "Copy or download it again."
+
+
+class Family(NamedTuple):
+    """What an architecture calls things, in config.json and in its weights."""
+
+    sizes: tuple[str, str, str, str]
+    """Layers, heads, the width and the MLP's size."""
+    activation: str
+    layer: str
+    parts: dict[str, str]
+
+
+FAMILIES = {
+    "bert": Family(
+        ("num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"),
+        "hidden_act",
+        "encoder.layer",
+        {
+            "query": "attention.self.query",
+            "key": "attention.self.key",
+            "value": "attention.self.value",
+            "output": "attention.output.dense",
+            "attention_norm": "attention.output.LayerNorm",
+            "mlp_in": "intermediate.dense",
+            "mlp_out": "output.dense",
+            "mlp_norm": "output.LayerNorm",
+        },
+    ),
+    "distilbert": Family(
+        ("n_layers", "n_heads", "dim", "hidden_dim"),
+        "activation",
+        "transformer.layer",
+        {
+            "query": "attention.q_lin",
+            "key": "attention.k_lin",
+            "value": "attention.v_lin",
+            "output": "attention.out_lin",
+            "attention_norm": "sa_layer_norm",
+            "mlp_in": "ffn.lin1",
+            "mlp_out": "ffn.lin2",
+            "mlp_norm": "output_layer_norm",
+        },
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str
+    kind: str
+    shape: Shape
+    width: int
+    mlp_dim: int
+    positions: int
+    norm_eps: float
+
+    def settings(self) -> dict[str, Any]:
+        """Those of [model] that the weights were trained with."""
+        return {
+            "width": self.width,
+            "head_dim": self.width // self.shape.heads,
+            "mlp_dim": self.mlp_dim,
+            "norm_eps": self.norm_eps,
+            "block": "post-ln",
+            "attention": "softmax",
+            "positions": "learned",
+            "causal": False,
+            "scale_embeddings": False,
+            "parameterisation": "standard",
+        }
+
+    def sha256(self) -> str:
+        """Of its three files, one after another."""
+        hashed = hashlib.sha256()
+        for name in (hub.CONFIG, hub.WEIGHTS, hub.TOKENISER):
+            hashed.update(hub.file_of(self.source, name).read_bytes())
+        return hashed.hexdigest()
+
+    def weights(self, vocabulary: int) -> tuple[Arrays, list[Arrays]]:
+        """The embedding's, and each layer's, such as "query.weight". Matrices are [out, in]."""
+        family, stored, width = FAMILIES[self.kind], self._stored(), self.width
+
+        def taken(name: str, *shape: int, spare_rows: bool = False) -> np.ndarray:
+            found = stored.get(name)
+            if found is not None and spare_rows:
+                found = found[: shape[0]]
+            if found is None or found.shape != shape:
+                raise UserError(
+                    f"{hub.WEIGHTS} of {self.source} has no {name} of the shape {shape}, which "
+                    f"its {hub.CONFIG} and {hub.TOKENISER} call for. All three must be one model's."
+                )
+            return found.astype(np.float32, copy=False)
+
+        embedding = {
+            "tokens": taken(
+                "embeddings.word_embeddings.weight", vocabulary, width, spare_rows=True
+            ),
+            "positions": taken("embeddings.position_embeddings.weight", self.positions, width),
+            "norm.weight": taken("embeddings.LayerNorm.weight", width),
+            "norm.bias": taken("embeddings.LayerNorm.bias", width),
+        }
+        # DistilBERT has no token types, and a few BERTs have only one.
+        types = stored.get("embeddings.token_type_embeddings.weight", np.zeros((1, width)))
+        embedding["segments"] = types[[0, min(len(types) - 1, 1)]].astype(np.float32)
+
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(family.parts, (width, width))
+        shapes |= {"mlp_in": (self.mlp_dim, width), "mlp_out": (width, self.mlp_dim)}
+        shapes |= {"attention_norm": (width,), "mlp_norm": (width,)}
+        layers: list[Arrays] = [{} for _ in range(self.shape.layers)]
+        for index, layer in enumerate(layers):
+            for part, shape in shapes.items():
+                name = f"{family.layer}.{index}.{family.parts[part]}"
+                layer[f"{part}.weight"] = taken(f"{name}.weight", *shape)
+                layer[f"{part}.bias"] = taken(f"{name}.bias", shape[0])
+        return embedding, layers
+
+    def _stored(self) -> Arrays:
+        file = hub.file_of(self.source, hub.WEIGHTS)
+        try:
+            tensors = safetensors.deserialize(file.read_bytes())
+        except (safetensors.SafetensorError, OSError) as error:
+            raise UserError(f"{file} is cut short or damaged ({error}). {_AGAIN}") from None
+        found = {}
+        for name, tensor in tensors:
+            if tensor["dtype"] in _TYPES:
+                # A model with a head has a prefix, and the first BERTs name a norm's parts so.
+                name = name.removeprefix(f"{self.kind}.")
+                name = name.replace(".gamma", ".weight").replace(".beta", ".bias")
+                values = np.frombuffer(tensor["data"], _TYPES[tensor["dtype"]])
+                found[name] = values.reshape(tensor["shape"])
+        return found
+
+
+def read(source: str) -> Checkpoint:
+    """From its config.json alone."""
+    file = hub.file_of(source, hub.CONFIG)
+    try:
+        config = dict(json.loads(file.read_bytes()))
+        kind = config.get("model_type")
+        if kind not in FAMILIES:
+            raise _unsupported(source, f"has the architecture {kind!r}")
+        family = FAMILIES[kind]
+        layers, heads, width, mlp_dim = (int(config[name]) for name in family.sizes)
+        positions = int(config["max_position_embeddings"])
+    except UserError:
+        raise
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise UserError(f"{file} is damaged ({error!r}). {_AGAIN}") from None
+    usual = {family.activation: "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+    for name, value in usual.items():
+        if config.get(name, value) != value:
+            raise _unsupported(source, f"has {name} = {config[name]!r}, and not {value!r}")
+    norm_eps = float(config.get("layer_norm_eps", 1e-12))
+    return Checkpoint(source, kind, Shape(layers, heads), width, mlp_dim, positions, norm_eps)
+
+
+def _unsupported(source: str, fault: str) -> UserError:
+    return UserError(
+        f"{source.partition('@')[0]} {fault}. model.pretrained takes a BERT or DistilBERT "
+        f'encoder, such as "{hub.EXAMPLE}".'
+    )

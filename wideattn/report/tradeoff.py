@@ -1,0 +1,100 @@
+"""The report's first figure, the score against latency, and the one table of latencies."""
+
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+
+from wideattn.config.sweep import model_key
+from wideattn.report.canvas import STYLE, canvas, plain_ticks, rendered
+from wideattn.report.document import Figure, Table
+from wideattn.report.figures import coloured, draw_baselines, mark
+from wideattn.report.tables import figure as rounded
+from wideattn.results.findings import Entry, Findings, Point
+
+FAST_READOUT = (
+    "A classifier reads only one position of its last layer, and the fast readout computes only "
+    "that one. It gives the same answers as the full readout, which computes them all."
+)
+
+
+def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
+    """Its measured inference, with the fast readout if it has that."""
+    assert findings.profile is not None
+    rows = findings.profile.query("mode == 'inference' and status == 'measured'")
+    rows = rows[rows.model == model_key(entry.run)]
+    length = findings.study.profile.typical_length
+    rows = rows[
+        rows.length == (length if length in set(rows.length) else entry.run.study.data.length)
+    ]
+    return rows.sort_values(["batch", "readout"]).drop_duplicates("batch")
+
+
+@mpl.rc_context(STYLE)
+def figure(findings: Findings) -> Figure:
+    every = pd.concat(_rows(findings, e) for point in findings.points for e in point.entries)
+    # Of a typical length there are two batches, as a server would have.
+    is_typical = findings.study.profile.typical_length in set(every.length)
+    batches = sorted(set(every.batch))[:2] if is_typical else [1]
+    drawing, grid = canvas(len(findings.points), len(batches), height=3.3, sharey="row")
+    for row, point in zip(grid, findings.points, strict=True):
+        for axes, batch in zip(row, batches, strict=True):
+            _panel(axes, point, findings, batch)
+        row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label)
+        draw_baselines(row, point, findings.metric, only_best=True)
+    lengths = " or ".join(f"{length:,}" for length in sorted(set(every.length)))
+    mean = ", the mean length of the data" if is_typical else ""
+    caption = (
+        f"Each shape's test score, with its 95% interval, against its median latency on inputs of "
+        f"{lengths} tokens{mean}. A baseline's time includes tokenising, and a shape's does not."
+    )
+    return rendered(drawing, "trade-off", caption)
+
+
+def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
+    for entry, colour in coloured(point, findings):
+        for ms in _rows(findings, entry).query("batch == @batch").latency_ms:
+            mark(axes, ms, entry, colour, label=str(entry.shape))
+    if batch == 1:
+        for marker, (name, costs) in zip("sD", point.baseline_costs.items(), strict=False):
+            score = findings.metric.scale * point.baselines[name].mean()
+            axes.plot(costs["latency_ms"], score, marker, color="0.4", label=name)
+        if budget := findings.study.profile.budget_ms:
+            axes.axvline(budget, color="#d55e00", lw=1, label="latency budget")
+    inputs = "one input" if batch == 1 else f"a batch of {batch}"
+    axes.set(xlabel=f"ms for {inputs}", xscale="log")
+    low, high = axes.get_xlim()
+    axes.set_xlim(low / 1.2, high * 1.2)
+    plain_ticks(axes)
+
+
+def table(profile: pd.DataFrame) -> Table:
+    """A row a shape, readout and length. profile.csv has all that was measured."""
+    keys = [column for column in profile if "." in column or column == "hold"]
+    keys += ["shape", "readout", "length"]
+    rows = []
+    for _, own in profile.groupby(["model", "readout", "length"], sort=False):
+        row: dict[str, Any] = {key: own[key].iloc[0] for key in keys}
+        for one in own.itertuples():
+            kind = "training step" if one.mode == "training" else "batch"
+            fits = one.status == "measured"
+            name = (
+                f"{kind} of {one.batch}, ms"
+                if (kind, one.batch) != ("batch", 1)
+                else "one input, ms"
+            )
+            row[name] = rounded(one.latency_ms) if fits else "does not fit"
+            if name == "one input, ms":
+                row["its 95th percentile"] = rounded(one.latency_p95_ms)
+                row["its memory, MB"] = rounded(
+                    one.memory_mb if pd.isna(one.peak_mb) else one.peak_mb
+                )
+        rows.append(row)
+    first = profile.iloc[0]
+    memory = "a measured peak" if profile.peak_mb.notna().any() else "the compiler's figure"
+    caption = (
+        f"Medians of interleaved calls, on {' and '.join(profile.device.unique())}, in "
+        f"{first['dtype']}. Memory is {memory}. profile.csv has all that was measured."
+    )
+    return Table("latency", pd.DataFrame(rows, dtype=object), caption)

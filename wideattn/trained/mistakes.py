@@ -1,0 +1,33 @@
+"""The examples that a finished run gets wrong, with their texts."""
+
+import numpy as np
+import pandas as pd
+
+from wideattn.config.data import DataConfig
+from wideattn.data import preparation
+from wideattn.errors import UserError
+from wideattn.trained.run import TrainedRun
+from wideattn.training import evaluation
+
+
+def table(run: TrainedRun, config: DataConfig, split_name: str) -> pd.DataFrame:
+    """The surest first, since those are where a wrong label in the data shows."""
+    if not run.task.text or run.task.per_position:
+        raise UserError(
+            f"Only a classifier of texts can list its mistakes, and {run.name} is none."
+        )
+    data = run.own_data(config)
+    split = data.splits[split_name]
+    scored = evaluation.score(run.programs, run.weights, split, run.study.compare.metric).examples
+    wrong = scored[scored.label != scored.prediction]
+    stored = set(split.index[wrong.index].tolist())
+    texts = {i: own for i, own in enumerate(preparation.texts_in(data.folder)) if i in stored}
+    labels = np.array(run.labels, object)
+    found = wrong[["example"]].assign(
+        label=labels[wrong.label],
+        prediction=labels[wrong.prediction],
+        probability=wrong.probability,
+    )
+    for side, name in enumerate(["text", "pair"][: run.inputs]):
+        found[name] = [texts[index][side] for index in split.index[wrong.index]]
+    return found.sort_values("probability", ascending=False, kind="stable")
