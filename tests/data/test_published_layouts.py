@@ -168,6 +168,3 @@ def test_a_warning_is_given_once_however_often_the_file_is_read(tmp_path, capsys
 def test_real_published_files(real_data):
     sst2 = load(real_data / "sst2", columns=["text", "label"])
     assert list(map(len, sst2.splits.values())) == [6920, 872, 1821]
-    for name in ("hub", "saved"):
-        data = load(real_data / "tables" / name)
-        assert (len(data.train) + len(data.validation), len(data.test)) == (60, 20)

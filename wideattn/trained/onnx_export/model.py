@@ -119,7 +119,7 @@ class _Writer:
         def mixed(x: Value, bits: int) -> Value:
             return g.BitwiseXor(x, g.BitShift(x, u32(bits), direction="RIGHT"))
 
-        hashed, found = u32(0), []
+        hashed, found = g.Identity(u32(0)), []
         for back in range(max(config.ngrams)):
             earlier = g.Gather(g.Pad(ids, [0, back, 0, 0]), self.at, axis=1)
             index = g.Cast(g.Add(earlier, 1), to=TensorProto.UINT32)
