@@ -116,6 +116,8 @@ def _delimiter(first: str, file: epath.Path, columns: int) -> str:
     for delimiter in ",;|" if columns else ():
         if len(next(csv.reader([first], delimiter=delimiter), [])) == columns:
             return delimiter
+    if columns and format_of(file.name) == ".tsv":  # its first text spans lines
+        return "\t"
     try:
         return csv.Sniffer().sniff(first, ",;\t|").delimiter
     except csv.Error:  # one column: the message on a missing one will show it

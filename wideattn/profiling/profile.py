@@ -57,8 +57,8 @@ def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
     folder.check(study)
     cases = list(itertools.chain(*_groups(study)))
-    if allocator.has_glibc():
-        cases = [c for c in cases if c.platform != "cpu" and not allocator.computes_on_cpu()]
+    if allocator.has_glibc():  # then this process can measure those on a CPU
+        cases = [] if allocator.computes_on_cpu() else [c for c in cases if c.platform != "cpu"]
     peaks = _fresh_peaks(cases)  # before this process takes a device
     traces = storage.absolute(folder.path) / "trace" if trace else None
     _write(folder, table := measure(study, {}, peaks, traces))

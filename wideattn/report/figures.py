@@ -51,12 +51,20 @@ def draw_baselines(
             panels[0].plot([], [], linestyle="none", label=textwrap.fill(where, 24))
 
 
-@mpl.rc_context(STYLE)
-def accuracy(findings: Findings) -> Figure:
+def _panel_a_point(findings: Findings) -> tuple[Any, np.ndarray]:
+    """They share the axis of the test score."""
     columns = min(len(findings.points), 3)
     figure, grid = canvas(math.ceil(len(findings.points) / columns), columns, sharey=True)
     for axes in grid.flat[len(findings.points) :]:
         axes.remove()
+    for axes in grid[:, 0]:
+        axes.set_ylabel(f"test {findings.metric.axis}")
+    return figure, grid
+
+
+@mpl.rc_context(STYLE)
+def accuracy(findings: Findings) -> Figure:
+    figure, grid = _panel_a_point(findings)
     for axes, point in zip(grid.flat, findings.points, strict=False):
         for x, (entry, colour) in enumerate(coloured(point, findings)):
             mark(axes, x, entry, colour)
@@ -66,8 +74,6 @@ def accuracy(findings: Findings) -> Figure:
         axes.set(xlim=(-0.5, len(point.entries) - 0.5), xlabel="layers × heads", title=point.label)
     for axes, point in zip(grid.flat, findings.points, strict=False):
         draw_baselines([axes], point, findings.metric)
-    for axes in grid[:, 0]:
-        axes.set_ylabel(f"test {findings.metric.axis}")
     caption = (
         "By shape: the mean with its 95% interval, each seed as a dot, and baselines as lines. "
         "Those that are far behind are left out."
@@ -141,10 +147,7 @@ def learning_curves(findings: Findings) -> Figure:
 
 @mpl.rc_context(STYLE)
 def compute(findings: Findings) -> Figure:
-    columns = min(len(findings.points), 3)
-    figure, grid = canvas(math.ceil(len(findings.points) / columns), columns, sharey=True)
-    for axes in grid.flat[len(findings.points) :]:
-        axes.remove()
+    figure, grid = _panel_a_point(findings)
     for axes, point in zip(grid.flat, findings.points, strict=False):
         for entry, colour in coloured(point, findings):
             mark(axes, entry.training_tflops, entry, colour, label=str(entry.shape))
@@ -152,8 +155,6 @@ def compute(findings: Findings) -> Figure:
         low, high = axes.get_xlim()
         axes.set_xlim(low / 1.5, high * 1.5)  # at equal FLOPs all marks are in one place
         plain_ticks(axes)
-    for axes in grid[:, 0]:
-        axes.set_ylabel(f"test {findings.metric.axis}")
     caption = "Against the compute of one run: its matrix products, counted at full length."
     return rendered(figure, "compute", caption)
 
