@@ -41,26 +41,34 @@ def say(message: str) -> None:
     console.print(message)
 
 
-_warned: ContextVar[set[str] | None] = ContextVar("warned", default=None)
+_gathering: ContextVar[tuple[list[str], ...]] = ContextVar("gathering", default=())
+_given: set[str] = set()
 
 
 def warn(message: str) -> None:
-    if (warned := _warned.get()) is not None:
-        if message in warned:
-            return
-        warned.add(message)
-    console.print(f"warning: {message}", style="yellow")
+    lacking = [gathered for gathered in _gathering.get() if message not in gathered]
+    for gathered in lacking:
+        gathered.append(message)
+    if len(lacking) == len(_gathering.get()):
+        _given.add(message)
+        console.print(f"warning: {message}", style="yellow")
+
+
+def warn_unless_given(message: str) -> None:
+    """By this process."""
+    if message not in _given:
+        warn(message)
 
 
 @contextmanager
-def each_warning_once() -> Iterator[None]:
-    """For work that passes over the same data several times."""
-    outer = _warned.get()
-    token = _warned.set(set() if outer is None else outer)
+def each_warning_once() -> Iterator[list[str]]:
+    """For work that passes over the same data several times. It yields the warnings so far."""
+    gathered: list[str] = []
+    token = _gathering.set((*_gathering.get(), gathered))
     try:
-        yield
+        yield gathered
     finally:
-        _warned.reset(token)
+        _gathering.reset(token)
 
 
 @contextmanager

@@ -74,6 +74,7 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, name, saved, message):
     [
         "{split}-0000{i}-of-0000{n}.parquet",
         "data/{split}-0000{i}-of-0000{n}-3fa2.parquet",
+        "plain_text/films-{split}-0000{i}-of-0000{n}.parquet",
         "{split}/000{i}.parquet",
         "{split}/data-0000{i}-of-0000{n}.arrow",
     ],
@@ -168,3 +169,24 @@ def test_a_warning_is_given_once_however_often_the_file_is_read(tmp_path, capsys
 def test_real_published_files(real_data):
     sst2 = load(real_data / "sst2", columns=["text", "label"])
     assert list(map(len, sst2.splits.values())) == [6920, 872, 1821]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/a.parquet", "train/a.arrow"], "one table in two formats"),
+        (["train/0000.parquet", "train/0002.parquet"], "lacks the shard number 1"),
+        (["cola/train.parquet", "sst2/train.parquet"], "several data sets: cola, sst2"),
+    ],
+)
+def test_tables_that_may_not_be_one_are_not_joined(tmp_path, names, message):
+    for name in names:
+        save(tmp_path / name, TRAIN)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path)
+
+
+def test_whole_numbers_that_pandas_wrote_with_a_point(tmp_path):
+    ROWS.assign(label=ROWS.index % 13 - 1.0).to_csv(tmp_path / "a.csv", index=False)
+    assert any("data.unlabelled" in one for one in load(tmp_path / "a.csv").warnings)
+    assert load(tmp_path / "a.csv", unlabelled=-1).labels == [f"{n}.0" for n in range(12)]

@@ -75,7 +75,8 @@ def test_the_preset_takes_its_sizes_and_its_commit_from_the_hub():
         ({"shapes": ["3x2", "1x6"]}, "3x2 cannot be made of .* These can: 4x2, 2x4, 1x8"),
         ({"shapes": ["1x3"], "hold": "none"}, "These can: 4x2, 3x2, 2x4, 2x2, 1x8, 1x6, 1x4, 1x2"),
         ({"hold": "params"}, "changes the width"),
-        ({"data.length": 24, "data.fit_length": False}, "beyond the 24 positions .* at most 23"),
+        ({"data.length": 24}, "beyond the 24 positions .* at most 23"),
+        ({"shapes": ["2x4"], "sweep.hold": ["heads", "heads+mlp"]}, "needs the unfolded shape"),
         ({"model.width": 64}, "model.width is 64, and .* needs 8"),
         ({"sweep.model.attention": ["softmax", "local"]}, 'needs "softmax"'),
         ({"model.sha256": "abc"}, "Give the checkpoint that it names"),
@@ -162,7 +163,7 @@ def test_a_fold_learns_resumes_and_then_needs_the_checkpoint_no_more(tmp_path):
     assert run.predict(pairs).label.tolist()[0] == "fine"
     scores = evaluate.on_split(run, files.reading(run, {}, new_file=False), "test")
     assert scores["accuracy"] == run.result["test_accuracy"]
-    assert "Not in its vocabulary" in explain.page(run, pairs[1])[0]
+    assert "Not in its vocabulary, and so all read alike: 'é'." in explain.page(run, pairs[1])[1]
     assert "tokenizer.json" in export(run, tmp_path / "jax")
     onnx_folder.export(run, tmp_path / "onnx")
     expected = run.predict(pairs).iloc[:, 3:]

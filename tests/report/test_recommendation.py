@@ -52,7 +52,7 @@ def test_a_baseline_can_win_and_models_far_below_it_are_no_tie(tmp_path):
 
 def test_one_shape_is_never_a_tie(tmp_path):
     folder = study_of(tmp_path, {1: 0.6}, {"shapes": ["1x4"]})
-    assert "Level with that baseline: 1x4." in words(folder)
+    assert "cannot tell these from that baseline: 1x4, at" in words(folder)
     assert "a tie at the baseline" not in words(folder)
 
 

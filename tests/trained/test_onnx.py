@@ -49,7 +49,7 @@ def test_the_graph_equals_the_model_at_any_batch_and_length(changes):
 def run(tmp_path_factory):
     """Of words. One label in five is wrong."""
     out, words = tmp_path_factory.mktemp("words"), ("fine", "dull")
-    rows = [(f"={words[n % 2]} film {n}", words[(n + (n % 5 == 0)) % 2]) for n in range(400)]
+    rows = [(f"={words[n % 2]} Film {n}", words[(n + (n % 5 == 0)) % 2]) for n in range(400)]
     pd.DataFrame(rows, columns=["text", "label"]).to_csv(out / "a.csv", index=False)
     data = {"task": "text", "path": str(out / "a.csv"), "tokens": "word", "lowercase": True}
     train = {"steps": 60, "eval_every": 60, "checkpoint_every": 60}
@@ -59,7 +59,7 @@ def run(tmp_path_factory):
 
 
 def test_the_script_predicts_as_the_run_does_without_jax(run, tmp_path):
-    threshold = run.predict(TEXTS, calibrated=True).probability.median()
+    threshold = run.predict(TEXTS, calibrated=True).probability.nlargest(3).iloc[1:].mean()
     folder.export(run, tmp_path, abstain_below=threshold)
     blocked = "import sys, runpy; sys.modules.update(jax=None, wideattn=None, pandas=None); "
     script = blocked + "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"

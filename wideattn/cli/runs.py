@@ -169,6 +169,8 @@ def export(
     trained = load_run(run)
     default = trained.folder.path / ("export" if form == "jax" else "export-onnx")
     folder = storage.path_of(out) if out else default
+    if (folder / ("model.onnx" if form == "jax" else "model.jaxexport")).exists():
+        raise UserError(f"{folder} holds an export in the other format. Choose another --out.")
     if form == "jax":
         from wideattn.trained.export import export
 

@@ -73,6 +73,8 @@ class Dataset:
     labels: list[str]
     origin: str
     words: list[str] | None
+    warnings: list[str]
+    """Those that reading it gave, which a user may not have seen if it came from the cache."""
 
     @property
     def signature(self) -> Signature:

@@ -66,8 +66,22 @@ def _shards_in(folder: epath.Path) -> list[epath.Path]:
 
 def _split_of(entry: epath.Path) -> str | None:
     shard = shards.SHARD.fullmatch(entry.name)
-    name = shard["stem"] if shard else entry.name.partition(".")[0]
+    name = shard["stem"].rpartition("-")[2] if shard else entry.name.partition(".")[0]
     return SPLIT_NAMES.get(name.lower())
+
+
+def _with_shards(entries: list[epath.Path]) -> epath.Path | None:
+    """A repository on the hub keeps its tables in data/, or in a folder a configuration."""
+    folders = [entry for entry in entries if entry.is_dir()]
+    found = [
+        folder
+        for folder in folders
+        if folder.name == "data" or any(e.suffix == ".parquet" for e in archives.entries(folder))
+    ]
+    if len(found) > 1:
+        names = ", ".join(folder.name for folder in found)
+        raise UserError(f"{found[0].parent} holds several data sets: {names}. Give one's folder.")
+    return found[0] if found else None
 
 
 def _splits(source: epath.Path) -> dict[str, list[epath.Path]]:
@@ -77,8 +91,9 @@ def _splits(source: epath.Path) -> dict[str, list[epath.Path]]:
     for entry in entries:
         if split := _split_of(entry):
             parts.setdefault(split, []).append(entry)
-    if not parts:  # a repository on the hub keeps its tables in data/
-        return _splits(source / "data") if source / "data" in entries else {}
+    if not parts:
+        inner = _with_shards(entries)
+        return _splits(inner) if inner else {}
     for split, own in parts.items():
         if len(own) > 1 and not all(shards.SHARD.fullmatch(entry.name) for entry in own):
             raise UserError(f"{own[0]} and {own[-1]} are both the {split} split.")

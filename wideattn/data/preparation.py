@@ -25,22 +25,29 @@ from wideattn.provenance import digest, own_hash, source_hash
 ROW = np.dtype(
     [("split", "i1"), ("label", "i4"), ("length", "i4"), ("depth", "i2"), ("digest", "u8")]
 )
+_ORIGINALS = "originals.jsonl"  # before data.lowercase
 Rows = Shaped[np.ndarray, " examples"]
 Places = Int[np.ndarray, " examples"]
 
 
 def prepared(config: DataConfig) -> Path:
     """The cache's folder for these settings, made on first use and again if it is damaged."""
-    return cache.entry(_name(config), lambda folder: _prepare(config, folder))
+
+    def make(folder: Path) -> None:
+        with each_warning_once() as warnings:
+            _prepare(config, folder, warnings)
+
+    return cache.entry(_name(config), make)
 
 
 def is_prepared(config: DataConfig) -> bool:
     return (cache_folder() / _name(config)).exists()
 
 
-def texts_in(folder: Path) -> Iterator[list[str]]:
+def texts_in(folder: Path, keep_case: bool = False) -> Iterator[list[str]]:
     """Each example's uncut texts, in the source's order."""
-    with (folder / "texts.jsonl").open() as file:
+    name = _ORIGINALS if keep_case and (folder / _ORIGINALS).exists() else "texts.jsonl"
+    with (folder / name).open() as file:
         yield from map(json.loads, file)
 
 
@@ -64,16 +71,13 @@ def _files_of(path: str) -> epath.Path:
     return tfds_builders.prepared(path.removeprefix(archives.TFDS)).data_path
 
 
-@each_warning_once()
-def _prepare(config: DataConfig, folder: Path) -> None:
+def _prepare(config: DataConfig, folder: Path, warnings: list[str]) -> None:
     task = task_of(config.task)
     try:
         source = task.read(config)
         examples = checks.checked(source, task, config, task.declared_signature(config))
         if task.text and config.lowercase:
-            examples = (
-                e._replace(inputs=tuple(map(tokenisers.lowered, e.inputs))) for e in examples
-            )
+            examples = _lowered(examples, folder / _ORIGINALS)
         if task.per_position:
             examples = _storing_targets(examples, config, folder / "targets")
         source = source._replace(examples=examples)
@@ -87,7 +91,7 @@ def _prepare(config: DataConfig, folder: Path) -> None:
     _save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
     facts = {"labels": source.labels, "origin": source.origin, "words": words}
     with cache.writing(folder / "facts.json") as file:
-        file.write(json.dumps(facts | {"ordered": source.ordered}).encode())
+        file.write(json.dumps(facts | {"ordered": source.ordered, "warnings": warnings}).encode())
 
 
 def _save(path: Path, array: np.ndarray) -> None:
@@ -95,6 +99,13 @@ def _save(path: Path, array: np.ndarray) -> None:
     np.save(content, array)
     with cache.writing(path) as file:
         file.write(content.getbuffer())
+
+
+def _lowered(examples: Iterable[Example], originals: Path) -> Iterator[Example]:
+    with cache.writing(originals) as file:
+        for example in examples:
+            file.write(f"{json.dumps(example.inputs)}\n".encode())
+            yield example._replace(inputs=tuple(map(tokenisers.lowered, example.inputs)))
 
 
 def _storing_targets(

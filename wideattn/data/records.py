@@ -41,6 +41,8 @@ def format_of(name: str) -> str | None:
 def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
     if not (form := format_of(file.name)):
         raise UserError(f"{file} is not one of {', '.join(FORMATS)}. Save it as one of those.")
+    if config.columns and FORMATS[form] is not _delimited:
+        warn(f"data.columns does nothing, since {form} files name their own columns")
     return FORMATS[form](file, config)
 
 
@@ -195,12 +197,14 @@ def _arrow(file: epath.Path, config: DataConfig) -> Iterator[Record]:
             stream = pyarrow.ipc.open_stream(raw)
             yield from _of_batches(stream, stream.schema, file)
     except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{file} is not a whole Arrow stream: {error}") from None
+        raise UserError(
+            f"{file} is not a whole Arrow stream, as save_to_disk writes: {error}"
+        ) from None
 
 
 def _of_batches(batches: Iterable[Any], schema: Any, file: epath.Path) -> Iterator[Record]:
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
+    features = described.get("info", {}).get("features") or {}
     names = {
         column: feature["names"]
         for column, feature in features.items()

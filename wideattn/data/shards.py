@@ -16,6 +16,7 @@ def whole(files: list[epath.Path]) -> list[epath.Path]:
     """In order. It refuses shards that are not exactly those of one save."""
     numbered = [match for file in files if (match := SHARD.fullmatch(file.name))]
     if not numbered:
+        _check_parts(sorted(files))
         return sorted(files)
     folder, indices = files[0].parent, [int(match["index"]) for match in numbered]
     saves = {(match["stem"], match["total"]) for match in numbered}
@@ -27,6 +28,18 @@ def whole(files: list[epath.Path]) -> list[epath.Path]:
     if missing := sorted(set(range(first, first + int(total))) - set(indices)):
         raise UserError(f"{folder} lacks the shard {stem}-{missing[0]:05}-of-{total}. {_AGAIN}")
     return sorted(files)
+
+
+def _check_parts(files: list[epath.Path]) -> None:
+    """Of tables that do not say how many they are."""
+    if other := [file for file in files if file.suffix.lower() != files[0].suffix.lower()]:
+        raise UserError(
+            f"{files[0]} and {other[0]} may be one table in two formats. Keep one format there."
+        )
+    numbers = [int(file.stem) for file in files if file.stem.isdecimal()]
+    gaps = [number - 1 for number in numbers if number > 1 and number - 1 not in numbers]
+    if gaps and min(numbers) <= 1:  # and so they are not years, say
+        raise UserError(f"{files[0].parent} lacks the shard number {gaps[0]}. {_AGAIN}")
 
 
 def check_saved_splits(folder: epath.Path, found: list[str]) -> None:

@@ -53,7 +53,7 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
         if fault := _fault(row, ids):
             faults[fault, row.record.file].append(row.record.place)
         count += not fault
-        labelled[row.split] += row.label not in ("", _NONE) or not fault
+        labelled[row.split] += _whole(row.label) not in ("", _NONE) or not fault
     _check_splits_have_labels(config, labelled, unlabelled)
     found = "; ".join(f"{file} has {fault} at {_some(at)}" for (fault, file), at in faults.items())
     if any("train lacks" in fault for fault, _ in faults):
@@ -114,9 +114,10 @@ def _training_labels(config: DataConfig) -> list[str]:
     for label, count in counts.items():
         if label.casefold() in _AS_IF_MISSING or count < _RARE:
             warn(f'"{label}" counts as a class, with {count:,} row(s) from {first[label]} on')
-    if _NONE in counts and len(counts) > 2 and "-2" not in counts:
+    whole = {_whole(label): count for label, count in counts.items()}
+    if _NONE in whole and "-2" not in whole:
         warn(
-            f'"{_NONE}" counts as a class, with {counts[_NONE]:,} row(s). If it means that a row '
+            f'"{_NONE}" counts as a class, with {whole[_NONE]:,} row(s). If it means that a row '
             f"has no label, --set {_DECLARE}"
         )
     return sorted(counts) if config.labels_as_text else _in_order(sorted(counts), named)
@@ -126,9 +127,14 @@ def _in_order(labels: list[str], named: Sequence[str]) -> list[str]:
     """By the file's own numbers, so that a model's output can be read as the file is."""
     if named:
         return list(dict.fromkeys([*(name for name in named if name in labels), *labels]))
-    if all(re.fullmatch(r"[-+]?[0-9]{1,18}", label) for label in labels):
-        return sorted(labels, key=int)
+    if all(re.fullmatch(r"[-+]?[0-9]{1,18}", _whole(label)) for label in labels):
+        return sorted(labels, key=lambda label: int(_whole(label)))
     return labels
+
+
+def _whole(label: str) -> str:
+    """pandas writes 1 as 1.0 in any column that has had a missing value."""
+    return label.removesuffix(".0")
 
 
 def _essence(label: str) -> str:
@@ -179,12 +185,13 @@ def _columns(first: Record, config: DataConfig, keys: list[str], split: str) -> 
             raise
         if not config.unlabelled:
             raise UserError(f"{error} If its labels are hidden, --set {_DECLARE}") from None
+        warn(f"{first.file} counts as unlabelled. Its columns are {_some(list(first.values))}")
         return columns | {"label": config.label_column}
 
 
 def _label(cell: str, names: Sequence[str], config: DataConfig) -> str | None:
     name = cleaned(names[int(cell)]) if cell.isdecimal() and int(cell) < len(names) else cell
-    if config.unlabelled and (not cell or {cell, name} & set(config.unlabelled)):
+    if config.unlabelled and (not cell or {cell, _whole(cell), name} & set(config.unlabelled)):
         return None
     return name
 
@@ -196,7 +203,7 @@ def column_for(first: Record, config: DataConfig, key: str) -> str:
         return wanted if wanted in found else found[0]
     problem = "several columns" if found else "no column"
     listed = ", ".join(f'"{name[:60]}"' for name in first.values)
-    if config.columns and not found:
+    if list(config.columns) == list(first.values) and not found:
         raise UserError(
             f'data.columns has no "{wanted}", which data.{key}_column asks for. It has {listed}.'
         )

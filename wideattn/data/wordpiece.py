@@ -32,20 +32,26 @@ class WordPiece(Tokeniser):
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Without CLS, which the model adds. What does not fit comes last, to be cut off."""
-        sides = list(map(self.ids, texts))
+        return [np.array(self._joined(list(map(self.ids, texts)), self.separator), np.uint16)]
+
+    def _joined(self, sides: list[list[Any]], separator: Any) -> list[Any]:
         kept, rest = [], []
-        for ids, count in zip(sides, self.shares(list(map(len, sides))), strict=True):
-            kept += [*ids[:count], self.separator]
-            rest += ids[count:]
-        return [np.array(kept + rest, np.uint16)]
+        for side, count in zip(sides, self._shares(list(map(len, sides))), strict=True):
+            kept += [*side[:count], separator]
+            rest += side[count:]
+        return kept + rest
 
     def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
-        ids = self.encode(texts)[0].tolist()
-        names = map(self._library.id_to_token, ids)
-        spaced = (name[2:] if name.startswith("##") else f" {name}" for name in names)
-        return [[(text, [one]) for text, one in zip(spaced, ids, strict=True)]]
+        """An unknown token is shown as the word that it is part of."""
 
-    def shares(self, lengths: list[int]) -> list[int]:
+        def piece(one: int, word: str) -> Piece:
+            name = word if one == self.unknown else self._library.id_to_token(one)
+            return name[2:] if name.startswith("##") else f" {name}", [one]
+
+        sides = [[piece(one, w) for w in text.split() for one in self.ids(w)] for text in texts]
+        return [self._joined(sides, piece(self.separator, ""))]
+
+    def _shares(self, lengths: list[int]) -> list[int]:
         """How many tokens each text keeps. Of a pair, the longer is cut first."""
         room = self._length - len(lengths)  # each text ends in [SEP]
         if len(lengths) == 1:

@@ -49,6 +49,10 @@ def draw_baselines(
         elif name == ranked[0]:
             where = f"{label}, at {level:.3g}, is off the scale"
             panels[0].plot([], [], linestyle="none", label=textwrap.fill(where, 24))
+    if metric.unit == "%":  # few seeds give an interval that passes what is possible
+        low, high = panels[0].get_ylim()
+        if low < -2 or high > 102:
+            panels[0].set_ylim(max(low, -2), min(high, 102))
 
 
 def _panel_a_point(findings: Findings) -> tuple[Any, np.ndarray]:

@@ -19,12 +19,18 @@ FAST_READOUT = (
 )
 
 
+def _typical_length(findings: Findings) -> int | None:
+    """A budget is judged at the full length, and the figure must agree with that."""
+    profile = findings.study.profile
+    return None if profile.budget_ms else profile.typical_length
+
+
 def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
     """Its measured inference, with the fast readout if it has that."""
     assert findings.profile is not None
     rows = findings.profile.query("mode == 'inference' and status == 'measured'")
     rows = rows[rows.model == model_key(entry.run)]
-    length = findings.study.profile.typical_length
+    length = _typical_length(findings)
     rows = rows[
         rows.length == (length if length in set(rows.length) else entry.run.study.data.length)
     ]
@@ -35,7 +41,7 @@ def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
 def figure(findings: Findings) -> Figure:
     every = pd.concat(_rows(findings, e) for point in findings.points for e in point.entries)
     # Of a typical length there are two batches, as a server would have.
-    is_typical = findings.study.profile.typical_length in set(every.length)
+    is_typical = _typical_length(findings) in set(every.length)
     batches = sorted(set(every.batch))[:2] if is_typical else [1]
     drawing, grid = canvas(len(findings.points), len(batches), height=3.3, sharey="row")
     for row, point in zip(grid, findings.points, strict=True):
@@ -49,13 +55,18 @@ def figure(findings: Findings) -> Figure:
         f"Each shape's test score, with its 95% interval, against its median latency on inputs of "
         f"{lengths} tokens{mean}. A baseline's time includes tokenising, and a shape's does not."
     )
+    if findings.study.profile.budget_ms:
+        caption += " A line to the right ends at the 95th percentile, which the budget is for."
     return rendered(drawing, "trade-off", caption)
 
 
 def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
     for entry, colour in coloured(point, findings):
-        for ms in _rows(findings, entry).query("batch == @batch").latency_ms:
-            mark(axes, ms, entry, colour, label=str(entry.shape))
+        for row in _rows(findings, entry).query("batch == @batch").itertuples():
+            mark(axes, row.latency_ms, entry, colour, label=str(entry.shape))
+            if findings.study.profile.budget_ms:
+                level = findings.metric.scale * entry.test.mean
+                axes.hlines(level, row.latency_ms, row.latency_p95_ms, color=colour, lw=1)
     if batch == 1:
         for marker, (name, costs) in zip("sD", point.baseline_costs.items(), strict=False):
             score = findings.metric.scale * point.baselines[name].mean()

@@ -119,14 +119,14 @@ def _against_baselines(point: Point, metric: Metric) -> Iterator[str]:
             gap = metric.number(abs(best.mean() - entry.test.mean))
             behind.append(f"{entry.shape} by {gap} {metric.step}s")
         else:
-            level.append(str(entry.shape))
+            level.append(f"{entry.shape}, at {metric.with_unit(entry.test.mean)}")
     if ahead:
         yield f"Ahead of {baseline}: {', '.join(ahead)}."
     else:
         yield f"No shape beats {baseline}."
     if level:
         tie = " Their tie may be a tie at the baseline." if len(level) > 1 else ""
-        yield f"Level with that baseline: {', '.join(level)}.{tie}"
+        yield f"The test set cannot tell these from that baseline: {'; '.join(level)}.{tie}"
     if behind:
         yield f"Behind that baseline: {', '.join(behind)}."
     for name, costs in point.baseline_costs.items():
@@ -154,7 +154,8 @@ def _speed(point: Point, findings: Findings) -> Iterator[str]:
 def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
     if not findings.study.profile.budget_ms:
         return
-    limit = f"the budget of {findings.study.profile.budget_ms:g} ms (95th percentile, batch 1)"
+    ms = findings.study.profile.budget_ms
+    limit = f"the budget of {ms:g} ms (95th percentile, one full-length input)"
     by_standing: dict[str, list[Entry]] = defaultdict(list)
     for entry in point.entries:
         by_standing[budget.standing(entry, findings)].append(entry)

@@ -196,20 +196,31 @@ class Findings:
         ]
 
     def cost(
-        self, entry: Entry, readout: str, column: str = "latency_ms", training: bool = False
+        self,
+        entry: Entry,
+        readout: str,
+        column: str = "latency_ms",
+        training: bool = False,
+        length: int | None = None,
     ) -> float | None:
-        """Of inference at batch 1, or of a training step."""
+        """Of inference at batch 1, or of a training step. By default at `data.length`."""
         if self.profile is None:
             return None
         kind = "mode == 'training'" if training else "mode == 'inference' and batch == 1"
         rows = self.profile.query(f"{kind} and status == 'measured'")
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
-        rows = rows[rows.length == entry.run.study.data.length]
+        rows = rows[rows.length == (length or entry.run.study.data.length)]
         return float(rows[column].iloc[0]) if len(rows) and column in rows else None
 
     def latency(self, entry: Entry, column: str = "latency_ms") -> float | None:
         """At batch 1, with the fast readout if the model has it."""
         return self.cost(entry, "fast", column) or self.cost(entry, "full", column)
+
+    def typical_latency(self, entry: Entry) -> float | None:
+        """On an input of the data's mean length if that was timed, as baselines are."""
+        length = self.study.profile.typical_length
+        fast, full = (self.cost(entry, readout, length=length) for readout in ("fast", "full"))
+        return fast or full or self.latency(entry)
 
     def seconds(self, entry: Entry) -> float | None:
         """Of training one run, from the profile's median step."""

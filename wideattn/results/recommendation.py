@@ -10,6 +10,8 @@ from wideattn.results.findings import Entry, Findings, Outcome, Point
 _CAVEAT = (
     "The choice was made on the test set's intervals, so its test score is a little flattered."
 )
+# These settings of [data] say how a model reads its examples, and not which it is tested on.
+_OF_THE_MODEL = ("length", "tokens", "lowercase", "vocabulary", "shrink", "train_examples")
 
 
 class Recommendation(NamedTuple):
@@ -33,12 +35,20 @@ class Recommendation(NamedTuple):
 def recommend(findings: Findings) -> Recommendation:
     if not findings.points:
         return Recommendation(None, "Every run failed.")
+    if other := [key for key in findings.study.sweep if _changes_the_test(key, findings)]:
+        reason = f"Each value of {other[0]} has another test, so see the verdict on each."
+        return Recommendation(None, reason)
     point = max(findings.points, key=lambda one: _rank(one, findings))
     found = _at(point, findings)
     if len(findings.points) == 1:
         return found
     where = f" This is for {point.label}, the sweep's best point on validation."
     return found._replace(reason=found.reason + where)
+
+
+def _changes_the_test(key: str, findings: Findings) -> bool:
+    of_data = key.startswith("data.") and key.removeprefix("data.") not in _OF_THE_MODEL
+    return of_data and len(findings.study.sweep[key]) > 1
 
 
 def _eligible(point: Point, findings: Findings) -> list[Entry]:
@@ -51,8 +61,8 @@ def _rank(point: Point, findings: Findings) -> tuple[bool, float]:
     return bool(eligible), max(entry.merit for entry in eligible or point.entries)
 
 
-def _baseline(point: Point, findings: Findings) -> str | None:
-    """The best that learned something, and that is known to be within the budget."""
+def _baselines(point: Point, findings: Findings) -> list[str]:
+    """The best that learned and is known to be within the budget, then any other timed ones."""
     sign, limit = findings.metric.sign, findings.study.profile.budget_ms
     floor, names = sign * point.baselines[point.floor], []
     for name, scores in point.baselines.items():
@@ -60,23 +70,26 @@ def _baseline(point: Point, findings: Findings) -> str | None:
         in_time = not limit or (tail is not None and tail <= limit)
         if in_time and statistics.beats(sign * scores[None], floor):
             names.append(name)
-    return max(names, key=lambda name: sign * point.baselines[name].mean(), default=None)
+    names.sort(key=lambda name: -sign * point.baselines[name].mean())
+    return names[:1] + [name for name in names[1:] if name in point.baseline_costs]
 
 
 def _at(point: Point, findings: Findings) -> Recommendation:
-    entries, baseline = _eligible(point, findings), _baseline(point, findings)
+    entries, baselines = _eligible(point, findings), _baselines(point, findings)
     limit, metric = findings.study.profile.budget_ms, findings.metric
     within = f" within the budget of {limit:g} ms" if limit else ""
     if not entries:
         lack = f"No shape that learned is shown to be{within}."
         if not any(map(point.learned, point.entries)):
             lack = "No shape learned the task."
-        if not baseline:
-            return Recommendation(None, lack)
+        if not baselines:
+            timed = " No baseline is shown to be within it either." if limit else ""
+            return Recommendation(None, lack + timed)
+        baseline = baselines[0]
         score = metric.with_unit(point.baselines[baseline].mean())
         return Recommendation(baseline, f"{lack} This baseline scores {score}. {_CAVEAT}")
 
-    candidates, cheapest = _cheapest_first(entries, baseline, point, findings)
+    candidates, cheapest = _cheapest_first(entries, baselines, point, findings)
     chosen = choice.choose(candidates, findings.study.compare.margin)
     margin = metric.amount(findings.study.compare.margin)
     if not chosen:
@@ -94,22 +107,22 @@ def _at(point: Point, findings: Findings) -> Recommendation:
 
 
 def _cheapest_first(
-    entries: list[Entry], baseline: str | None, point: Point, findings: Findings
+    entries: list[Entry], baselines: list[str], point: Point, findings: Findings
 ) -> tuple[list[Candidate], str]:
     """And the word for the first. An untimed baseline counts as cheaper than any Transformer."""
-    sign, times = findings.metric.sign, [findings.latency(entry) for entry in entries]
+    sign, times = findings.metric.sign, [findings.typical_latency(entry) for entry in entries]
     is_timed, priced = all(times), []
     for entry, time in zip(entries, times, strict=True):
         scores = {seed: sign * one.scores for seed, one in entry.seeds.items()}
         cost = time if is_timed and time else entry.facts["step_flops"]
         priced.append(((cost, entry.shape.layers), Candidate(str(entry.shape), scores)))
-    if baseline:
-        time = point.baseline_costs.get(baseline, {}).get("latency_ms")
-        is_timed = is_timed and time is not None
+    for baseline in baselines:
+        time = point.baseline_costs.get(baseline, {}).get("latency_ms", 0)
         scores = dict.fromkeys(findings.study.seeds, sign * point.baselines[baseline])
-        priced.append(((time if is_timed else 0, 0), Candidate(baseline, scores)))
+        priced.append(((time if is_timed else 0, time), Candidate(baseline, scores)))
     priced.sort(key=lambda pair: pair[0])
-    return [candidate for _, candidate in priced], "quickest" if is_timed else "cheapest"
+    all_timed = is_timed and set(baselines) <= set(point.baseline_costs)
+    return [candidate for _, candidate in priced], "quickest" if all_timed else "cheapest"
 
 
 def _undecided(candidates: list[Candidate], findings: Findings, opening: str) -> Recommendation:

@@ -19,8 +19,11 @@ def with_checkpoint(study: Study) -> Study:
     found = checkpoint.read(source)
     _check_shapes(study, found)
     decided = {f"model.{name}": value for name, value in found.settings().items()}
+    folded_layers = study.family[0].heads // found.shape.heads
+    if "hold" in study.sweep and folded_layers > 1:
+        raise UserError(f"A sweep over hold needs the unfolded shape, {found.shape}, in shapes.")
     if study.hold == "heads+mlp":  # model.mlp_dim is the deepest shape's
-        decided["model.mlp_dim"] *= study.family[0].heads // found.shape.heads
+        decided["model.mlp_dim"] *= folded_layers
     _check_agrees(study, decided, {f"model.{name}" for name in study.model.model_fields_set})
     decided["data.length"] = _length(study, found)
 
@@ -68,8 +71,7 @@ def _check_shapes(study: Study, found: Checkpoint) -> None:
 
 def _length(study: Study, found: Checkpoint) -> int:
     most = found.positions - 1  # CLS takes one
-    is_an_upper_limit = study.data.fit_length or "length" not in study.data.model_fields_set
-    length = min(study.data.length, most) if is_an_upper_limit else study.data.length
+    length = study.data.length if "length" in study.data.model_fields_set else most
     for asked in study.sweep.get("data.length", [length]):
         if asked > most:
             raise UserError(

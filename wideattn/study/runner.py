@@ -10,7 +10,7 @@ from wideattn.config.blind_spots import blind_spots
 from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, identity, model_key
-from wideattn.console import say, warn
+from wideattn.console import say, warn, warn_unless_given
 from wideattn.data import dataset
 from wideattn.errors import UserError
 from wideattn.model import counts
@@ -63,6 +63,9 @@ def compare(
     code = {model_key(run): run.code() for run in distinct_models(runs)}
     for spot in blind_spots(runs):
         warn(spot)
+    for one in data.values():
+        for warning in one.warnings:
+            warn_unless_given(warning)
 
     _check_hosts_agree(study, data)
     hosts.on_main(lambda: _claim(folder, study, runs, afresh, data))

@@ -140,6 +140,8 @@ class Reader:
             n = int(np.count_nonzero(own))
             # Without its last token, a model with a target there would be asked something else.
             removable = max(n - 1, 0) if self.run.task.per_position else n
-            top = np.argsort(-scores[:removable], kind="stable")[: math.ceil(REMOVED * removable)]
+            order = np.argsort(-scores[:removable], kind="stable")
+            order = order[own[order] != self.architecture.separator]  # which is no part of a text
+            top = order[: math.ceil(REMOVED * len(order))]
             row[: n - len(top)] = np.delete(own[:n], top)
         return shorter

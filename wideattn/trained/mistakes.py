@@ -21,7 +21,8 @@ def table(run: TrainedRun, config: DataConfig, split_name: str) -> pd.DataFrame:
     scored = evaluation.score(run.programs, run.weights, split, run.study.compare.metric).examples
     wrong = scored[scored.label != scored.prediction]
     stored = set(split.index[wrong.index].tolist())
-    texts = {i: own for i, own in enumerate(preparation.texts_in(data.folder)) if i in stored}
+    every = preparation.texts_in(data.folder, keep_case=True)
+    texts = {index: own for index, own in enumerate(every) if index in stored}
     labels = np.array(run.labels, object)
     found = wrong[["example"]].assign(
         label=labels[wrong.label],

@@ -35,6 +35,7 @@ from wideattn.training.programs import Programs
 Input = str | Sequence[str]
 """A text, or for a task of pairs two."""
 CHUNK = 1024
+_EMPTY, _UNKNOWN = "empty: no token", "made of unknown words only"
 
 
 def load_run(path: str | os.PathLike[str]) -> "TrainedRun":
@@ -115,7 +116,7 @@ class TrainedRun:
         """A row an input: `label`, `probability`, a `note`, and `p(NAME)` for every label.
 
         `calibrated` divides the logits by `temperature`. So does `abstain_below`, which also leaves
-        the label missing where its probability is lower than that.
+        the label missing where its probability is lower than that, or the input says nothing.
         """
         if isinstance(inputs, pd.DataFrame):  # iterating over it would give the columns' names
             raise UserError("Give the table's column of texts, or for pairs zip(a, b).")
@@ -125,7 +126,7 @@ class TrainedRun:
         tables = tables or [self._predictions([], temperature)]
         table = tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
         if abstain_below:
-            unsure = table.probability < abstain_below
+            unsure = (table.probability < abstain_below) | table.note.isin([_EMPTY, _UNKNOWN])
             table.loc[unsure, "label"] = None
             table.loc[unsure, "note"] = (table.note + "; abstained").str.removeprefix("; ")
         return table.set_axis(inputs.index) if isinstance(inputs, pd.Series) else table
@@ -195,10 +196,10 @@ class TrainedRun:
         separator = self.architecture.separator
         own = [side[side != separator] if separator else side for side in encoded]
         if not min(map(len, own)):
-            return "empty: no token"
+            return _EMPTY
         unknown = self.tokeniser.unknown
         if unknown and any((side == unknown).all() for side in own):
-            return "made of unknown words only"
+            return _UNKNOWN
         return ""
 
     def padded(self, encoded: list[list[Tokens]]) -> Int[np.ndarray, "examples *pair length"]:

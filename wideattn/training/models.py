@@ -43,7 +43,8 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
 
 def pretrained_weights(run: Run, config: Architecture) -> Arrays:
     """Those that the run starts from in place of random ones."""
-    source = run.study.data.tokeniser  # model.pretrained, at its commit
+    # The weights are beside the tokeniser, whose setting is model.pretrained at its commit.
+    source = run.study.data.tokeniser
     return folding.folded(source, config) if source else {}
 
 

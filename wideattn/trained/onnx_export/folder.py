@@ -78,6 +78,7 @@ def _config(run: TrainedRun) -> dict[str, Any]:
         "tokens": run.task.tokens(data),
         "length": data.length,
         "separator": run.architecture.separator,
+        "blank_tokens": [one for one in (run.architecture.separator, run.tokeniser.unknown) if one],
         "normalise": run.task.clean is text.cleaned,
         "lowercase": data.lowercase,
     }

@@ -32,10 +32,13 @@ class Classifier:
 
     def predict(self, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """The label is None where its probability is below `abstain_below` in config.json."""
-        found = []
-        for chances in self.probabilities(inputs):
+        inputs, found = [inputs] if isinstance(inputs, str) else inputs, []
+        threshold, blank = self.config["abstain_below"], set(self.config["blank_tokens"])
+        for given, chances in zip(inputs, self.probabilities(inputs), strict=True):
             best = int(chances.argmax())
-            sure = chances[best] >= self.config["abstain_below"]
+            sure = chances[best] >= threshold
+            if threshold and any(blank.issuperset(ids) for ids in self.encode(given)):
+                sure = False  # it is empty, or all unknown
             label = self.config["labels"][best] if sure else None
             found.append({"label": label, "probability": float(chances[best])})
         return found
