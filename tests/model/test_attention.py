@@ -86,11 +86,13 @@ def largest_array(jaxpr):
 
 
 @every_type
-def test_its_flops_are_those_traced_and_only_two_types_form_n_by_n(name):
+def test_its_flops_are_those_traced_and_no_type_forms_n_by_n(name):
     n = 8191
     a = architecture(attention=name, length=n, heads=1)
-    assert TYPES[name].multiply_adds(a, n) == Attention.multiply_adds.__func__(TYPES[name], a, n)
-    assert (largest_array(traced(a, n)) > n * n / 8) == (name in ("softmax", "synthesizer"))
+    counted = Attention.multiply_adds.__func__(TYPES[name], a, n)
+    tiled = name in ("softmax", "synthesizer")  # the last tile is filled up
+    assert TYPES[name].multiply_adds(a, n) == pytest.approx(counted, rel=1e-3 if tiled else 0)
+    assert largest_array(traced(a, n)) < n * n / 8
 
 
 def test_performers_error_falls_as_features_grow():

@@ -131,7 +131,7 @@ def test_positions_without_a_target_are_not_scored():
 @pytest.mark.parametrize(
     ("key", "name", "message"),
     [
-        ("model.block", "post-ln", "the blocks are pre-ln"),
+        ("model.block", "sandwich", "the blocks are pre-ln"),
         ("model.block", "my_optimiser:nesterov", "must be a subclass"),
         ("model.block", "more:Block", "must define after_attention"),
         ("model.block", "my_block:Absent", "has no attribute"),

@@ -54,7 +54,9 @@ def test_added_seeds_and_shapes_are_trained_and_seeds_compile_once(out, monkeypa
         [],
         Programs._compile,
     )
-    monkeypatch.setattr(Programs, "_compile", lambda *a: compiled.append(a[0]) or compile_(*a))
+    monkeypatch.setattr(
+        Programs, "_compile", lambda *a, **k: compiled.append(a[0]) or compile_(*a, **k)
+    )
     results = wideattn.compare(tiny({"seeds": [0, 1, 2], "train.checkpoint_every": 50}), out)
     assert (out / RUN / "result.json").stat().st_mtime_ns == before
     assert results.status.tolist() == ["done"] * 6

@@ -13,6 +13,7 @@ from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 from wideattn.trained import attribution
 from wideattn.trained.attention import Reader
+from wideattn.training.objectives.classification import Classification
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -48,7 +49,7 @@ def test_rollout_and_effects_equal_their_definitions():
     by_head = np.reshape(matrices, (2, 3, 10, 10))
     first, second = (np.eye(10) + by_head.mean(1)) / 2
     run = SimpleNamespace(architecture=a, weights=weights, task=TASKS["listops"])
-    run.programs = SimpleNamespace(execution=PLAIN)
+    run.programs = SimpleNamespace(execution=PLAIN, objective=Classification())
     reader = Reader(run)
     assert_close(reader.maps(tokens, of_heads=False)[0][0], (second @ first)[0])
     heads = reader.heads(tokens)

@@ -127,7 +127,7 @@ def test_explain_shows_what_the_model_saw(run):
     assert "FINE" not in page
     assert "Not in its vocabulary, and so all read alike: 'a', 'zebra'." in summary
     assert '<span class="cut">, </span>' in page
-    assert summary[1].startswith("Next: ")
+    assert summary[1].startswith("Runners-up: ")
 
 
 @pytest.mark.slow

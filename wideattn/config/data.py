@@ -54,6 +54,8 @@ class DataConfig(Section):
     """For text and IMDb: ignore letter case, in training and in prediction."""
     vocabulary: Annotated[int, Field(ge=3, le=65_535)] = 20_000
     """For words: keep the commonest of the training split, up to this many ids."""
+    train_unknown: bool = True
+    """For words: if train has no unknown word, let rare ones stand in for it now and then."""
     columns: Annotated[tuple[Name, ...], AS_TUPLE] = ()
     """For text: names the columns of a file that has no header, such as ["text", "label"]."""
     text_column: Name = "text"

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, flatten, validate
+from wideattn.config.released import BEFORE_CORRECTION
 from wideattn.config.schema import Study
 from wideattn.config.sweep import models_of
 from wideattn.errors import UserError
@@ -33,9 +34,8 @@ def stored_study(file: epath.Path) -> Study:
         content = file.read_bytes()
         if b"\n[sweep]" not in content or not content.endswith(b"\n"):
             raise UserError("it is cut short.")
-        # A study from before this setting numbered its classes so.
-        has_setting = b"\nlabels_as_text = " in content
-        return read_study(file, {} if has_setting else {"data.labels_as_text": True})
+        lacking = [name for name in BEFORE_CORRECTION if f"\n{name} = ".encode() not in content]
+        return read_study(file, {f"data.{name}": BEFORE_CORRECTION[name] for name in lacking})
     except (OSError, UserError) as error:
         raise UserError(f"{file} is damaged: {error}") from None
 

@@ -1,4 +1,4 @@
-"""What released folders rely on. Never edit it: stored profiles name their models by these keys."""
+"""What released folders rely on. Stored profiles name their models by these keys: never edit them."""
 
 _FORMAT_1 = """
 sweep hold parameters data.task data.length data.train_examples data.eval_examples data.seed
@@ -20,3 +20,7 @@ train.schedule train.weight_decay train.eval_every
 """
 ALWAYS_HASHED = frozenset(_FORMAT_1.split())
 """Any later setting joins a model's key only where it differs from its default."""
+
+# Two settings of [data] whose defaults correct format 1. A folder from before them has these
+# values, and keeps them, so that all of its runs are alike.
+BEFORE_CORRECTION = {"labels_as_text": True, "train_unknown": False}

@@ -9,7 +9,7 @@ from wideattn import plugins
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, defaults, settings_of, validate
 from wideattn.config.model import UNNORMALISED
-from wideattn.config.released import ALWAYS_HASHED
+from wideattn.config.released import ALWAYS_HASHED, BEFORE_CORRECTION
 from wideattn.config.schema import Study
 from wideattn.errors import UserError
 from wideattn.provenance import code_hash, digest
@@ -34,7 +34,7 @@ _OF_THE_STUDY = (
 _OF_THE_MACHINE = (
     *("mesh.", "data.path", "model.kernel", "model.remat"),
     *("model.pretrained", "model.revision", "data.tokeniser"),  # model.sha256 says what they hold
-    "data.labels_as_text",  # the data's fingerprint holds the labels and their order
+    *(f"data.{name}" for name in BEFORE_CORRECTION),  # which follow the output folder
     *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
 )
 

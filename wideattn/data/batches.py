@@ -81,7 +81,7 @@ def training_batches(
 
 def _unknown_chances(data: Dataset) -> Float[np.ndarray, " vocabulary"] | None:
     """If the vocabulary holds every training word, rare ones must stand in for unknown ones."""
-    if not data.words:
+    if not data.words or not data.config.train_unknown:
         return None
     counts = np.zeros(len(data.words), int)
     for chunk in data.train.chunks():

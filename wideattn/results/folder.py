@@ -10,6 +10,7 @@ from wideattn.config.attention import owner_of
 from wideattn.config.keys import Settings, show
 from wideattn.config.loading import stored_study
 from wideattn.config.printing import to_toml
+from wideattn.config.released import BEFORE_CORRECTION
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, identity, slug
 from wideattn.errors import UserError
@@ -49,13 +50,11 @@ class StudyFolder:
             raise UserError(f"{error} Delete it, and run the study's `compare` again.") from None
 
     def continuing(self, study: Study) -> Study:
-        """The study, with its classes numbered as the runs in this folder have them."""
+        """The study, with the settings of `BEFORE_CORRECTION` as this folder's runs have them."""
         if not (started := self.started_runs()):
             return study
         stored = self.study() if (self.path / "study.toml").exists() else started[0].study()
-        if not stored.data.labels_as_text:
-            return study
-        data = study.data.model_copy(update={"labels_as_text": True})
+        data = study.data.model_copy(update=stored.data.model_dump(include=set(BEFORE_CORRECTION)))
         return study.model_copy(update={"data": data})
 
     def check(self, study: Study) -> None:

@@ -6,6 +6,7 @@ from wideattn import plugins
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import defaults, settings_of
 from wideattn.config.model import ModelConfig
+from wideattn.config.released import BEFORE_CORRECTION
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.console import warn
@@ -16,7 +17,7 @@ Reasons = Iterator[tuple[str, str]]
 
 _OF_EVERY_TASK = (
     *("task", "length", "train_examples", "eval_examples", "seed"),
-    *("tokeniser", "labels_as_text"),  # wideattn fills these in
+    *("tokeniser", *BEFORE_CORRECTION),  # wideattn fills these in
 )
 _WITHOUT_WEIGHTS = ("linear", "performer")
 

@@ -61,9 +61,7 @@ class Reader:
         def logits(weights: Weights, tokens: Array, kept: Float[Array, "layers heads"]) -> Array:
             name = "blocks.attention.output"
             without = model(weights | {name: weights[name] * kept[..., None, None]})
-            found = without(
-                tokens.reshape(self.architecture.tokens_shape(1, self.architecture.length))
-            )
+            found = without(tokens.reshape(self.architecture.tokens_shape(1, tokens.shape[-1])))
             return run.programs.objective.answers(found, (tokens[:1] != 0).sum(-1))[0]
 
         self._inputs, self._back, self._logits = (

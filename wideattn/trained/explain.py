@@ -37,8 +37,8 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
     label = run.task.describe_label(prediction.label)
     summary = [
         f"Prediction: {label}, with probability {prediction.probability:.3f}.",
-        f"Next: {_runners_up(run, prediction)}.",
         *([f"The input is {prediction.note}."] if prediction.note else []),
+        f"Runners-up: {_runners_up(run, prediction)}.",
         *_unknown(sides),
         f"Faithfulness: without the {REMOVED:.0%} of tokens attended to most, the probabilities "
         f"move by {top:.3f}; without as many random ones, by {random:.3f} (the mean of "
