@@ -185,7 +185,7 @@ for mesh in ({"data": 1}, {"fsdp": 2, "tensor": 2, "pipeline": 2}):
     settings = json.loads(sys.argv[1]) | {"mesh": mesh, "shapes": ["2x4"], "train.steps": 9}
     run = expand(wideattn.load_study("finetune", settings))[0]
     programs = programs_for(run)
-    state, batch = initial_state(run, programs), random_batch(programs, 64)
+    state, batch = initial_state(run, programs), random_batch(programs, programs.train.batch)
     for _ in range(3):
         state, metrics = programs.step()(state, batch, *programs.scalars(0, 10))
     print(float(metrics["loss"]))

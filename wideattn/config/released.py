@@ -1,4 +1,4 @@
-"""What released folders rely on. Stored profiles name their models by these keys: never edit them."""
+"""What released folders rely on. Never edit the keys, by which stored profiles name models."""
 
 _FORMAT_1 = """
 sweep hold parameters data.task data.length data.train_examples data.eval_examples data.seed

@@ -53,4 +53,6 @@ def _with_fitted_length(study: Study, models: list[Run]) -> Study:
 def _can_fit_length(config: DataConfig) -> bool:
     if not (config.fit_length and config.path and "fit_length" in task_of(config.task).options):
         return False
+    if not storage.is_local(config.path):  # loading a study must not reach for a bucket
+        return False
     return config.path.startswith(archives.TFDS) or storage.path_of(config.path).exists()
