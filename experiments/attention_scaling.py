@@ -4,12 +4,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from wideattn.allocator import keep_freed_memory
+
+keep_freed_memory()  # as the command does; before any thread starts, or peaks are too low
+
 import jax
 import numpy as np
 import pandas as pd
 from flax import nnx
 
-from wideattn.allocator import keep_freed_memory
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
 from wideattn.model.context import Context
@@ -53,5 +56,4 @@ def main(out: str) -> None:
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
     main(sys.argv[1])

@@ -5,12 +5,15 @@ python experiments/long_inputs.py OUT.csv
 
 import sys
 
+from wideattn.allocator import keep_freed_memory
+
+keep_freed_memory()  # as the command does; before any thread starts, or peaks are too low
+
 import jax
 import numpy as np
 import pandas as pd
 
 import wideattn
-from wideattn.allocator import keep_freed_memory
 from wideattn.config.sweep import expand
 from wideattn.model.attention import kernels
 from wideattn.model.context import Context
@@ -57,7 +60,6 @@ def causal_mask(n: int = 4096) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
     table = pd.concat([peaks(), causal_mask()]).round(2)
     machine = {"device": hardware.describe(jax.devices()[0]), "software": hardware.software()}
     table.assign(**machine).to_csv(sys.argv[1], index=False)
