@@ -63,9 +63,11 @@ def figure(findings: Findings) -> Figure:
 def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
     for entry, colour in coloured(point, findings):
         for row in _rows(findings, entry).query("batch == @batch").itertuples():
-            mark(axes, row.latency_ms, entry, colour, label=str(entry.shape))
+            mark(axes, row.latency_ms, entry, colour)
+            level = findings.metric.scale * entry.test.mean
+            beside = {"xytext": (5, -11), "textcoords": "offset points", "color": colour}
+            axes.annotate(str(entry.shape), (row.latency_ms, level), **beside)
             if findings.study.profile.budget_ms:
-                level = findings.metric.scale * entry.test.mean
                 axes.hlines(level, row.latency_ms, row.latency_p95_ms, color=colour, lw=1)
     if batch == 1:
         for marker, (name, costs) in zip("sD", point.baseline_costs.items(), strict=False):
@@ -76,7 +78,7 @@ def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
     inputs = "one input" if batch == 1 else f"a batch of {batch}"
     axes.set(xlabel=f"ms for {inputs}", xscale="log")
     low, high = axes.get_xlim()
-    axes.set_xlim(low / 1.2, high * 1.2)
+    axes.set_xlim(low / 1.2, high * 1.4)
     plain_ticks(axes)
 
 

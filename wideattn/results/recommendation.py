@@ -1,5 +1,6 @@
 """Which model to use: a shape and its run, a baseline, or none yet."""
 
+import itertools
 from typing import Any, NamedTuple
 
 from wideattn import storage
@@ -100,8 +101,12 @@ def _at(point: Point, findings: Findings) -> Recommendation:
     if rivals:
         reason = (
             f"It scores {score}, and is the {cheapest} model{within} that is shown to be at most "
-            f"{margin} behind every other. It was compared with: {rivals}. {_CAVEAT}"
+            f"{margin} behind every other. It was compared with: {rivals}. "
         )
+        if cheaper := list(itertools.takewhile(lambda one: one is not chosen, candidates)):
+            names = ", ".join(one.name for one in cheaper)
+            reason += f"These cost less, but may be further behind: {names}. "
+        reason += _CAVEAT
     entry = next((entry for entry in entries if str(entry.shape) == chosen.name), None)
     return Recommendation(chosen.name, reason, entry.best_on_validation if entry else None)
 
