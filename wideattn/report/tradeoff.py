@@ -65,8 +65,8 @@ def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
         for row in _rows(findings, entry).query("batch == @batch").itertuples():
             mark(axes, row.latency_ms, entry, colour)
             level = findings.metric.scale * entry.test.mean
-            beside = {"xytext": (5, -11), "textcoords": "offset points", "color": colour}
-            axes.annotate(str(entry.shape), (row.latency_ms, level), **beside)
+            at = row.latency_ms, level
+            axes.annotate(str(entry.shape), at, (5, -11), textcoords="offset points", color=colour)
             if findings.study.profile.budget_ms:
                 axes.hlines(level, row.latency_ms, row.latency_p95_ms, color=colour, lw=1)
     if batch == 1:
