@@ -1,4 +1,4 @@
-"""The same classifier in PyTorch, written as one would to make it fast. For the benchmark only."""
+"""The same models in PyTorch, written as one would to make them fast. For benchmarks only."""
 
 from typing import Any
 
@@ -33,6 +33,18 @@ class Block(nn.Module):
         else:
             q, k, v = self.qkv(z).unflatten(-1, (3, self.a.heads, -1)).permute(2, 0, 3, 1, 4)
             heads = F.scaled_dot_product_attention(q, k, v, dropout_p=rate).transpose(1, 2)
+        return self.after_attention(x, heads)
+
+    def decode(self, x: Tensor, keys: Tensor, values: Tensor, start: int) -> Tensor:
+        """A prompt from position 0, or one later token. It fills in the cache."""
+        qkv, end = self.qkv(self.attention_norm(x)), start + x.shape[1]
+        q, k, v = qkv.unflatten(-1, (3, self.a.heads, -1)).permute(2, 0, 3, 1, 4)
+        keys[:, :, start:end], values[:, :, start:end] = k, v
+        seen = keys[:, :, :end], values[:, :, :end]
+        heads = F.scaled_dot_product_attention(q, *seen, is_causal=start == 0)
+        return self.after_attention(x, heads.transpose(1, 2))
+
+    def after_attention(self, x: Tensor, heads: Tensor) -> Tensor:
         x = x + self.drop(self.output(heads.flatten(2)))
         hidden = F.gelu(self.mlp_in(self.mlp_norm(x)), approximate="tanh")
         return x + self.drop(self.mlp_out(self.drop(hidden)))
@@ -60,12 +72,33 @@ class Classifier(nn.Module):
         return self.logits(self.hidden(self.final_norm(x[:, 0])).relu())
 
 
+class Decoder(nn.Module):
+    """A language model of one example, with a cache that is allocated once."""
+
+    def __init__(self, a: Architecture, weights: dict[str, Any]) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(a.vocabulary, a.width)
+        self.positions = nn.Buffer(torch.tensor(sinusoids(a.length, a.width)), persistent=False)
+        self.blocks = nn.ModuleList(Block(a) for _ in range(a.layers))
+        self.final_norm, self.logits = nn.LayerNorm(a.width, 1e-6), nn.Linear(a.width, a.classes)
+        self.load_state_dict({name: torch.tensor(x) for name, x in _renamed(weights, a).items()})
+        self.caches = [tuple(torch.zeros(2, 1, a.heads, a.length, a.head_dim)) for _ in self.blocks]
+
+    def forward(self, tokens: Tensor, start: int) -> Tensor:
+        """The likeliest next token."""
+        x = self.embedding(tokens) + self.positions[start : start + tokens.shape[1]]
+        for block, cache in zip(self.blocks, self.caches, strict=True):
+            x = block.decode(x, *cache, start)
+        return 1 + self.logits(self.final_norm(x[:, -1:])).argmax(-1)
+
+
 def _renamed(weights: dict[str, Any], a: Architecture) -> dict[str, np.ndarray]:
     w = {name: np.asarray(x) for name, x in weights.items()}
     qkv = [w.pop(f"blocks.attention.{name}") for name in ("query", "key", "value")]
     w["blocks.qkv.weight"] = np.concatenate(qkv, 1).reshape(a.layers, -1, a.width)
     w["blocks.output.kernel"] = w.pop("blocks.attention.output").reshape(a.layers, -1, a.width)
-    w["embedding.weight"] = np.vstack([w.pop("embedding.tokens"), w.pop("embedding.cls")])
+    rows = [w.pop(name) for name in ("embedding.tokens", "embedding.cls") if name in w]
+    w["embedding.weight"] = np.vstack(rows)
     renamed = {}
     for name, x in w.items():
         x = x.mT if name.endswith("kernel") else x

@@ -23,8 +23,8 @@ from wideattn.training.models import programs_for
 ALONE = {"mesh": {"data": 1}}
 
 
-def simulated(*cases):
-    line = [sys.executable, "-m", "tests.parallel.simulate", json.dumps(cases)]
+def simulated(*cases, program="simulate"):
+    line = [sys.executable, "-m", f"tests.parallel.{program}", json.dumps(cases)]
     done = subprocess.run(line, capture_output=True, text=True, cwd=TINY.parents[1])
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -136,3 +136,12 @@ def test_a_host_of_a_pod_finds_its_own_cpu_though_its_tpus_number_it_otherwise(m
     monkeypatch.setattr(jax, "process_index", lambda backend="tpu": {"tpu": 2, "cpu": 1}[backend])
     cpus = [MadeUpDevice(i, device_kind="cpu", platform="cpu", process_index=i) for i in range(4)]
     assert one_device(cpus).device == cpus[1]
+
+
+@pytest.mark.slow
+def test_a_mesh_decodes_like_one_device_and_shares_out_the_cache():
+    meshes = {"data": 1}, {"data": 1, "tensor": 2}, {"fsdp": 2, "tensor": 2, "pipeline": 2}
+    alone, tensor, mixed = simulated(*meshes, program="decode")
+    assert alone["tokens"] == tensor["tokens"] == mixed["tokens"]
+    assert [one["parts of the cache"] for one in (alone, tensor, mixed)] == [1, 2, 4]
+    assert tensor["collectives"] == {"all-reduce": 4}  # two a layer, as a plan says

@@ -92,6 +92,32 @@ def predict(
 
 
 @app.command()
+def generate(
+    run: RunPath,
+    prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...", help="Each in quotes.")],
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="By default 100, or a chain and its answer.")
+    ] = None,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="0 takes the likeliest token, and more samples.")
+    ] = 0,
+    seed: Annotated[int, typer.Option(help="Another gives another sample.")] = 0,
+    form: Annotated[
+        Literal["text", "jsonl"] | None,
+        typer.Option("--format", help="By default text for one prompt, and jsonl for several."),
+    ] = None,
+) -> None:
+    """Print what a language model, or a model with a chain, writes after each prompt."""
+    from wideattn.trained import files
+    from wideattn.trained.run import load_run
+
+    written = load_run(run).generate(prompts, tokens, temperature, seed)
+    form = form or ("text" if len(prompts) == 1 else "jsonl")
+    for prompt, text in zip(prompts, written, strict=True):
+        typer.echo(files.continuation(prompt, text, form).encode())
+
+
+@app.command()
 def mistakes(
     run: RunPath,
     split: Annotated[

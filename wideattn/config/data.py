@@ -88,9 +88,16 @@ class DataConfig(Section):
     """For image and pathfinder: average squares of this side into one pixel."""
     group: Literal["a5", "s5", "a4", "s4", "s3", "z2", "z60"] = "a5"
     """For a5: whose elements are multiplied. All but a5 and s5 are solvable, and so easier."""
+    chain: Annotated[int, Field(ge=0)] = 0
+    """For a5: evenly spaced prefix products that the model writes out before its answer."""
     nodes: Annotated[int, Field(ge=4, le=32_768)] = 16
     """For connectivity: the size of a graph, which takes twice as many tokens."""
     hops: Annotated[tuple[Count, ...], Field(min_length=1, max_length=64), *NUMBERS] = (1, 2, 4)
     """For hops: the numbers of hops that are asked for, equally often."""
     symbols: Annotated[int, Field(ge=3, le=1000)] = 8
     """For hops: the size of the alphabet."""
+
+    @property
+    def positions(self) -> int:
+        """Tokens that a model reads. A chain follows the input, after one token that starts it."""
+        return self.length + 1 + self.chain if self.chain else self.length

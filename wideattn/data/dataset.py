@@ -116,7 +116,7 @@ class Dataset:
             "vocabulary": self.signature.vocabulary,
             "examples": {name: len(split) for name, split in splits},
             "by_class": {n: np.bincount(s.labels, minlength=classes).tolist() for n, s in splits},
-            "cut": {n: int((s.rows["length"] > self.config.length).sum()) for n, s in splits},
+            "cut": {n: int((s.rows["length"] > self.config.positions).sum()) for n, s in splits},
             "also_in_train": {
                 n: int(np.isin(s.rows["digest"], train).sum()) for n, s in splits if n != "train"
             },
@@ -127,12 +127,12 @@ def load(config: DataConfig) -> Dataset:
     folder = preparation.prepared(config)
     rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_text())
     places = np.load(folder / "places.npy")
-    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), -1, config.length)
+    store = np.memmap(folder / "tokens", np.uint16, "r").reshape(len(rows), -1, config.positions)
     if store.shape[1] == 1:
         store = store[:, 0]
     targets = None
     if task_of(config.task).per_position:
-        targets = np.memmap(folder / "targets", np.int32, "r").reshape(len(rows), config.length)
+        targets = np.memmap(folder / "targets", np.int32, "r").reshape(len(rows), config.positions)
     ordered = facts.pop("ordered")
     order = np.arange(len(rows)) if ordered else np.lexsort((rows["label"], rows["digest"]))
 

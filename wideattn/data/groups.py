@@ -8,8 +8,17 @@ import numpy as np
 from jaxtyping import Int
 
 from wideattn.config.data import DataConfig
-from wideattn.data.source import Example, Sequences, Signature, Source, generated_sizes
+from wideattn.data.source import (
+    UNSCORED,
+    Example,
+    Sequences,
+    Signature,
+    Source,
+    Tokens,
+    generated_sizes,
+)
 from wideattn.data.task import Task
+from wideattn.data.tokenisers import numbered_tokens
 
 NOT_SOLVABLE = ("a5", "s5")
 
@@ -36,17 +45,65 @@ def products(group: str) -> Int[np.ndarray, "elements elements"]:
 
 def signature(config: DataConfig) -> Signature:
     order = len(products(config.group))
-    return Signature(order + 1, order)
+    return Signature(order + 2 if config.chain else order + 1, order)
+
+
+def chain_points(config: DataConfig) -> Int[np.ndarray, " chain_and_answer"]:
+    """How many elements each written product covers. The last is the answer."""
+    return np.arange(1, config.chain + 2) * config.length // (config.chain + 1)
+
+
+def _start_of_chain(config: DataConfig) -> int:
+    return len(products(config.group)) + 1
+
+
+def _prefix_products(table: np.ndarray, elements: Sequences) -> Sequences:
+    so_far = itertools.accumulate(elements.T, lambda left, right: table[left, right])
+    return np.stack(list(so_far), 1)
 
 
 def draw(
     config: DataConfig, rng: np.random.Generator, shape: tuple[int, int]
 ) -> tuple[Sequences, Sequences]:
     """Uniform elements as tokens, and at each position the product so far."""
+    if config.chain:
+        return _draw_with_chain(config, rng, shape)
     table = products(config.group)
     elements = rng.integers(len(table), size=shape)
-    so_far = itertools.accumulate(elements.T, lambda left, right: table[left, right])
-    return (elements + 1).astype(np.uint16), np.stack(list(so_far), 1).astype(np.int32)
+    return (elements + 1).astype(np.uint16), _prefix_products(table, elements).astype(np.int32)
+
+
+def _draw_with_chain(
+    config: DataConfig, rng: np.random.Generator, shape: tuple[int, int]
+) -> tuple[Sequences, Sequences]:
+    """The elements, a token that starts the chain, and the chain, each predicting the next.
+
+    A step of the chain covers one stretch of the elements. An element's target is the product of
+    its stretch so far, which is the same help that a model without a chain gets.
+    """
+    (count, n), table, points = shape, products(config.group), chain_points(config)
+    elements = rng.integers(len(table), size=(count, config.length))
+    stretches = np.split(elements, points[:-1], 1)
+    # A curriculum's stage n asks for products of n factors, the last written one among them. The
+    # rest of a stretch is the identity, so that every token keeps its place.
+    for stretch in stretches:
+        stretch[:, max(n - 1, 1) :] = 0
+    written = _prefix_products(table, elements)[:, points - 1]
+    start = np.full((count, 1), _start_of_chain(config))
+    tokens = np.hstack([elements + 1, start, written[:, :-1] + 1])
+    targets = np.hstack([*(_prefix_products(table, stretch) for stretch in stretches), written])
+    return tokens.astype(np.uint16), targets.astype(np.int32)
+
+
+def parse(text: str, config: DataConfig) -> Tokens:
+    """Before a chain, a short input is filled up with the identity."""
+    tokens = numbered_tokens(text, len(products(config.group)))
+    if not config.chain or not len(tokens):
+        return tokens
+    if len(tokens) > config.length:
+        raise ValueError(f"the chain follows {config.length} elements, and it has {len(tokens)}")
+    filling = [1] * (config.length - len(tokens))
+    return np.array([*tokens, *filling, _start_of_chain(config)], np.uint16)
 
 
 def read(config: DataConfig) -> Source:
@@ -56,6 +113,8 @@ def read(config: DataConfig) -> Source:
         rng = np.random.default_rng(config.seed)
         for split, size in sizes.items():
             for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
+                if config.chain:  # only what the model writes is scored
+                    targets[: config.length] = UNSCORED
                 yield Example(split, (tokens,), targets=targets)
 
     solvable = "" if config.group in NOT_SOLVABLE else ", a solvable group"
@@ -67,9 +126,11 @@ def read(config: DataConfig) -> Source:
 TASK = Task(
     read,
     signature,
-    options=("group",),
+    options=("group", "chain"),
     per_position=True,
     metrics=("accuracy",),
     fresh=draw,
+    parse=parse,
+    spell=lambda tokens: " ".join(map(str, tokens - 1)),
     tracks_state=True,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from wideattn.config.data import DataConfig
 from wideattn.data import archives, records
-from wideattn.data.source import SPLITS, Example, Signature, Source
+from wideattn.data.source import SPLITS, Example, Signature, Source, Tokens
 from wideattn.data.task import Task
 from wideattn.data.tokenisers import BYTE_VOCABULARY, byte_tokens
 from wideattn.errors import UserError
@@ -38,6 +38,15 @@ def read(config: DataConfig) -> Source:
     return Source(examples(), [f"{byte:02x}" for byte in range(256)], origin, size=windows)
 
 
+def _with_plain_newlines(text: str) -> str:
+    """As reading the file gave them."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _spell(tokens: Tokens) -> str:
+    return (tokens - 1).astype(np.uint8).tobytes().decode(errors="replace")
+
+
 def _describe(label: str) -> str:
     return f"the byte 0x{label}, {repr(bytes.fromhex(label))[1:]}"
 
@@ -50,6 +59,8 @@ TASK = Task(
     per_position=True,
     metrics=("bits_per_byte",),
     continues_text=True,
+    clean=_with_plain_newlines,
     parse=lambda text, _: byte_tokens(text.encode()),
+    spell=_spell,
     describe_label=_describe,
 )

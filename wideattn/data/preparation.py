@@ -113,12 +113,12 @@ def _storing_targets(
 ) -> Iterator[Example]:
     with cache.writing(path) as file:
         for number, example in enumerate(examples, 1):
-            own = np.asarray(example.targets)[: config.length]
+            own = np.asarray(example.targets)[: config.positions]
             if (own == UNSCORED).all():
                 raise UserError(
                     f"Example {number:,} of {config.task} has no target within data.length."
                 )
-            row = np.full(config.length, UNSCORED, np.int32)
+            row = np.full(config.positions, UNSCORED, np.int32)
             row[: len(own)] = own
             file.write(row.tobytes())
             yield example
@@ -131,7 +131,7 @@ def _store(
 
     def write(inputs: Sequence[Tokens]) -> int:
         for one in inputs:
-            tokens.write(one[: config.length].tobytes().ljust(2 * config.length, b"\0"))
+            tokens.write(one[: config.positions].tobytes().ljust(2 * config.positions, b"\0"))
         return max(map(len, inputs))
 
     if not (kind := task_of(config.task).tokens(config)):

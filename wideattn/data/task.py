@@ -45,6 +45,8 @@ class Task:
     """What reading did to each text, and `predict` must do too."""
     parse: Callable[[str, DataConfig], Tokens] | None = None
     """If it yields tokens, those of an input as a user types it. By default, numbers from 0."""
+    spell: Callable[[Tokens], str] | None = None
+    """If a model of it can write, the text of the tokens that it wrote."""
     symbols: tuple[str, ...] | None = None
     """The names of its tokens, by id, where numbers would not do."""
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import lru_cache, wraps
 
-from wideattn.model import attention, blocks, tables
+from wideattn.model import attention, blocks, decoding, tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.heads import HEADS
-from wideattn.model.weights import Blueprint
+from wideattn.model.weights import Blueprint, is_stacked
 
 
 def _remembered(count: Callable[..., int]) -> Callable[..., int]:
@@ -34,6 +34,13 @@ def embedding_parameters(config: Architecture) -> int:
 
 
 @_remembered
+def block_parameters(config: Architecture) -> int:
+    """Of one layer."""
+    variables = Blueprint(config).variables
+    return sum(one.size for name, one in variables.items() if is_stacked(name)) // config.layers
+
+
+@_remembered
 def forward_flops(config: Architecture, fast: bool) -> int:
     """For one full-length example. With `fast`, the last block computes one row."""
     block, n = blocks.type_of(config.block), config.longest
@@ -58,6 +65,22 @@ def inference_flops(config: Architecture, batch: int) -> int:
     if tables.worth_freezing(config):
         return _by_tables(config, batch, frozen=True)
     return batch * forward_flops(config, config.reads_one_row)
+
+
+def token_flops(config: Architecture) -> int:
+    """Of decoding the last position of one example."""
+    if not decoding.has_cache(config):
+        return forward_flops(config, fast=False)
+    block, n = blocks.type_of(config.block), max(config.length, 2)
+    layer = block.multiply_adds(config, n) - block.multiply_adds(config, n - 1)
+    return 2 * (len(config.order) * layer + config.width * config.classes)
+
+
+def cache_entries(config: Architecture) -> int:
+    """Of one full example. A looped layer keeps keys and values for each time it is applied."""
+    if not decoding.has_cache(config):
+        return 0
+    return 2 * len(config.order) * config.heads * config.head_dim * config.length
 
 
 def _by_tables(config: Architecture, batch: int, frozen: bool) -> int:

@@ -20,11 +20,16 @@ def sinusoids(n: int, width: int) -> Float[np.ndarray, "n width"]:
     return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(n, width).astype(np.float32)
 
 
-def rotated(x: Float[Array, "... n head_dim"]) -> Float[Array, "... n head_dim"]:
-    """Rotary positions: channels i and i + half turn together. An odd last one stays."""
+def rotated(
+    x: Float[Array, "... n head_dim"], waves: Float[Array, "... n channels"] | None = None
+) -> Float[Array, "... n head_dim"]:
+    """Rotary positions: channels i and i + half turn together. An odd last one stays.
+
+    `waves` are the `sinusoids` of its positions, which by default count from 0.
+    """
     half = x.shape[-1] // 2
-    waves = sinusoids(x.shape[-2], 2 * half)
-    sin, cos = waves[:, ::2], waves[:, 1::2]
+    at = sinusoids(x.shape[-2], 2 * half) if waves is None else waves
+    sin, cos = at[..., ::2], at[..., 1::2]
     first, second, rest = jnp.split(x, [half, 2 * half], -1)
     turned = [first * cos - second * sin, second * cos + first * sin, rest]
     return jnp.concatenate(turned, -1).astype(x.dtype)
@@ -112,6 +117,20 @@ class Embedding(nnx.Module):
         if noise.drops(config.token_dropout):
             x = jnp.where(is_token & noise.picks(ids.shape, config.token_dropout)[..., None], 0, x)
         return (x + self.positions(ids.shape[1])).astype(config.dtype)
+
+    def at(
+        self, ids: Int[Array, "batch n"], position: Int[Array, " batch"]
+    ) -> Float[Array, "batch 1 width"]:
+        """One position of each example, for decoding. The model has no CLS."""
+        config = self.architecture
+        places = position[:, None] + jnp.arange(1 - max(config.ngrams, default=1), 1)
+        recent = jnp.where(places >= 0, jnp.take_along_axis(ids, places.clip(0), 1), 0)
+        x = self.lookup(recent[:, -1:])
+        if config.ngrams:
+            rows = jnp.stack(ngram_rows(recent, config.ngrams, config.ngram_rows))[..., -1:]
+            x += self.ngrams[...][rows].sum(0) * self._scale
+        positions = jnp.asarray(self.positions(ids.shape[1]))
+        return (x + positions[position, None]).astype(config.dtype)
 
 
 class BertEmbedding(Embedding):

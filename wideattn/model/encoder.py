@@ -78,6 +78,22 @@ class Encoder(nnx.Module):
         observe: Callable[[Stream], Any] | None = None,
     ) -> tuple[Stream, Any]:
         """The stream after `depth` blocks, by default all, and `observe` of each block's input."""
+
+        def apply(block: Any, x: Stream, context: Context) -> tuple[Stream, Any]:
+            return block(x, context), observe(x) if observe else None
+
+        scan = jax.lax.scan if observe else context.layout.scan_layers  # may be a pipeline
+        return self.over_blocks(apply, x, context, depth, scan=scan)
+
+    def over_blocks(
+        self,
+        apply: Callable[[Any, Stream, Context], tuple[Stream, Any]],
+        x: Stream,
+        context: Context,
+        depth: int | None = None,
+        scan: Callable[..., Any] = jax.lax.scan,
+    ) -> tuple[Stream, Any]:
+        """The loop over layers. `apply(block, x, context)` gives x and an output, to be stacked."""
         config = self.architecture
         order = np.array(config.order[:depth], int)
         graph, stack = nnx.split(self.blocks)
@@ -91,17 +107,16 @@ class Encoder(nnx.Module):
             part = order if len(config.order) > config.layers else slice(depth)
             scanned = jax.tree.map(lambda weight: weight[part], stack)
 
-        def apply(carry: tuple[Stream, Context], layer: Any) -> tuple[Any, Any]:
-            (x, context), (position, index, weights) = carry, layer
+        def layer(carry: tuple[Stream, Context], own: Any) -> tuple[Any, Any]:
+            (x, context), (position, index, weights) = carry, own
             block = self.block(index) if weights is None else nnx.merge(graph, weights)
-            y = block(x, context.at(position)).astype(x.dtype)
-            return (y, context), observe(x) if observe else None
+            y, output = apply(block, x, context.at(position))
+            return (y.astype(x.dtype), context), output
 
-        step = jax.checkpoint(apply, prevent_cse=False) if self.execution.remat else apply
-        scan: Any = jax.lax.scan if observe else context.layout.scan_layers  # may be a pipeline
+        step = jax.checkpoint(layer, prevent_cse=False) if self.execution.remat else layer
         layers = jnp.arange(len(order)), jnp.asarray(order), scanned
-        (x, _), observed = scan(step, (x, context), layers)
-        return x, observed
+        (x, _), outputs = scan(step, (x, context), layers)
+        return x, outputs
 
     def stream(self, tokens: Tokens) -> Stream:
         """Every position after the last block, CLS first."""

@@ -11,7 +11,11 @@ from jax.stages import Compiled
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, single_run
 from wideattn.data.batches import Batch
+from wideattn.model import counts
+from wideattn.model.architecture import Architecture
+from wideattn.model.decoding import has_cache
 from wideattn.parallel import mesh
+from wideattn.profiling.decode import decoding_calls
 from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
@@ -30,6 +34,10 @@ class Case(NamedTuple):
     @property
     def training(self) -> bool:
         return self.mode == "training"
+
+    @property
+    def decodes(self) -> bool:
+        return self.mode == "decode"
 
     @property
     def platform(self) -> str:
@@ -59,16 +67,26 @@ class Case(NamedTuple):
         return devices != mesh.devices_of("auto")
 
     def program(self, programs: Programs) -> Compiled:
+        if self.decodes:
+            return programs.writing(self.batch, self.length, has_cache(programs.architecture))
         return programs.step() if self.training else programs.inference(self.batch)
+
+    def flops(self, config: Architecture) -> int:
+        if self.decodes:
+            return self.batch * counts.token_flops(config)
+        return (counts.step_flops if self.training else counts.inference_flops)(config, self.batch)
 
 
 def cases(runs: list[Run], study: Study) -> list[list[Case]]:
     """Of the shapes at one sweep point, in groups that are timed against each other."""
-    batch, length = runs[0].study.train.batch, runs[0].study.data.length
+    batch, length = runs[0].study.train.batch, runs[0].study.data.positions
     kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])
     sizes = [(n, *kind) for n in (length, *sorted(study.profile.lengths)) for kind in kinds]
     if typical := study.profile.typical_length:
         sizes += [(min(typical, length), "inference", size) for size in _SERVING_BATCHES]
+    model = runs[0].study.model
+    if model.causal and model.pool == "none":
+        sizes += [(n, "decode", size) for n, mode, size in sizes if mode == "inference"]
     return [
         [
             Case(run, mode, size, n, fast)
@@ -112,6 +130,8 @@ def prepared(case: Case, programs: Programs, initialise: bool = True) -> Callabl
         like = programs.abstract_state if case.training else programs.abstract_frozen
         held = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
     jax.block_until_ready(held)
+    if case.decodes:
+        return decoding_calls(programs, held.weights, batch.tokens).next_tokens
     if not case.training:
         return lambda: program(held, batch.tokens)
     scalars = programs.scalars(0, 1e-6)

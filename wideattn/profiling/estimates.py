@@ -1,5 +1,6 @@
-"""A training step's memory, traffic and least time by formula, where no compiler can say."""
+"""Memory, traffic and least time of a step or a token, by formula, where no compiler can say."""
 
+import math
 from collections import Counter
 
 from wideattn.config.train import TrainConfig
@@ -71,3 +72,23 @@ def least_step_seconds(
     busy = 1 - idle_share(sizes.pipeline, microbatches)
     products = counts.step_flops(config, train.batch) / (chips * chip.flops * busy)
     return max(products, 6 * weight_bytes(config, sizes) / chip.bandwidth)
+
+
+def cache_bytes(config: Architecture, sizes: Sizes, batch: int) -> float:
+    """That one chip holds of full examples."""
+    examples = math.ceil(batch / (sizes.data * sizes.fsdp))
+    return _ITEM_SIZE[config.dtype] * examples * counts.cache_entries(config) / sizes.tensor
+
+
+def least_token_seconds(config: Architecture, sizes: Sizes, batch: int, chip: Chip) -> float:
+    """A token passes the layers in turn, so only the tensor axis shares out a layer's weights."""
+    examples = math.ceil(batch / (sizes.data * sizes.fsdp))
+    layers = counts.block_parameters(config) * len(config.order) / sizes.tensor
+    weights = _ITEM_SIZE[config.dtype] * (layers + config.width * config.classes)
+    products = examples * counts.token_flops(config) / sizes.tensor / chip.flops
+    return max(products, (weights + cache_bytes(config, sizes, batch)) / chip.bandwidth)
+
+
+def token_collectives(config: Architecture, sizes: Sizes) -> int:
+    """Each layer sums its heads, and then its MLP, over the tensor axis, and waits for both."""
+    return 2 * len(config.order) if sizes.tensor > 1 else 0

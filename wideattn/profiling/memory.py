@@ -12,6 +12,7 @@ from jax.stages import Compiled
 
 from wideattn.config.schema import MeshConfig
 from wideattn.errors import DoesNotFit
+from wideattn.model.decoding import has_cache
 from wideattn.parallel import hosts
 from wideattn.parallel.layout import MeshLayout
 from wideattn.training.programs import Programs
@@ -39,6 +40,11 @@ def needed(programs: Programs, program: Compiled, training: bool) -> Memory:
     assert analysis is not None
     held = (state.weights, state.optimiser) if training else (programs.abstract_frozen, ())
     return Memory(_bytes(held[0]), _bytes(held[1]), analysis.temp_size_in_bytes)
+
+
+def of_cache(programs: Programs, batch: int) -> int:
+    config = programs.architecture
+    return _bytes(programs.abstract_text(batch, config.length, has_cache(config)).caches)
 
 
 def _bytes(tree: Any) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import joblib
+import numpy as np
 import pandas as pd
 from etils import epath
 
@@ -20,7 +21,7 @@ from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh
 from wideattn.parallel.pipeline import idle_share
-from wideattn.profiling import calls, communication, hardware, latency, memory, peak
+from wideattn.profiling import calls, communication, decode, hardware, latency, memory, peak
 from wideattn.profiling.calls import Case
 from wideattn.profiling.chips import chip_of
 from wideattn.report import formats, tables
@@ -147,10 +148,12 @@ def _measure_together(
         except DoesNotFit as error:
             row |= {"status": "does-not-fit", "reason": str(error)}
     repeats, fewest = config.repeats, 3
-    if config.budget_ms and not first.training and first.batch == 1:
+    if config.budget_ms and first.mode == "inference" and first.batch == 1:
         repeats, fewest = max(repeats, _MOST_FOR_A_BUDGET), _FEWEST_FOR_A_BUDGET
     times = latency.interleaved(title, [c for *_, c in ready], repeats, config.seconds, fewest)
     for (row, programs, call), own in zip(ready, times, strict=True):
+        if first.decodes:
+            own = own / decode.tokens_a_call(programs.architecture)
         row |= latency.summary(own)
         row |= rates(row, programs.layout.device.device_kind, programs.architecture.inputs)
         if traces:
@@ -158,15 +161,34 @@ def _measure_together(
             with jax.profiler.trace(os.fspath(traces / name)):
                 for _ in range(_TRACED_CALLS):
                     jax.block_until_ready(call())
+    if first.decodes:
+        measured = [(row, programs) for row, programs, _ in ready]
+        del ready  # and with it their caches
+        _time_first_tokens(measured, config)
+
+
+def _time_first_tokens(models: list[tuple[Row, Programs]], config: ProfileConfig) -> None:
+    def call_of(row: Row, programs: Programs) -> Callable[[], Any]:
+        weights, batch = (
+            programs.initial(np.int32(0)).weights,
+            calls.random_batch(programs, row["batch"]),
+        )
+        return decode.decoding_calls(programs, weights, batch.tokens).first_token
+
+    each = [call_of(*model) for model in models]
+    times = latency.interleaved("Profiling the first token", each, config.repeats, config.seconds)
+    for (row, _), own in zip(models, times, strict=True):
+        row["first_token_ms"] = np.median(own).round(4)
 
 
 def rates(row: Row, device_kind: str, inputs: int) -> Row:
     """Shares of the chip's peaks, where those are known. Traffic is the least that can be."""
     seconds, chip = row["latency_ms"] / 1e3, chip_of(device_kind)
-    found = {"tokens_per_s": round(row["batch"] * inputs * row["length"] / seconds)}
+    tokens = 1 if row["mode"] == "decode" else inputs * row["length"]
+    found = {"tokens_per_s": round(row["batch"] * tokens / seconds)}
     if chip:
         passes = 2 if row["mode"] == "training" else 1  # the state is read, and written
-        moved = 1e6 * passes * (row["weights_mb"] + row["optimiser_mb"])
+        moved = 1e6 * passes * (row["weights_mb"] + row["optimiser_mb"] + row.get("cache_mb", 0))
         found["bandwidth_utilisation"] = round(moved / seconds / chip.bandwidth, 4)
     if chip and row["dtype"] == "bfloat16":
         found["flops_utilisation"] = round(row["flops"] / seconds / chip.flops / row["devices"], 4)
@@ -189,9 +211,7 @@ def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
         **dict.fromkeys(memory.Memory(0, 0, 0).in_megabytes()),
         "peak_mb": peak_mb,
         "parameters": counts.parameters(architecture),
-        "flops": (counts.step_flops if case.training else counts.inference_flops)(
-            architecture, case.batch
-        ),
+        "flops": case.flops(architecture),
         "collectives": None,
         "communication_mb": None,
         "pipeline_idle": round(idle_share(layout.mesh.shape["pipeline"], layout.microbatches), 4),
@@ -201,6 +221,7 @@ def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
         "dtype": architecture.dtype,
         "kernel": kernels.used(architecture, programs.execution, case.training),
         "reason": None,
+        **dict.fromkeys(("first_token_ms", "cache_mb") if case.decodes else ()),
     }
 
 
@@ -208,6 +229,10 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
     """Compiles, notes time and memory in `row`, and returns the call to be timed."""
     program = case.program(programs)
     needed = memory.needed(programs, program, case.training)
+    if case.decodes:
+        cache = memory.of_cache(programs, case.batch)
+        needed = needed._replace(activations=needed.activations + cache)
+        row["cache_mb"] = round(cache / 1e6, 3)
     row |= {"compile_s": round(programs.compile_seconds[program], 2)} | needed.in_megabytes()
     traffic = communication.traffic(program.as_text() or "")
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}

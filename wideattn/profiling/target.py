@@ -20,6 +20,7 @@ from wideattn.data.tasks import task_of
 from wideattn.errors import DoesNotFit
 from wideattn.model import counts
 from wideattn.model.attention import kernels
+from wideattn.model.decoding import can_decode
 from wideattn.parallel import mesh
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
@@ -64,7 +65,32 @@ def plan(study: Study, name: str, download: bool = False) -> list[Block]:
     )
     warnings = [f"Warning: {spot}" for spot in blind_spots(runs)]
     table = Table("plan", pd.DataFrame(rows), caption)
-    return [Paragraph(summary), table, *map(Paragraph, [*sorted(data), *warnings])]
+    notes = map(Paragraph, [*sorted(data), *warnings])
+    return [Paragraph(summary), table, *_decoding(models, target), *notes]
+
+
+def _decoding(models: list[tuple[Run, Sizes]], target: Target) -> list[Table]:
+    rows = []
+    for run, sizes in models:
+        config = architecture(run, "tpu" if target.topology else "gpu")
+        for batch in dict.fromkeys([1, run.study.train.batch]) if can_decode(config) else ():
+            seconds = estimates.least_token_seconds(config, sizes, batch, target.chip)
+            rows.append(
+                {
+                    "shape": str(run.shape),
+                    **untuned(run.point),
+                    "batch": batch,
+                    "cache, MB a chip": f"{estimates.cache_bytes(config, sizes, batch) / 1e6:,.1f}",
+                    "token, ms, at least": f"{1e3 * seconds:.3g}",
+                    "collectives a token": estimates.token_collectives(config, sizes),
+                }
+            )
+    caption = (
+        "Decoding the last position, by formula. The bound is one read of the layers' weights and "
+        "of the cache, or the products if those take longer. A token also waits for each "
+        "collective of mesh.tensor in turn, which the bound leaves out."
+    )
+    return [Table("decoding", pd.DataFrame(rows), caption)] if rows else []
 
 
 def _memory_note(chip: Chip) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from wideattn import storage
 from wideattn.config.sweep import expand
 from wideattn.errors import UserError
-from wideattn.report import aspect, collapse, figures, reach, tradeoff
+from wideattn.report import aspect, collapse, decoding, figures, reach, tradeoff
 from wideattn.report.document import Block, Figure
 from wideattn.report.status import tally
 from wideattn.results import findings, likeness, records, status
@@ -97,6 +97,8 @@ class Results:
             drawers["cost"] = lambda: [figures.cost(found)]
         if profile is not None and found.study.profile.lengths:
             drawers["by-length"] = lambda: [figures.by_length(found, profile)]
+        if len(decoding.measured(found)):
+            drawers["time-a-token"] = lambda: [decoding.figure(found)]
         if found.study.hold == "params":
             drawers["aspect-ratio"] = lambda: aspect.section(found)
         if "test_accuracy_by_position" in found.points[0].entries[0].facts:

@@ -6,7 +6,17 @@ import pandas as pd
 
 from wideattn import storage
 from wideattn.errors import UserError
-from wideattn.report import aspect, classes, collapse, figures, formats, reach, tables, tradeoff
+from wideattn.report import (
+    aspect,
+    classes,
+    collapse,
+    decoding,
+    figures,
+    formats,
+    reach,
+    tables,
+    tradeoff,
+)
 from wideattn.report.across import across
 from wideattn.report.breakdowns import breakdowns
 from wideattn.report.document import Block, Folded, Heading, Paragraph, counted
@@ -48,6 +58,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     if found.profile is not None:
         blocks += [Heading("Latency and memory"), tradeoff.table(found.profile)]
     if found.points:
+        blocks += decoding.section(found)
         blocks += _of_the_best_run(found, choice)
     blocks += [
         Heading("More"),

@@ -16,7 +16,7 @@ from wideattn.results.findings import Findings
 
 ENOUGH = 0.95
 _FEWEST_POINTS = 3
-_SIZES = ("model.width", "model.loop.repeats")  # these have columns of their own
+_SIZES = ("model.width", "model.loop.repeats", "data.chain")  # these have columns of their own
 # The published lines, as (slope, intercept), and how they read.
 _PUBLISHED = {"depth": (4.8, -15.8), "width": (7.2, -41.7)}
 _LINES = {"depth": "depth = {:.1f} log2(n*) {:+.1f}", "width": "n* = {:.1f} log2(width) {:+.1f}"}
@@ -45,20 +45,25 @@ def lengths(findings: Findings) -> pd.DataFrame:
                     "shape": str(entry.shape),
                     "depth": entry.facts["depth"],
                     "width": study.model.width,
+                    "chain": study.data.chain,
                     **others,
+                    "MFLOPs": round(entry.facts["forward_flops"] / 1e6, 2),
                     "n*": max(found),
                     "by seed": ", ".join(map(str, found)),
                     "at the limit": "yes" * (max(found) == study.data.length),
                 }
             )
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    return table if table.chain.any() else table.drop(columns="chain")
 
 
 def section(findings: Findings) -> list[Block]:
     table = lengths(findings)
     caption = (
         f"The effective length n*: positions before the first whose test accuracy is under "
-        f"{ENOUGH:.0%}, for the best seed. At the limit, data.length, the true n* may be larger."
+        f"{ENOUGH:.0%}, for the best seed. At the limit, data.length, the true n* may be larger. "
+        "MFLOPs are for one input of that length and its chain. A model with a chain is scored on "
+        "the products that it writes itself, so its n* is a multiple of their spacing."
     )
     blocks: list[Block] = [Heading("State tracking"), _by_position(findings)]
     return [*blocks, Table("effective-length", table, caption), *fits(table)]
@@ -83,6 +88,10 @@ def _by_position(findings: Findings) -> Figure:
 @mpl.rc_context(STYLE)
 def fits(table: pd.DataFrame) -> list[Block]:
     """Along each of depth and width, with everything else fixed."""
+    if "chain" in table:  # the published lines are for models without one
+        table = table[table.chain == 0]
+    if table.empty:
+        return []
     figure, (row,) = canvas(1, 2)
     sentences = []
     for axes, (along, fixed) in zip(row, [("depth", "width"), ("width", "depth")], strict=True):

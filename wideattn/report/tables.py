@@ -12,6 +12,8 @@ from wideattn.report.verdict import interval, margin
 from wideattn.results.findings import Entry, Findings, Point
 from wideattn.results.statistics import Estimate
 
+_TIMED = {"training": "A training step", "inference": "Inference", "decode": "Decoding one token"}
+
 
 def _score(estimate: Estimate, metric: Metric) -> str:
     spread = "" if math.isnan(estimate.low) else f" ± {metric.number(estimate.half_width)}"
@@ -78,6 +80,9 @@ def cost(profile: pd.DataFrame) -> list[Table]:
         for name, column in (("FLOP/s", "flops"), ("bandwidth", "bandwidth")):
             if (shares := rows[f"{column}_utilisation"]).notna().any():
                 cells[f"% of {name}"] = (100 * shares.astype(float)).map(figure)
+        if mode == "decode":
+            cells["first token, ms"] = rows.first_token_ms.map(figure)
+            cells["cache, MB"] = rows.cache_mb.map(figure)
         cells["compile, s"] = rows.compile_s.map(figure)
         for part in ("weights", "optimiser", "activations"):
             if part != "optimiser" or mode == "training":
@@ -91,7 +96,7 @@ def cost(profile: pd.DataFrame) -> list[Table]:
             cells["pipeline idle"] = rows.pipeline_idle.map("{:.0%}".format)
         first = rows.iloc[0]
         caption = (
-            f"{'A training step' if mode == 'training' else 'Inference'} at batch {batch}, on "
+            f"{_TIMED[mode]} at batch {batch}, on "
             f"{rows.devices.max()} × {first.device}, in {first['dtype']}: the median of "
             "interleaved calls on full-length inputs. Memory is for one device, and the compiler's "
             "figure; a peak is measured."

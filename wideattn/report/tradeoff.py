@@ -32,7 +32,7 @@ def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
     rows = rows[rows.model == model_key(entry.run)]
     length = _typical_length(findings)
     rows = rows[
-        rows.length == (length if length in set(rows.length) else entry.run.study.data.length)
+        rows.length == (length if length in set(rows.length) else entry.run.study.data.positions)
     ]
     return rows.sort_values(["batch", "readout"]).drop_duplicates("batch")
 
@@ -87,7 +87,9 @@ def table(profile: pd.DataFrame) -> Table:
     keys = [column for column in profile if "." in column or column == "hold"]
     keys += ["shape", "readout", "length"]
     rows = []
-    for _, own in profile.groupby(["model", "readout", "length"], sort=False):
+    for _, own in profile.query("mode != 'decode'").groupby(
+        ["model", "readout", "length"], sort=False
+    ):
         row: dict[str, Any] = {key: own[key].iloc[0] for key in keys}
         for one in own.itertuples():
             kind = "training step" if one.mode == "training" else "batch"

@@ -209,7 +209,7 @@ class Findings:
         kind = "mode == 'training'" if training else "mode == 'inference' and batch == 1"
         rows = self.profile.query(f"{kind} and status == 'measured'")
         rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
-        rows = rows[rows.length == (length or entry.run.study.data.length)]
+        rows = rows[rows.length == (length or entry.run.study.data.positions)]
         return float(rows[column].iloc[0]) if len(rows) and column in rows else None
 
     def latency(self, entry: Entry, column: str = "latency_ms") -> float | None:

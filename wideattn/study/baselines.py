@@ -79,8 +79,9 @@ def _of_positions(data: Dataset) -> dict[str, Scores]:
         counts += np.bincount(targets[targets != UNSCORED], minlength=classes)
 
     guessers: dict[str, Callable[[Sequences], Any]] = {COMMONEST: lambda _: counts.argmax()}
-    for name in ("current token", *task_of(data.config.task).baselines):
-        guessers[name] = _OF_POSITIONS[name]
+    if not data.config.chain:  # these would read the given chain
+        for name in ("current token", *task_of(data.config.task).baselines):
+            guessers[name] = _OF_POSITIONS[name]
 
     def accuracy(chunk: slice, name: str) -> Scores:
         targets = test.targets(chunk)

@@ -31,3 +31,22 @@ def check(study: Study) -> None:
         raise UserError(f"{name} draws fresh data and so has no epochs; set train.steps.")
     if train.curriculum and not task.fresh:
         raise UserError(f"train.curriculum is for a task that draws fresh data, and not {name}.")
+    if study.data.chain:
+        _check_chain(study)
+
+
+def _check_chain(study: Study) -> None:
+    data = study.data
+    if "chain" not in task_of(data.task).options:
+        raise UserError(f"data.chain is for the task a5, and not {data.task}.")
+    if data.chain >= data.length:
+        raise UserError(
+            f"data.chain = {data.chain} is too long: {data.length} elements have only "
+            f"{data.length - 1} prefix products before the answer. Lower it, or raise data.length."
+        )
+    if not study.model.causal:
+        raise UserError(
+            "data.chain needs model.causal = true, or the model would read its targets."
+        )
+    if study.train.denoise:
+        raise UserError("data.chain cannot be combined with train.denoise. Set one of them to 0.")

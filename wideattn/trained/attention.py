@@ -39,6 +39,11 @@ class Reader:
     def __init__(self, run: TrainedRun) -> None:
         if not run.task.explainable:
             raise UserError(f"Only texts can be explained, and {run.name} does not read any.")
+        if run.study.data.chain:
+            raise UserError(
+                f"{run.name} answers through a chain, which no one map of attention explains. "
+                "`wideattn generate` shows the chain."
+            )
         if not blocks.type_of(run.architecture.block).has_usual_form():
             raise UserError(
                 f"{run.architecture.block} defines its own __call__, so what its attention reads "

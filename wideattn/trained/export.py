@@ -47,6 +47,8 @@ def _vocabulary(run: TrainedRun) -> list[str]:
     """By id. Bytes, pixels, nodes and a group's elements are their numbers."""
     if run.task.symbols:
         return list(run.task.symbols)
+    if run.study.data.chain:
+        return ["<pad>", *run.labels, "<chain>"]
     if run.task.text:
         return run.tokeniser.vocabulary()
     return ["<pad>", *map(str, range(run.architecture.vocabulary - 1))]

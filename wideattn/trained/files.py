@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -22,6 +23,7 @@ _OF_THE_FORMAT = (
     *("columns", "bad_rows", "group_column"),
 )
 _OF_READING = ("path", "text_column", "pair_column", "label_column", "unlabelled", *_OF_THE_FORMAT)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def reading(run: TrainedRun, overrides: Settings, new_file: bool) -> DataConfig:
@@ -103,6 +105,13 @@ def predictions(
         count += len(chunk)
     if not count:
         raise UserError("There is nothing to predict: the input has no row.")
+
+
+def continuation(prompt: str, text: str, form: str) -> str:
+    if form == "jsonl":
+        return json.dumps({"prompt": prompt, "continuation": text}, ensure_ascii=False)
+    # A model can write any byte, and a terminal would obey a control character.
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _json_line(row: dict, labels: list[str]) -> str:

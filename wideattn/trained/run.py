@@ -23,10 +23,12 @@ from wideattn.data.source import Tokens
 from wideattn.data.task import Task
 from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
+from wideattn.model import decoding
 from wideattn.model.transformer import Transformer
 from wideattn.parallel import mesh
 from wideattn.pretrained import hub
 from wideattn.runs import RunFolder
+from wideattn.trained import generation
 from wideattn.training import checkpoints, evaluation
 from wideattn.training.models import architecture, execution_on
 from wideattn.training.objectives import objective_of
@@ -152,6 +154,33 @@ class TrainedRun:
         )
         table.columns = self._columns
         return table
+
+    def generate(
+        self,
+        prompts: str | Iterable[str],
+        tokens: int | None = None,
+        temperature: float = 0,
+        seed: int = 0,
+    ) -> list[str]:
+        """What it writes after each prompt: by default 100 tokens, or a chain and its answer.
+
+        At a `temperature` of 0 it takes the likeliest token, and above that it samples.
+        """
+        count = generation.checked_count(self.name, self.study.data, tokens)
+        generation.check_sampling(temperature, seed)
+        encoded = [self.encode(one) for one in ([prompts] if isinstance(prompts, str) else prompts)]
+        for number, one in enumerate(encoded, 1):
+            if not len(one[0]):
+                raise UserError(f"Prompt {number} is empty. The model needs a token to begin from.")
+            if note := self.note(one):
+                warn(f"prompt {number} is {note}")
+        if not decoding.has_cache(self.architecture):
+            warn(f"{self.name} has no key-value cache, so it recomputes the text for every token")
+        written = generation.continuations(
+            self.programs, self.weights, [one[0] for one in encoded], count, temperature, seed
+        )
+        assert self.task.spell
+        return list(map(self.task.spell, written))
 
     def texts_of(self, given: Input) -> list[str]:
         """As training would have read them."""

@@ -73,7 +73,7 @@ def architecture(
         settings |= {"embedding": "bert", "head": "linear"}
     settings["denoising"] = run.study.train.denoise > 0
     return Architecture(
-        **settings, **run.shape._asdict(), **signature._asdict(), length=data.length
+        **settings, **run.shape._asdict(), **signature._asdict(), length=data.positions
     )
 
 

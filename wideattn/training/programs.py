@@ -16,8 +16,9 @@ from jaxtyping import Array, Int
 
 from wideattn.config.train import TrainConfig
 from wideattn.data.batches import Batch
-from wideattn.model import counts
+from wideattn.model import counts, decoding
 from wideattn.model.architecture import Architecture
+from wideattn.model.attention.softmax import Cache
 from wideattn.model.execution import Execution
 from wideattn.model.tables import Tables
 from wideattn.model.weights import Blueprint, Weights
@@ -78,7 +79,7 @@ class Programs:
 
     @cached_property
     def _state_shardings(self) -> State:
-        return jax.tree.map(lambda x: x.sharding, self.abstract_state)
+        return _shardings(self.abstract_state)
 
     def abstract_batch(self, size: int, length: int | None = None) -> Batch:
         length = length or self.architecture.length
@@ -194,7 +195,7 @@ class Programs:
         return Frozen(weights, self._build_tables(weights) if has_tables else None)
 
     def _logits(self, model: Frozen, tokens: Int[Array, "batch *pair length"]) -> Array:
-        return self.blueprint.model(model.weights)(tokens, frozen=model.tables)
+        return self.objective.logits(self.blueprint.model(model.weights), tokens, model.tables)
 
     def inference(self, batch: int, length: int | None = None) -> Compiled:
         """(frozen weights, tokens) -> logits."""
@@ -203,3 +204,55 @@ class Programs:
             inputs = self.abstract_frozen, self.abstract_batch(batch, length).tokens
             self._by_size[key] = self._compile(program, *inputs)
         return self._by_size[key]
+
+    # Decoding.
+
+    def abstract_text(self, batch: int, capacity: int, cached: bool) -> decoding.Text:
+        config = self.architecture
+        shape = batch, config.heads, capacity, config.head_dim
+        heads = self._abstract(shape, config.dtype, "batch", "heads")
+        return decoding.Text(
+            self._abstract((batch, capacity), np.int32, "batch"),
+            self._abstract((batch,), np.int32, "batch"),
+            [Cache(heads, heads) for _ in config.order] if cached else [],
+        )
+
+    def reading(self, batch: int, length: int, capacity: int, cached: bool) -> Compiled:
+        """(weights, prompts of up to `length`) -> text."""
+
+        def read(weights: Weights, prompts: Int[Array, "batch length"]) -> decoding.Text:
+            return decoding.read(self.blueprint.model(weights), prompts, capacity, cached)
+
+        if (key := ("reading", batch, length, capacity, cached)) not in self._by_size:
+            text = self.abstract_text(batch, capacity, cached)
+            program = jax.jit(read, out_shardings=_shardings(text))
+            inputs = self.abstract_state.weights, self.abstract_batch(batch, length).tokens
+            self._by_size[key] = self._compile(program, *inputs)
+        return self._by_size[key]
+
+    def writing(self, batch: int, capacity: int, cached: bool) -> Compiled:
+        """(weights, text, count, sampling) -> (text, tokens). The text given is used up."""
+
+        def write(
+            weights: Weights, text: decoding.Text, count: Array, sampling: decoding.Sampling
+        ) -> tuple[decoding.Text, Int[Array, "batch capacity"]]:
+            model = self.blueprint.model(weights)
+            text, written = decoding.write(model, text, count, capacity, sampling)
+            return text, written.tokens
+
+        if (key := ("writing", batch, capacity, cached)) not in self._by_size:
+            text = self.abstract_text(batch, capacity, cached)
+            outputs = _shardings(text), self.layout.sharding()
+            program = jax.jit(write, out_shardings=outputs, donate_argnums=1)
+            sampling = decoding.Sampling(
+                self._abstract((), np.float32),
+                self._abstract((batch,), np.uint32),
+                self._abstract((batch,), np.int32),
+            )
+            inputs = self.abstract_state.weights, text, self._abstract((), np.int32), sampling
+            self._by_size[key] = self._compile(program, *inputs)
+        return self._by_size[key]
+
+
+def _shardings(abstract: Any) -> Any:
+    return jax.tree.map(lambda x: x.sharding, abstract)

@@ -46,7 +46,9 @@ def head_projection(config: Architecture, rngs: nnx.Rngs) -> nnx.Variable:
 
 def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
     heads, head_dim, width = weight.shape  # flattened by hand, or a CPU transposes all of z
-    flat = z @ weight[...].reshape(heads * head_dim, width).astype(z.dtype).T
+    rows = weight[...].reshape(heads * head_dim, width).astype(z.dtype)
+    # Of a lone vector, a CPU would transpose the matrix at every call.
+    flat = rows @ z[0, 0] if z.shape[:2] == (1, 1) else z @ rows.T
     return flat.reshape(*z.shape[:2], heads, head_dim).swapaxes(1, 2)
 
 
@@ -61,6 +63,8 @@ class Attention(nnx.Module):
     """It honours `architecture.causal`."""
     first_row_is_softmax: ClassVar[bool] = False
     """Row 0 is softmax attention over every position."""
+    has_cache: ClassVar[bool] = False
+    """It decodes from cached keys and values, as `Softmax` does."""
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = config

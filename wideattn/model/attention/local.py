@@ -16,7 +16,7 @@ from wideattn.model.context import Context
 
 
 class Local(Softmax):
-    first_row_is_softmax = False
+    first_row_is_softmax = has_cache = False
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         config, size = self.architecture, self.architecture.local.block

@@ -3,7 +3,7 @@
 import math
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from wideattn.model.attention.base import Heads, without_padding
 from wideattn.model.attention.softmax import Softmax
@@ -34,3 +34,15 @@ class Shaped(Softmax):
         uniform = valid / valid.sum(-1, keepdims=True)
         weights = super().first_weights(scores, context) - shaped.centring * uniform
         return weights.at[..., 0].add(float(shaped.identity))
+
+    def next_weights(
+        self, scores: Float[Array, "batch heads n"], position: Int[Array, " batch"]
+    ) -> Float[Array, "batch heads n"]:
+        shaped, keys, own = (
+            self.architecture.shaped,
+            jnp.arange(scores.shape[-1]),
+            position[:, None, None],
+        )
+        uniform = (keys <= own) / (own + 1)
+        weights = super().next_weights(scores, position) - shaped.centring * uniform
+        return weights + shaped.identity * (keys == own)

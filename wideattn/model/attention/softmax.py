@@ -1,8 +1,11 @@
 """Softmax attention over every position (Vaswani et al., arXiv 1706.03762)."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import (
@@ -17,8 +20,15 @@ from wideattn.model.attention.base import (
 )
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.context import Context
-from wideattn.model.embedding import rotated
+from wideattn.model.embedding import rotated, sinusoids
 from wideattn.model.layers import project
+
+
+class Cache(NamedTuple):
+    """Of one layer. Keys already carry their rotary positions."""
+
+    keys: Heads
+    values: Heads
 
 
 class Softmax(Attention):
@@ -26,6 +36,7 @@ class Softmax(Attention):
 
     can_be_causal = True
     first_row_is_softmax = True
+    has_cache = True
 
     def score_scale(self) -> float:
         """Beside 1 / sqrt(head_dim). CompleteP's rule is for plain softmax attention alone."""
@@ -69,6 +80,30 @@ class Softmax(Attention):
         value = self.of_first_row("value")
         return self.merge_heads(project("bhe,hde->bhd", pooled, value)[:, :, None])
 
+    def cache_of(self, z: Stream) -> Cache:
+        keys, values = to_heads(z, self.key), to_heads(z, self.value)
+        return Cache(rotated(keys) if self.architecture.positions == "rotary" else keys, values)
+
+    def next_row(self, z: Row, cache: Cache, position: Int[Array, " batch"]) -> tuple[Row, Cache]:
+        """The output at `position`, and the cache with that position in it."""
+        query = self.first_query(z)[:, :, None]
+        key, value = to_heads(z, self.key), to_heads(z, self.value)
+        n, head_dim = cache.keys.shape[2:]
+        if self.architecture.positions == "rotary":
+            waves = jnp.asarray(sinusoids(n, head_dim - head_dim % 2))[position, None, None]
+            query, key = rotated(query, waves), rotated(key, waves)
+        # Written before it is read, or the compiler would copy the whole cache.
+        keys, values = _stored(cache.keys, key, position), _stored(cache.values, value, position)
+        scores = jnp.einsum("bhnd,bhd->bhn", keys, query[:, :, 0])
+        weights = self.next_weights(scores, position).astype(z.dtype)
+        heads = jnp.einsum("bhn,bhnd->bhd", weights, values)
+        return self.merge_heads(heads[:, :, None]), Cache(keys, values)
+
+    def next_weights(
+        self, scores: Float[Array, "batch heads n"], position: Int[Array, " batch"]
+    ) -> Float[Array, "batch heads n"]:
+        return masked_softmax(scores, jnp.arange(scores.shape[-1]) <= position[:, None, None])
+
     @classmethod
     def scores(cls, config: Architecture, n: int) -> int:
         """How many one head computes, masked ones included."""
@@ -88,3 +123,9 @@ class Softmax(Attention):
                 config.head_dim + config.width
             )
         return 4 * projection_size(config) + 2 * n * config.width * config.heads
+
+
+def _stored(whole: Heads, row: Heads, position: Int[Array, " batch"]) -> Heads:
+    """Mapped over examples and heads, so that each device of a mesh writes only its own."""
+    store = jax.vmap(jax.vmap(lambda own, new, at: own.at[at].set(new[0])))
+    return store(whole, row, jnp.broadcast_to(position[:, None], whole.shape[:2]))

@@ -13,6 +13,7 @@ from wideattn.data.batches import Batch
 from wideattn.data.dataset import Split
 from wideattn.model.dropout import Noise
 from wideattn.model.heads import Logits
+from wideattn.model.tables import Tables
 from wideattn.model.transformer import Transformer
 
 Targets = Int[Array, "batch *length"]
@@ -43,6 +44,12 @@ class Objective:
 
     def losses(self, logits: Logits, targets: Targets, smoothing: float) -> Float[Array, " batch"]:
         raise NotImplementedError
+
+    def logits(
+        self, model: Transformer, tokens: Int[Array, "batch *pair length"], frozen: Tables | None
+    ) -> Logits:
+        """Those that are scored, and that `predict` answers from."""
+        return model(tokens, frozen=frozen)
 
     def scores(self, logits: Logits, targets: Targets) -> dict[str, Array]:
         """Of each example, on the device, so that logits never come to the host."""
