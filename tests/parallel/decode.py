@@ -27,7 +27,7 @@ def decode(mesh):
     return {
         "tokens": tokens.tolist(),
         "parts of the cache": keys.size // keys.addressable_shards[0].data.size,
-        "collectives": traffic(write.as_text()).collectives,
+        "collectives": traffic(write.as_text(), only_in_loops=True).collectives,
     }
 
 

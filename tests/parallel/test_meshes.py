@@ -141,7 +141,8 @@ def test_a_host_of_a_pod_finds_its_own_cpu_though_its_tpus_number_it_otherwise(m
 @pytest.mark.slow
 def test_a_mesh_decodes_like_one_device_and_shares_out_the_cache():
     meshes = {"data": 1}, {"data": 1, "tensor": 2}, {"fsdp": 2, "tensor": 2, "pipeline": 2}
-    alone, tensor, mixed = simulated(*meshes, program="decode")
-    assert alone["tokens"] == tensor["tokens"] == mixed["tokens"]
+    alone, tensor, mixed, data = simulated(*meshes, {"data": 8}, program="decode")
+    assert alone["tokens"] == tensor["tokens"] == mixed["tokens"] == data["tokens"]
+    assert not data["collectives"]
     assert [one["parts of the cache"] for one in (alone, tensor, mixed)] == [1, 2, 4]
     assert tensor["collectives"] == {"all-reduce": 4}  # two a layer, as a plan says

@@ -84,6 +84,7 @@ def test_what_a_chain_cannot_do_is_refused(run):
         ("a5-small", {"data.chain": 6}, "only 5 prefix products"),
         ("a5-small", {"data.chain": 2, "model.causal": False}, "needs model.causal"),
         ("a5-small", {"data.chain": 2, "train.denoise": 0.1}, "train.denoise"),
+        ("a5-small", {"data.chain": 5, "profile.lengths": [5]}, "at least 7"),
         ("hops-small", {"data.chain": 2}, "for the task a5"),
     ],
 )

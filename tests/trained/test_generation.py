@@ -2,13 +2,14 @@
 
 import json
 
+import jax
 import pandas as pd
 import pytest
 
 import wideattn
 from tests.studies import cli
 from wideattn.errors import UserError
-from wideattn.profiling import target
+from wideattn.profiling import profile, target
 from wideattn.trained import files
 
 LINE = "one two three\r\n"
@@ -92,10 +93,21 @@ def test_the_profile_and_the_report_have_decoding(study, run):
 
 
 def test_a_plan_bounds_a_token_by_bandwidth_and_counts_its_collectives(study):
-    settings = {"data.path": str(study / "book.txt"), "depths": [8], "mesh.tensor": 2}
+    settings = {"data.path": str(study / "book.txt"), "depths": [2, 8, 32], "mesh.tensor": 2}
     blocks = target.plan(wideattn.load_study("lm", settings), "h100-8")
-    single = next(b for b in blocks if getattr(b, "name", "") == "decoding").cells.iloc[0]
+    single = next(b for b in blocks if getattr(b, "name", "") == "decoding").cells.iloc[2]
     assert (single["shape"], single["collectives a token"]) == ("8x8", 16)
     weights, cache = 2 * 25.2e6 / 2, 2 * 2 * 8 * 512 * 1024 / 2
     expected = 1e3 * (weights + cache) / 3350e9
     assert float(single["token, ms, at least"]) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_first_token_that_does_not_fit_leaves_the_other_figures(tmp_path, run, monkeypatch):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+
+    monkeypatch.setattr(type(run.programs), "reading", exhausted)
+    profile.command(run.study, str(tmp_path))
+    rows = pd.read_csv(tmp_path / "profile.csv").query("mode == 'decode'")
+    assert rows.first_token_ms.isna().all() and (rows.latency_ms > 0).all()
+    assert rows.reason.str.startswith("the first token does not fit").all()

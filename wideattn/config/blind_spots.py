@@ -6,7 +6,7 @@ from wideattn.config.sweep import Run
 
 
 def blind_spot(run: Run) -> str | None:
-    model, positions = run.study.model, run.study.data.length + (run.study.model.pool != "none")
+    model, positions = run.study.model, run.study.data.positions + (run.study.model.pool != "none")
     name, reads_cls = model.attention, model.pool == "cls"
     once = run.shape.layers == 1 and model.loop.repeats == 1
     reach = {

@@ -30,7 +30,7 @@ class ShapedConfig(Section):
 
 class LoopConfig(Section):
     repeats: Annotated[int, Field(ge=1, le=1024)] | Literal["log"] = 1
-    """Times that the shared layers are applied; "log" is ceil(log2(data.length))."""
+    """Times that the shared layers are applied; "log" is ceil(log2(the model's length))."""
     before: Annotated[int, Field(ge=0)] = 0
     """A shape's first layers, which are applied once."""
     after: Annotated[int, Field(ge=0)] = 0

@@ -86,7 +86,7 @@ def write(
     """
     # A step only reads each weight once, so copying a layer out of the stack, as a scan does,
     # would triple its time. The layers are taken apart once, and a step is unrolled.
-    config = model.architecture
+    config, constrain = model.architecture, model.encoder.execution.layout.constrain
     apart = [model.encoder.block(index) for index in range(config.layers)] if text.caches else []
 
     def step(index: Array, carry: tuple[Text, Written]) -> tuple[Text, Written]:
@@ -94,7 +94,8 @@ def write(
         text, logits = _cached(model, apart, text) if apart else _recomputed(model, text)
         token = 1 + (_sampled(logits, sampling, index) if sampling else logits.argmax(-1))
         written = Written(
-            written.tokens.at[:, index].set(token), written.logits.at[:, index].set(logits)
+            constrain(written.tokens.at[:, index].set(token), "batch"),
+            constrain(written.logits.at[:, index].set(logits), "batch"),
         )
         return _appended(text, token), written
 
@@ -116,8 +117,8 @@ def _cached(model: Transformer, layers: list[Any], text: Text) -> tuple[Text, Ne
 
 
 def _recomputed(model: Transformer, text: Text) -> tuple[Text, NextLogits]:
-    features = model.encoder(text.tokens)[jnp.arange(len(text.tokens)), text.position]
-    return text, model.head(features)
+    features = jnp.take_along_axis(model.encoder(text.tokens), text.position[:, None, None], 1)
+    return text, model.head(features[:, 0])
 
 
 def _sampled(logits: NextLogits, sampling: Sampling, index: Array) -> Int[Array, " batch"]:
@@ -127,8 +128,10 @@ def _sampled(logits: NextLogits, sampling: Sampling, index: Array) -> Int[Array,
 
 
 def _appended(text: Text, token: Int[Array, " batch"]) -> Text:
-    examples, last = jnp.arange(len(token)), text.tokens.shape[1] - 1
+    places, last = jnp.arange(text.tokens.shape[1]), text.tokens.shape[1] - 1
     is_full = text.position[:, None] == last
     tokens = jnp.where(is_full, jnp.roll(text.tokens, -1, 1), text.tokens)
     position = jnp.minimum(text.position + 1, last)
-    return Text(tokens.at[examples, position].set(token), position, text.caches)
+    return Text(
+        jnp.where(places == position[:, None], token[:, None], tokens), position, text.caches
+    )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Compiled
 from jaxtyping import Array, Int
 
 from wideattn.model.architecture import Architecture
@@ -28,6 +29,11 @@ def tokens_a_call(config: Architecture) -> int:
     return min(_TOKENS_A_CALL, config.length) if has_cache(config) else 1
 
 
+def reading(programs: Programs, batch: int) -> Compiled:
+    config = programs.architecture
+    return programs.reading(batch, config.length, config.length, has_cache(config))
+
+
 def decoding_calls(
     programs: Programs, weights: Weights, prompts: Int[Array, "batch length"]
 ) -> DecodingCalls:
@@ -40,7 +46,7 @@ def decoding_calls(
     text = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
 
     def first_token() -> Any:
-        read = programs.reading(batch, length, length, cached)(weights, prompts)
+        read = reading(programs, batch)(weights, prompts)
         return write(weights, read, np.int32(1), greedy)[1]
 
     def next_tokens() -> Any:

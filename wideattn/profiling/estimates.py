@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from wideattn.config.train import TrainConfig
-from wideattn.model import counts
+from wideattn.model import blocks, counts
 from wideattn.model.architecture import Architecture
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import Sizes
@@ -90,5 +90,7 @@ def least_token_seconds(config: Architecture, sizes: Sizes, batch: int, chip: Ch
 
 
 def token_collectives(config: Architecture, sizes: Sizes) -> int:
-    """Each layer sums its heads, and then its MLP, over the tensor axis, and waits for both."""
-    return 2 * len(config.order) if sizes.tensor > 1 else 0
+    """Those of the tensor axis."""
+    if sizes.tensor == 1:
+        return 0
+    return blocks.type_of(config.block).sums_in_turn * len(config.order)

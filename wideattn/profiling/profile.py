@@ -164,20 +164,31 @@ def _measure_together(
     if first.decodes:
         measured = [(row, programs) for row, programs, _ in ready]
         del ready  # and with it their caches
-        _time_first_tokens(measured, config)
+        _time_first_tokens(measured, first.run.study)
 
 
-def _time_first_tokens(models: list[tuple[Row, Programs]], config: ProfileConfig) -> None:
-    def call_of(row: Row, programs: Programs) -> Callable[[], Any]:
-        weights, batch = (
-            programs.initial(np.int32(0)).weights,
-            calls.random_batch(programs, row["batch"]),
-        )
-        return decode.decoding_calls(programs, weights, batch.tokens).first_token
-
-    each = [call_of(*model) for model in models]
+def _time_first_tokens(models: list[tuple[Row, Programs]], study: Study) -> None:
+    """Reading a prompt takes more memory than a token does, and may not fit."""
+    rows, each = [], []
+    for row, programs in models:
+        try:
+            with memory.exhaustion_as_failure():
+                reading = decode.reading(programs, row["batch"])
+                needed = memory.needed(programs, reading, training=False).total
+                cache = memory.of_cache(programs, row["batch"])
+                memory.check(needed + 2 * cache, memory.available(programs.layout, study.mesh))
+                weights = programs.initial(np.int32(0)).weights
+                prompts = calls.random_batch(programs, row["batch"]).tokens
+                call = decode.decoding_calls(programs, weights, prompts).first_token
+                jax.block_until_ready(call())
+        except DoesNotFit as error:
+            row["reason"] = f"the first token {error}"
+        else:
+            rows.append(row)
+            each.append(call)
+    config = study.profile
     times = latency.interleaved("Profiling the first token", each, config.repeats, config.seconds)
-    for (row, _), own in zip(models, times, strict=True):
+    for row, own in zip(rows, times, strict=True):
         row["first_token_ms"] = np.median(own).round(4)
 
 
@@ -234,7 +245,7 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
         needed = needed._replace(activations=needed.activations + cache)
         row["cache_mb"] = round(cache / 1e6, 3)
     row |= {"compile_s": round(programs.compile_seconds[program], 2)} | needed.in_megabytes()
-    traffic = communication.traffic(program.as_text() or "")
+    traffic = communication.traffic(program.as_text() or "", only_in_loops=case.decodes)
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
     memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
     wants_peak = case.run.study.profile.peak_memory and jax.process_count() == 1

@@ -48,6 +48,7 @@ def lengths(findings: Findings) -> pd.DataFrame:
                     "chain": study.data.chain,
                     **others,
                     "MFLOPs": round(entry.facts["forward_flops"] / 1e6, 2),
+                    "last product, %": round(100 * np.mean(seeds, 0)[-1], 1),
                     "n*": max(found),
                     "by seed": ", ".join(map(str, found)),
                     "at the limit": "yes" * (max(found) == study.data.length),
@@ -62,9 +63,13 @@ def section(findings: Findings) -> list[Block]:
     caption = (
         f"The effective length n*: positions before the first whose test accuracy is under "
         f"{ENOUGH:.0%}, for the best seed. At the limit, data.length, the true n* may be larger. "
-        "MFLOPs are for one input of that length and its chain. A model with a chain is scored on "
-        "the products that it writes itself, so its n* is a multiple of their spacing."
+        "MFLOPs are for one input of that length, and the last product's accuracy is a mean."
     )
+    if "chain" in table:
+        caption += (
+            " A model with a chain is scored only on the products that it writes itself: its "
+            "accuracy is their mean, and its n* is the length of one of them, or 0."
+        )
     blocks: list[Block] = [Heading("State tracking"), _by_position(findings)]
     return [*blocks, Table("effective-length", table, caption), *fits(table)]
 

@@ -44,6 +44,12 @@ def _check_chain(study: Study) -> None:
             f"data.chain = {data.chain} is too long: {data.length} elements have only "
             f"{data.length - 1} prefix products before the answer. Lower it, or raise data.length."
         )
+    timed = [*study.profile.lengths, study.profile.typical_length or data.positions]
+    if min(timed) <= data.chain + 1:
+        raise UserError(
+            f"A profile's length includes the chain, so it must be at least {data.chain + 2}. "
+            "Raise profile.lengths or profile.typical_length."
+        )
     if not study.model.causal:
         raise UserError(
             "data.chain needs model.causal = true, or the model would read its targets."

@@ -108,9 +108,9 @@ def predictions(
 
 
 def continuation(prompt: str, text: str, form: str) -> str:
+    """A model can write any byte, and a terminal would obey a control character."""
     if form == "jsonl":
-        return json.dumps({"prompt": prompt, "continuation": text}, ensure_ascii=False)
-    # A model can write any byte, and a terminal would obey a control character.
+        return json.dumps({"prompt": prompt, "continuation": text})
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 

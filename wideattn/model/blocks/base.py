@@ -27,6 +27,8 @@ class Block(nnx.Module):
 
     ends_in_a_norm: ClassVar[bool] = False
     """The encoder then adds no norm of its own after the last block."""
+    sums_in_turn: ClassVar[int] = 2
+    """Where a mesh splits heads and MLP, the sums over devices that must wait for each other."""
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = config

@@ -10,6 +10,8 @@ from wideattn.model.layers import LayerNorm
 
 
 class Parallel(MlpBlock):
+    sums_in_turn = 1
+
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
         self.attention_norm = LayerNorm(config.width, config.norm_eps)

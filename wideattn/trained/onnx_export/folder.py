@@ -76,7 +76,7 @@ def _config(run: TrainedRun) -> dict[str, Any]:
         "labels": run.labels,
         "texts": run.inputs,
         "tokens": run.task.tokens(data),
-        "length": data.length,
+        "length": data.positions,
         "separator": run.architecture.separator,
         "blank_tokens": [one for one in (run.architecture.separator, run.tokeniser.unknown) if one],
         "normalise": run.task.clean is text.cleaned,
