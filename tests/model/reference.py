@@ -100,6 +100,9 @@ def logits(weights, a, batch, attend=attend):
     features = np.stack([encode(weights, a, row, attend) for row in rows])
     if a.pool != "none":
         features = features.reshape(len(batch), -1)
+        if a.compare_pairs:
+            u, v = np.hsplit(features, 2)
+            features = np.hstack([u, v, abs(u - v), u * v])
         for name in ("hidden", "narrow")[: a.inputs]:
             features = np.maximum(dense(features, weights, name), 0)
     scale = a.base_width / features.shape[-1] if a.parameterisation == "completep" else 1

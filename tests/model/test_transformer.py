@@ -66,8 +66,9 @@ def test_bfloat16_is_near_float32_and_keeps_float32_gradients(layers):
     assert {x.dtype for x in jax.tree.leaves(gradients)} == {np.dtype("float32")}
 
 
-def test_pairs_share_one_encoder():
-    a = architecture(inputs=2)
+@pytest.mark.parametrize("compare_pairs", [False, True])
+def test_pairs_share_one_encoder(compare_pairs):
+    a = architecture(inputs=2, compare_pairs=compare_pairs)
     weights, pairs = random_weights(a), tokens_of(LENGTHS).reshape(2, 2, -1)
     assert_close(logits(a, weights, pairs), reference.logits(weights, a, pairs))
     assert counts.parameters(a) == sum(x.size for x in weights.values())

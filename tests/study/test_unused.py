@@ -16,6 +16,7 @@ from wideattn.errors import UserError
         ("imdb-pairs", "data.vocabulary", 500),
         ("demo", "model.base_width", 64),
         ("demo", "model.loop.before", 1),
+        ("demo", "model.compare_pairs", True),
         ("demo", "mesh.microbatches", 2),
         ("lm", "model.classifier_dim", 8),
     ],

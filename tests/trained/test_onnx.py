@@ -26,6 +26,8 @@ TEXTS = ["a FINE film", "  dull x² हिन्दी, Cafe\u0301", "", "fine "
         {"block": "post-ln", "embedding": "bert", "separator": 3, "head": "linear"},
         {"block": "parallel", "positions": "rotary", "head_dim": 5},
         {"block": "shaped", "positions": "learned", "inputs": 2},
+        {"embedding": "patches", "patch": 3, "image_side": 4, "length": 16, "layers": 1}
+        | {"inputs": 2, "compare_pairs": True, "scale_embeddings": True},
         {"block": "shaped", "ngrams": [3]} | EVERY_POSITION,
         {"parameterisation": "completep", "pool": "mean", "loop": {"repeats": 2, "before": 1}},
         pytest.param({"block": "unshaped", "denoising": True}, marks=pytest.mark.slow),

@@ -48,6 +48,8 @@ class ModelDefinition(Section):
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
     classifier_dim: Count | None = None
     """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
+    compare_pairs: bool = False
+    """The classifier of a pair also sees the difference and the product of the two encodings."""
     block: Annotated[str, one_of_or_own("block", BLOCKS, "my_module:MyBlock")] = "pre-ln"
     """Or "post-ln", "parallel", "shaped", "unshaped", or your own as "my_module:MyBlock"."""
     norm_eps: Positive = 1e-6
@@ -72,6 +74,8 @@ class ModelDefinition(Section):
     """Add to each token the embeddings of the n-grams that end at it, such as [3, 5]."""
     ngram_rows: Annotated[int, Field(ge=1, le=2**24)] = 65_536
     """Rows of the one table into which all n-grams are hashed."""
+    patch: Literal[0, 3, 5, 7, 9] = 0
+    """For images: add to each pixel a convolution of the square of this side around it."""
     token_dropout: Rate = 0.0
     """The share of tokens whose whole embedding is dropped in training, n-grams included."""
     dropout: Rate = 0.1

@@ -125,6 +125,7 @@ CIFAR = Task(
     ("path", "shrink"),
     baselines=("pixels",),
     parse=lambda path, config: _parse(path, _CIFAR_SIDE, config.shrink),
+    image_side=lambda config: _CIFAR_SIDE // config.shrink,
     explainable=False,
 )
 PATHFINDER = Task(
@@ -134,5 +135,6 @@ PATHFINDER = Task(
     ("path", "shrink", "side", "level"),
     baselines=("pixels",),
     parse=lambda path, config: _parse(path, config.side, config.shrink),
+    image_side=lambda config: config.side // config.shrink,
     explainable=False,
 )

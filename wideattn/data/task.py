@@ -47,6 +47,8 @@ class Task:
     """If it yields tokens, those of an input as a user types it. By default, numbers from 0."""
     spell: Callable[[Tokens], str] | None = None
     """If a model of it can write, the text of the tokens that it wrote."""
+    image_side: Callable[[DataConfig], int] | None = None
+    """If its tokens are the pixels of a square image, row by row, the pixels in a row."""
     symbols: tuple[str, ...] | None = None
     """The names of its tokens, by id, where numbers would not do."""
 

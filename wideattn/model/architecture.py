@@ -19,6 +19,8 @@ class Architecture(ModelDefinition):
     """The token that ends each text, if a pair is one sequence."""
     length: int
     """The longest input, before CLS."""
+    image_side: int = 0
+    """Pixels in a row, for `patch`."""
     embedding: str = "plain"
     """Its name in `embedding.EMBEDDINGS`."""
     head: str = "classifier"

@@ -5,6 +5,7 @@ from functools import lru_cache, wraps
 
 from wideattn.model import attention, blocks, decoding, tables
 from wideattn.model.architecture import Architecture
+from wideattn.model.embedding import EMBEDDINGS
 from wideattn.model.heads import HEADS
 from wideattn.model.weights import Blueprint, is_stacked
 
@@ -47,6 +48,7 @@ def forward_flops(config: Architecture, fast: bool) -> int:
     every_row = block.multiply_adds(config, n)
     last = block.multiply_adds(config, n, first_row=True) if fast else every_row
     encoder = (len(config.order) - 1) * every_row + last
+    encoder += EMBEDDINGS[config.embedding].multiply_adds(config)
     return 2 * (config.inputs * encoder + HEADS[config.head].multiply_adds(config))
 
 

@@ -1,4 +1,4 @@
-"""Tokens to vectors: a learned table, a learned CLS vector, hashed n-grams, and positions."""
+"""Tokens to vectors: a learned table and CLS vector, hashed n-grams, patches, and positions."""
 
 import jax
 import jax.numpy as jnp
@@ -132,6 +132,11 @@ class Embedding(nnx.Module):
         positions = jnp.asarray(self.positions(ids.shape[1]))
         return (x + positions[position, None]).astype(config.dtype)
 
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        """For one full-length sequence. A lookup takes none."""
+        return 0
+
 
 class BertEmbedding(Embedding):
     """It also says which text of a pair a token is in, and ends in a norm."""
@@ -150,4 +155,38 @@ class BertEmbedding(Embedding):
         return self.norm(x).astype(self.architecture.dtype)
 
 
-EMBEDDINGS = {"plain": Embedding, "bert": BertEmbedding}
+def patch_places(config: Architecture) -> Int[np.ndarray, "positions pixels"]:
+    """The positions in the patch around each position. Edges repeat, and CLS has only itself."""
+    side, patch = config.image_side, config.patch
+    grid = np.pad(1 + np.arange(side**2).reshape(side, side), patch // 2, mode="edge")
+    patches = np.lib.stride_tricks.sliding_window_view(grid, (patch, patch))
+    return np.pad(patches.reshape(side**2, -1), ((1, 0), (0, 0)))[: config.longest]
+
+
+class PatchEmbedding(Embedding):
+    """It adds a convolution of the image, so that even one layer sees edges."""
+
+    CONTRAST = 32
+    """A typical difference between neighbouring pixels, out of 256."""
+
+    def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(config, rngs)
+        filters = jax.random.normal(rngs.params(), (config.patch**2, config.width))
+        self.filters = nnx.Param(filters / config.patch, axes=(None, "width"))
+
+    def __call__(
+        self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
+    ) -> Float[Array, "batch n width"]:
+        config, n = self.architecture, ids.shape[1]
+        whole = jnp.pad(ids, ((0, 0), (0, config.image_side**2 + 1 - n)))
+        pixels = whole[:, patch_places(config)[:n]] / self.CONTRAST
+        # Brightness would drown the edges, and the pixel's own embedding has it.
+        features = jax.nn.relu((pixels - pixels.mean(-1, keepdims=True)) @ self.filters[...])
+        return super().__call__(ids, noise) + (self._scale * features).astype(config.dtype)
+
+    @classmethod
+    def multiply_adds(cls, config: Architecture) -> int:
+        return config.longest * config.patch**2 * config.width
+
+
+EMBEDDINGS = {"plain": Embedding, "bert": BertEmbedding, "patches": PatchEmbedding}

@@ -57,17 +57,20 @@ class PairClassifier(Head):
     """Two hidden layers on the two pooled vectors, side by side."""
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
-        both, size, narrower, _ = self.sizes(config)
-        self.hidden = Dense(both, size, ("width", None), rngs, config.completep)
+        joined, size, narrower, _ = self.sizes(config)
+        self.hidden = Dense(joined, size, ("width", None), rngs, config.completep)
         self.narrow = Dense(size, narrower, (None, None), rngs, config.completep)
         super().__init__(config, rngs, narrower)
 
     @staticmethod
     def sizes(config: Architecture) -> tuple[int, int, int, int]:
-        size = config.classifier_dim
-        return 2 * config.width, size, max(size // 2, 1), config.classes
+        size, vectors = config.classifier_dim, 4 if config.compare_pairs else 2
+        return vectors * config.width, size, max(size // 2, 1), config.classes
 
     def __call__(self, features: Float[Array, "batch 2 width"]) -> Logits:
+        if self.architecture.compare_pairs:
+            first, second = jnp.split(features, 2, axis=1)
+            features = jnp.concatenate([features, jnp.abs(first - second), first * second], axis=1)
         x = jax.nn.relu(self.hidden(features.reshape(len(features), -1)))
         return super().__call__(jax.nn.relu(self.narrow(x)))
 

@@ -33,6 +33,25 @@ def check(study: Study) -> None:
         raise UserError(f"train.curriculum is for a task that draws fresh data, and not {name}.")
     if study.data.chain:
         _check_chain(study)
+    if model.patch:
+        _check_patch(study)
+
+
+def _check_patch(study: Study) -> None:
+    data, side = study.data, task_of(study.data.task).image_side
+    if not side:
+        raise UserError(
+            f"model.patch is for images, and not {data.task}. For text, see model.ngrams."
+        )
+    if data.length != side(data) ** 2:
+        raise UserError(f"model.patch needs the whole image: set data.length = {side(data) ** 2}.")
+    if max(study.profile.lengths, default=0) > data.length:
+        raise UserError(f"With model.patch, profile.lengths cannot pass the image's {data.length}.")
+    if study.model.causal or study.train.denoise:
+        raise UserError(
+            "A patch shows a pixel's neighbours, which model.causal and train.denoise must hide. "
+            "Turn those off, or set model.patch = 0."
+        )
 
 
 def _check_chain(study: Study) -> None:

@@ -41,6 +41,11 @@ def check(study: Study, models: list[Run], given: Collection[str]) -> None:
 def _unused(study: Study) -> Reasons:
     yield from _of_data(study.data)
     yield from _of_model(study.model)
+    if (
+        study.model.pretrained
+        or task_of(study.data.task).declared_signature(study.data).inputs == 1
+    ):
+        yield "model.compare_pairs", "the model encodes one sequence an example"
     if plugins.is_own(study.train.optimiser):
         for name in ("beta1", "beta2", "weight_decay"):
             yield f"train.{name}", "your own optimiser is given only the learning rate"

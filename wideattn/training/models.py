@@ -14,6 +14,7 @@ from wideattn.config.sweep import Run, single_run
 from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.data.source import Signature
+from wideattn.data.tasks import task_of
 from wideattn.errors import UserError
 from wideattn.model import attention, blocks, counts
 from wideattn.model.architecture import Architecture
@@ -71,6 +72,8 @@ def architecture(
     settings["head"] = objective_of(run.study).head(signature.inputs)
     if model.pretrained:
         settings |= {"embedding": "bert", "head": "linear"}
+    if model.patch and (side := task_of(data.task).image_side):
+        settings |= {"embedding": "patches", "image_side": side(data)}
     settings["denoising"] = run.study.train.denoise > 0
     return Architecture(
         **settings, **run.shape._asdict(), **signature._asdict(), length=data.positions

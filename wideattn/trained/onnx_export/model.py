@@ -12,7 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from wideattn.model.attention.base import MASKED
-from wideattn.model.embedding import sinusoids
+from wideattn.model.embedding import PatchEmbedding, patch_places, sinusoids
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import weights_of
 from wideattn.trained.onnx_export.graph import Graph, Value
@@ -101,6 +101,8 @@ class _Writer:
             table = scale * w["embedding.ngrams"]
             found = g.Sum(*(g.Gather(table, rows) for rows in self.ngram_rows(ids)))
             x = g.Add(x, g.Mul(found, is_token))
+        if config.patch:
+            x = g.Add(x, g.Mul(self.patch_features(ids), float(scale)))
         if config.positions == "learned":
             x = g.Add(x, g.Gather(w["embedding.learned_positions"], self.at))
         elif config.positions == "sinusoidal":
@@ -111,6 +113,13 @@ class _Writer:
             x = g.Add(x, g.Gather(w["embedding.segments"], segment))
             x = self.norm(x, w, "embedding.norm")
         return x
+
+    def patch_features(self, ids: Value) -> Value:
+        g, config = self.g, self.config
+        whole = g.Pad(ids, [0, 0, 0, config.image_side**2])
+        pixels = self.as_float(g.Gather(whole, g.Gather(patch_places(config), self.at), axis=1))
+        filters = self.weights["embedding.filters"] / PatchEmbedding.CONTRAST
+        return g.Relu(g.MatMul(g.Sub(pixels, g.ReduceMean(pixels, [-1])), filters))
 
     def ngram_rows(self, ids: Value) -> list[Value]:
         """As `embedding.ngram_rows`, with the hash of `dropout.fold`."""
@@ -184,10 +193,17 @@ class _Writer:
         hidden = self.g.Gelu(self.dense(z, w, "mlp_in"), approximate=approximate)
         return self.dense(hidden, w, "mlp_out")
 
+    def joined(self, pair: Value) -> Value:
+        g = self.g
+        first, second = (g.Gather(pair, side, axis=1) for side in (0, 1))
+        if not self.config.compare_pairs:
+            return g.Concat(first, second, axis=1)
+        return g.Concat(first, second, g.Abs(g.Sub(first, second)), g.Mul(first, second), axis=1)
+
     def head(self, x: Value) -> Value:
         g, config, w = self.g, self.config, self.weights
         if config.inputs > 1:
-            x = g.Reshape(x, [-1, config.inputs * config.width])
+            x = self.joined(g.Reshape(x, [-1, 2, config.width]))
         for name in ("hidden", "narrow"):
             if f"{name}.kernel" in w:
                 x = g.Relu(self.dense(x, w, name))
