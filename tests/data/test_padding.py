@@ -82,6 +82,7 @@ def assert_padding_changes_no_loss(settings):
     np.testing.assert_allclose(losses(0), losses(49), rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_less_padding_changes_no_loss_under_dropout(short_texts):
     assert_padding_changes_no_loss(short_texts)
 
@@ -95,6 +96,7 @@ def test_less_padding_changes_no_loss_for_any_type(short_texts, attention):
     assert_padding_changes_no_loss(short_texts | own | {"model.attention": attention})
 
 
+@pytest.mark.slow
 def test_several_steps_a_call_take_batches_of_any_length(short_texts, compiling_is_free, tmp_path):
     def losses(steps_per_call):
         study = tiny(ONE_RUN | short_texts | {"train.steps_per_call": steps_per_call})

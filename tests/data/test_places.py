@@ -17,6 +17,7 @@ def with_bad_rows(rows=120):
     return source
 
 
+@pytest.mark.slow
 def test_predictions_join_the_source_after_bad_rows_are_skipped(tmp_path):
     source = with_bad_rows()
     source.to_csv(tmp_path / "data.csv", index=False)

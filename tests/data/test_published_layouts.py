@@ -127,6 +127,7 @@ def test_classes_keep_the_files_own_numbers(tmp_path):
     assert load(twelve).labels == list(map(str, range(12)))
 
 
+@pytest.mark.slow
 def test_a_folder_from_before_that_rule_keeps_its_order(tmp_path):
     file = save(tmp_path / "a.parquet", ROWS.assign(label=ROWS.index % 12))
     settings, out = ONE_RUN | {"data.task": "text", "data.path": str(file)}, tmp_path / "out"

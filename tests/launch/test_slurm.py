@@ -18,6 +18,7 @@ def recorder(world, name, then=""):
     return lambda: [line.split("\0")[:-1] for line in record.read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_an_array_is_followed_by_a_job_that_reports(world):
     sbatch = recorder(world, "sbatch", 'echo "41;cluster"')
     done = world.launch("slurm", TINY, "--array", "9", "--out", AWKWARD, "--sbatch=--comment=a b")

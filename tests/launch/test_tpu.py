@@ -29,6 +29,7 @@ def start_and_hold(world, *extra, hosts=1):
     return process
 
 
+@pytest.mark.slow
 def test_a_preempted_mesh_resumes_on_a_new_slice_and_leaves_nothing_running(world):
     out = f"gs://b/{AWKWARD}"
     world.environment["PROCESS_0"] = "1"
@@ -57,6 +58,7 @@ def test_a_preempted_mesh_resumes_on_a_new_slice_and_leaves_nothing_running(worl
     assert [file.name for file in world.root.glob("results/tiny/**/*")] == ["report.md"]
 
 
+@pytest.mark.slow
 def test_independent_hosts_work_through_a_queue_and_delete_the_slice_unwatched(world):
     (world.root / "old-hosts").touch()
     world.exits(1, 137)  # one crash, after which the step is tried again
@@ -75,6 +77,7 @@ def test_independent_hosts_work_through_a_queue_and_delete_the_slice_unwatched(w
     assert all(one["environment"]["TPU_PROCESS_BOUNDS"] == "1,1,1" for one in ends)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=slow)])
 def test_a_signal_saves_and_deletes(world, number):
     process = start_and_hold(world)
@@ -84,6 +87,7 @@ def test_a_signal_saves_and_deletes(world, number):
     assert not world.cloud.slices()
 
 
+@pytest.mark.slow
 def test_a_failed_install_and_a_failed_delete_are_both_told(world):
     world.program("uv", "echo no space left >&2; exit 1")
     world.fail("delete", 99)

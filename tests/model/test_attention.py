@@ -95,6 +95,7 @@ def test_its_flops_are_those_traced_and_no_type_forms_n_by_n(name):
     assert largest_array(traced(a, n)) < n * n / 8
 
 
+@pytest.mark.slow
 def test_performers_error_falls_as_features_grow():
     q, k, v = 0.6 * np.random.default_rng(0).normal(size=(3, 1, 3, 30, 4)).astype("f")
     exact, context = (
@@ -126,6 +127,7 @@ def test_sinkhorns_matrix_tends_to_doubly_stochastic_over_valid_blocks():
         np.testing.assert_allclose(matrix[:, :5].sum(1), 1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_sinkhorn_moves_blocks_and_is_noisy_only_in_training():
     a = architecture(attention="sinkhorn", sinkhorn={"block": 2}, length=7, heads=1)
     module = TYPES["sinkhorn"](a, nnx.Rngs(0))

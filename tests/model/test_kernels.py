@@ -88,6 +88,7 @@ def test_a_named_kernel_that_cannot_run_is_refused(changes, reason):
         choice(changes | {"kernel": "cudnn"})
 
 
+@pytest.mark.slow
 def test_rematerialisation_changes_nothing_even_with_dropout():
     inputs = random_weights(architecture(layers=3)), tokens_of([9, 4]), Noise.for_step(0, 0, 2)
     found = logits_and_gradients(architecture(layers=3), *inputs, Execution(remat=True))

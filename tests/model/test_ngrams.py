@@ -35,6 +35,7 @@ def test_each_token_gets_its_own_row_and_its_ngrams_rows():
     assert_close(embedding(ids)[0], np.vstack([weights["embedding.cls"], expected]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [1, 2])
 def test_the_fast_readout_is_exact_and_padding_changes_nothing(layers):
     fast = architecture(**NGRAMS, layers=layers, dropout=0.0, token_dropout=0.3)

@@ -46,6 +46,7 @@ def test_a_variant_equals_its_definition(changes):
     assert_close(found if a.has_cls else found[:, :30], expected, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [VARIANTS[0], VARIANTS[6], VARIANTS[7]], ids=str)
 def test_fast_readout_equals_full(changes):
     a, tokens = architecture(**changes), tokens_of([30, 7, 0])
@@ -76,6 +77,7 @@ def test_no_causal_model_sees_the_future(changes):
         assert not np.allclose(found[row, start], found[0, start], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loop", "order"),
     [
@@ -125,6 +127,7 @@ def stream_after_training(parameterisation, width, layers):
     return np.array([after.std(), (after - before).std()])
 
 
+@pytest.mark.slow
 def test_under_completep_activations_and_their_changes_stay_level():
     base = stream_after_training("completep", 16, 2)
     for width, layers in ((128, 2), (16, 16)):

@@ -79,6 +79,7 @@ def test_sigterm_during_a_save_or_a_profile_stops_both_hosts(tmp_path):
     assert (codes, (tmp_path / "profile.csv").exists()) == ([143, 143], False), logs
 
 
+@pytest.mark.slow
 def test_shards_only_train_and_a_plain_compare_reports(tmp_path):
     study = tiny({"shapes": ["1x2"], "seeds": [0, 1, 2], "train.steps": 1})
     shares = [wideattn.compare(study, tmp_path, shard=(index, 2)) for index in range(2)]

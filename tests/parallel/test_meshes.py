@@ -30,6 +30,7 @@ def simulated(*cases, program="simulate"):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_mixed_mesh_trains_like_one_device_holds_shares_and_opens_on_one_cpu(tmp_path):
     mixed = {"mesh": {"fsdp": 2, "tensor": 2, "pipeline": 2}}
     alone, spread = simulated(("4x2", ALONE), ("4x2", mixed, str(tmp_path)))

@@ -138,6 +138,7 @@ def test_a_name_that_the_hub_lacks_gets_one_message(tmp_path):
     assert done.stderr.startswith('error: "nobody/nothing" is neither a folder nor a model')
 
 
+@pytest.mark.slow
 def test_a_fold_learns_resumes_and_then_needs_the_checkpoint_no_more(tmp_path):
     rows = [(f"{w} {n}", "film " * (n % 9 + 1), w) for n in range(100) for w in ("fine", "dull")]
     pd.DataFrame(rows, columns=["text", "pair", "label"]).to_csv(tmp_path / "a.csv", index=False)

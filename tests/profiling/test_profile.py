@@ -6,6 +6,7 @@ from tests.studies import ONE_RUN, tiny
 from wideattn.profiling import latency, profile
 
 
+@pytest.mark.slow
 def test_a_study_profiles_both_readouts_once(tmp_path):
     study = tiny(ONE_RUN | {"profile.enabled": True, "profile.budget_ms": 1e6})
     results = wideattn.compare(study, tmp_path)
@@ -27,6 +28,7 @@ def test_a_study_profiles_both_readouts_once(tmp_path):
     assert (tmp_path / "profile.csv").read_text() == before
 
 
+@pytest.mark.slow
 def test_profiling_needs_no_data_and_says_what_does_not_fit(tmp_path, capsys):
     absent = {"data.task": "imdb-byte", "data.path": "absent", "model.pool": "mean"}
     profile.command(tiny(ONE_RUN | absent | {"mesh.memory_gb": 1e-6}), str(tmp_path))

@@ -75,6 +75,7 @@ def later_release(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_finished_study_keeps_its_latency_and_predictions_under_a_new_setting(
     unpack, later_release
 ):

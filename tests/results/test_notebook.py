@@ -129,6 +129,7 @@ assert not {"jax", "matplotlib.pyplot"} & set(sys.modules)
     assert before == {file: file.stat().st_mtime_ns for file in finished.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_library_changes_no_setting_of_jax_and_no_environment_variable(tmp_path):
     code = """
 import os, sys

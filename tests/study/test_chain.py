@@ -37,7 +37,8 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chain")
     data = {"group": "s3", "length": 6, "chain": 5, "eval_examples": 128}
     settings = {"shapes": ["1x4"], "seeds": [0], "data": data, "profile.enabled": False}
-    settings |= {"train.steps": 500, "train.learning_rate": 1e-2, "train.curriculum": False}
+    settings |= {"train.steps": 700, "train.learning_rate": 1e-2, "train.curriculum": False}
+    settings |= {"train.optimiser": "muon", "train.clip": 1.0, "train.eval_every": 700}
     settings |= {"model.width": 32, "model.mlp_dim": 64, "train.schedule": "cosine"}
     wideattn.compare(wideattn.load_study("a5-small", settings), folder)
     assert "| 1x4 | 1 | 32 | 5 |" in (folder / "report.md").read_text()

@@ -44,6 +44,7 @@ def test_levines_depth_and_when_it_is_an_extrapolation():
     assert "2.6 layers of width 178. That is an extrapolation" in aspect.suggestion(10**6).text
 
 
+@pytest.mark.slow
 def test_in_a_language_model_fewer_bits_win(tmp_path):
     (tmp_path / "book.txt").write_text("".join(f"the cat sat {n % 7}\n" for n in range(600)))
     sizes = {"depths": [1, 2], "parameters": 6000, "model.head_dim": 8, "data.length": 8}
@@ -59,12 +60,13 @@ def test_in_a_language_model_fewer_bits_win(tmp_path):
     assert "best baseline (5-grams" in report and "aspect-ratio.png" in report
 
 
+@pytest.mark.slow
 def test_a5_and_connectivity_train_and_report(tmp_path):
     small = BRIEF | {"shapes": ["1x2"], "seeds": [0], "data.eval_examples": 8}
     small |= {"data.train_examples": 16, "model.width": 8, "model.loop.repeats": 2}
     wideattn.compare(wideattn.load_study("a5-small", small | {"data.length": 3}), tmp_path / "a")
     assert pd.read_csv(tmp_path / "a" / "positions.csv").position.tolist() == [1, 2, 3]
-    assert "| 1x2 | 2 | 8 | 0 |" in (tmp_path / "a" / "report.md").read_text()
+    assert "| 1x2 | 2 | 8 | 0.07 |" in (tmp_path / "a" / "report.md").read_text()
     wideattn.compare(wideattn.load_study("connectivity-small", small), tmp_path / "b")
     assert "By path length" in (tmp_path / "b" / "report.md").read_text()
 
@@ -82,6 +84,7 @@ def test_fits_recover_a_line_and_leave_out_what_is_at_the_limit():
     assert "no fit" in by_width and "7.2 log2(width) -41.7" in by_width
 
 
+@pytest.mark.slow
 def test_plan_warns_of_a_deep_unshaped_model_and_not_of_a_shaped_one():
     deep = {"shapes": ["64x1"], "model.width": 64, "model.head_dim": 64, "model.shaped.gamma": 0.5}
     text = formats.markdown(

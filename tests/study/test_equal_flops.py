@@ -7,6 +7,7 @@ from tests.studies import tiny
 from wideattn.errors import UserError
 
 
+@pytest.mark.slow
 def test_every_shape_gets_the_references_flops(tmp_path):
     settings = {"train.equal": "flops", "seeds": [0]}
     wideattn.compare(tiny(settings), tmp_path)

@@ -118,6 +118,7 @@ def test_a_block_obeys_the_laws(block):
     assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 7), checked.stdout
 
 
+@pytest.mark.slow
 def test_positions_without_a_target_are_not_scored():
     study = tiny(ONE_RUN | {"data.task": "more:SPARSE", "model.pool": "none"})
     wideattn.compare(study, "out")

@@ -57,6 +57,7 @@ def training(out):
     return parent, [workers[name] for name in NAMES]
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_gets_the_results_of_one_process(tmp_path, in_one_process):
     (tmp_path / "script.py").write_text(
         "import wideattn\nprint('the script runs')\n"
@@ -73,6 +74,7 @@ def test_a_script_with_no_main_guard_gets_the_results_of_one_process(tmp_path, i
     assert outcomes(tmp_path / "out") == in_one_process
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_every_run_and_they_resume_bit_for_bit(tmp_path, in_one_process):
     parent, workers = training(tmp_path)
     parent.send_signal(signal.SIGINT)
@@ -192,6 +194,7 @@ def test_gpus_are_shared_out_only_when_asked(monkeypatch):
         seats(2, settings={"mesh.fsdp": 2})
 
 
+@pytest.mark.slow
 def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "_QUICK_TOKENS", 0)
     study = tiny({"shapes": ["1x2"], "seeds": [0]})

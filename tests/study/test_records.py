@@ -88,6 +88,7 @@ def test_comments_and_moves_are_not_other_code(out, checkout):
     assert (done.returncode, "code" in done.stdout) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_seed_added_under_another_optimiser_is_not_pooled_in_silence(out, checkout):
     edit(checkout / "training/optimisers.py", "optax.adamw(", "optax.nadamw(")
     done = cli("compare", TINY, "--out", out, *sets("shapes=[1x2]"), cwd=checkout.parent)
@@ -148,6 +149,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_other(tmp_path):
     assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_during_a_checkpoint_is_named_and_the_run_goes_on_later(tmp_path):
     arguments = ["compare", TINY, "--out", tmp_path]
     arguments += sets("shapes=[1x2]", "seeds=[0]", "model.mlp_dim=4096")

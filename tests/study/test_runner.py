@@ -48,6 +48,7 @@ def test_the_weights_tested_are_those_best_on_validation(out):
     assert list(folder.path.glob("events.out.tfevents.*"))
 
 
+@pytest.mark.slow
 def test_added_seeds_and_shapes_are_trained_and_seeds_compile_once(out, monkeypatch):
     before, compiled, compile_ = (
         (out / RUN / "result.json").stat().st_mtime_ns,
@@ -71,6 +72,7 @@ def test_another_study_is_refused_by_key_and_nothing_is_touched(out):
     assert before == {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_other_data_is_refused_but_the_same_data_may_move(tmp_path):
     def compare(path):
         data = {"task": "imdb-byte", "path": path}
@@ -90,6 +92,7 @@ def test_a_run_in_use_is_refused(out):
     assert wideattn.load_study(out / "study.toml").seeds == [0]
 
 
+@pytest.mark.slow
 def test_other_code_is_announced_until_the_run_is_trained_afresh(out, original, capsys):
     record = out / RUN / "run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"code": ["older"]}))
@@ -103,6 +106,7 @@ def test_other_code_is_announced_until_the_run_is_trained_afresh(out, original, 
     assert outcome(out / RUN) == outcome(original / RUN)
 
 
+@pytest.mark.slow
 def test_failed_runs_are_recorded_and_what_did_not_fit_is_tried_again(tmp_path):
     rates = ONE_RUN | {"sweep": {"train.learning_rate": [1e30, 0.01]}}
     cramped = wideattn.compare(tiny(rates | {"mesh.memory_gb": 1e-6}), tmp_path)

@@ -26,6 +26,7 @@ class Broken(io.StringIO):
         return self.terminal
 
 
+@pytest.mark.slow
 def test_a_study_trains_though_no_message_can_be_written(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stderr", Broken(errno.ENOSPC))
     monkeypatch.setattr(console, "LINE_EVERY_SECONDS", 0)

@@ -37,6 +37,7 @@ def test_a_task_trains_and_reports(tmp_path, task):
     assert ("TF-IDF" in text) == task.startswith("imdb")
 
 
+@pytest.mark.slow
 def test_imbalanced_text_with_epochs_early_stopping_and_the_balanced_metric(tmp_path):
     files.table(300).to_csv(tmp_path / "mail.csv")
     settings = {"data.path": tmp_path / "mail.csv", "data.length": 8, "profile.enabled": False}

@@ -82,6 +82,7 @@ def changes_by_flax_blocks(n, heads, samples):
     return np.array(program(jax.random.split(jax.random.key(0), samples)), float)
 
 
+@pytest.mark.slow
 def test_the_coefficients_are_those_of_the_flax_block_and_wrong_ones_are_not():
     """A linear block keeps the mean of V exactly, and a mirror image cancels what is odd."""
     n, heads = 160, 2
@@ -158,6 +159,7 @@ def test_paths_that_blow_up_are_counted_and_stop():
     assert never == np.inf and 0 < early < 0.02
 
 
+@pytest.mark.slow
 def test_stopping_from_a_large_start_does_not_depend_on_the_step():
     attention = partial(sde.coefficients, s=sde.Shaping(1.0), part="attention")
     start, rng = np.repeat(100 * V2[None], 300, 0), np.random.default_rng(0)
@@ -166,6 +168,7 @@ def test_stopping_from_a_large_start_does_not_depend_on_the_step():
     assert sde.blown_up(coarse).mean() < 0.5  # one whole step of 0.01 would lose nearly all
 
 
+@pytest.mark.slow
 def test_the_command_writes_every_table_and_figure(tmp_path):
     done = cli("covariance", "--out", tmp_path, "--width", 12, "--depth", 4, "--samples", 8)
     assert done.returncode == 0 and "KS distance" in done.stdout and "Warning" not in done.stderr

@@ -6,6 +6,7 @@ import pytest
 
 from tests.model import reference
 from tests.model.models import architecture, assert_close, random_weights, tokens_of
+from tests.studies import tiny
 from wideattn.config.attention import NAMES
 from wideattn.data.tasks import TASKS
 from wideattn.model.attention.base import to_heads
@@ -48,7 +49,7 @@ def test_rollout_and_effects_equal_their_definitions():
     whole = reference.logits(weights, a, tokens, recording)
     by_head = np.reshape(matrices, (2, 3, 10, 10))
     first, second = (np.eye(10) + by_head.mean(1)) / 2
-    run = SimpleNamespace(architecture=a, weights=weights, task=TASKS["listops"])
+    run = SimpleNamespace(architecture=a, weights=weights, task=TASKS["listops"], study=tiny())
     run.programs = SimpleNamespace(execution=PLAIN, objective=Classification())
     reader = Reader(run)
     assert_close(reader.maps(tokens, of_heads=False)[0][0], (second @ first)[0])

@@ -42,6 +42,7 @@ def test_the_token_loss_is_of_the_hidden_tokens_alone(inputs, monkeypatch):
     assert_close(losses["token_loss"], np.array(expected))
 
 
+@pytest.mark.slow
 def test_both_losses_are_logged_and_evaluation_hides_nothing(tmp_path):
     study = tiny(ONE_RUN | {"train.denoise": 0.5, "train.accumulate": 2, "train.steps": 30})
     result = wideattn.compare(study, tmp_path).iloc[0]

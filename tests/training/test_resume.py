@@ -47,6 +47,7 @@ def unbroken(tmp_path_factory):
     return outcome(out / RUN)
 
 
+@pytest.mark.slow
 def test_sigkill_in_the_middle_of_a_save_and_before_the_result(tmp_path, unbroken):
     # The second checkpoint's arrays are written, and it is not yet committed.
     finalise = ("orbax.checkpoint:CompositeCheckpointHandler", "finalize", 2)

@@ -73,6 +73,7 @@ def test_the_rate_rises_to_its_peak_and_then_follows_the_schedule(name, later):
     np.testing.assert_allclose(shares, [0.1, 0.5, 1, later], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_several_steps_a_call_log_and_learn_the_same(tmp_path):
     curves = []
     for count in (1, 3):  # 3 divides neither eval_every nor checkpoint_every
