@@ -42,6 +42,20 @@ def imdb() -> Figure:
     return rendered(figure, "imdb", "")
 
 
+def folding() -> Figure:
+    figure, (row,) = canvas(1, 2, 2.4)
+    for axes, name in zip(row, ("banking77", "SST-2"), strict=True):
+        scores = read(f"folding-{name.lower().replace('-', '')}")["scores"]
+        shapes, baselines = scores.dropna(subset="shape"), scores.set_index("baseline").score
+        error = 100 * (shapes.high - shapes.score)
+        axes.errorbar(shapes["shape"], 100 * shapes.score, error, fmt="o", capsize=3)
+        for baseline, dashes in (("frozen encoder", "--"), ("word and character TF-IDF", ":")):
+            axes.axhline(100 * baselines[baseline], ls=dashes, color="0.4", lw=1, label=baseline)
+        axes.set(title=name, xlabel="layers × heads", xlim=(-0.5, 3.5))
+    row[0].set_ylabel("test balanced accuracy, %")
+    return rendered(figure, "folding", "")
+
+
 def aspect_ratio() -> Figure:
     shapes, (figure, (row,)) = (
         read("lm-small")["scores"].dropna(subset="shape"),
