@@ -76,15 +76,13 @@ def aspect_ratio() -> Figure:
 
 
 def a5() -> Figure:
-    figure, (row,) = canvas(1, 2, sharey=True)
-    for axes, (along, key) in zip(row, [("depth", "shape"), ("width", "model.width")], strict=True):
-        means = read(f"a5-by-{along}-small")["positions"].groupby([key, "position"]).accuracy.mean()
-        for colour, (name, accuracy) in zip(COLOURS, means.unstack(0).items(), strict=False):
-            style = ("o-", name) if along == "depth" else ("s--", f"width {name}")
-            axes.plot(100 * accuracy, style[0], label=style[1], color=colour, ms=4)
-        axes.axhline(95, color="0.4", lw=0.7)
-        axes.set(xlabel="position", title=f"by {along}")
-    row[0].set_ylabel("test accuracy, %")
+    figure, ((axes,),) = canvas(1, 1)
+    unchained = read("depth-or-chain")["positions"].query("`data.chain` == 0")
+    for (loops, seed), run in unchained.groupby(["model.loop.repeats", "seed"]):
+        style = {"color": COLOURS[loops - 1], "label": f"depth {loops}, seed {seed}", "ms": 4}
+        axes.plot(run.position, 100 * run.accuracy, ("o-", "s--")[seed], **style)
+    axes.axhline(95, color="0.4", lw=0.7)
+    axes.set(xlabel="position", ylabel="test accuracy, %")
     return rendered(figure, "a5", "")
 
 
@@ -97,5 +95,5 @@ def of_theory() -> Iterator[Figure]:
 if __name__ == "__main__":
     OUT.mkdir(exist_ok=True)
     with mpl.rc_context(STYLE):
-        for one in (imdb(), aspect_ratio(), a5(), *of_theory()):
+        for one in (imdb(), folding(), aspect_ratio(), a5(), *of_theory()):
             (OUT / f"{one.name}.png").write_bytes(one.png)
