@@ -18,7 +18,7 @@ _LEARNING = ("model/**/*.py", "training/**/*.py", "data/batches.py")
 # These files among it only observe or store a run.
 _BOOKKEEPING = (
     *("checkpoints", "collapse", "counts", "diagnostics", "history", "kernel_check"),
-    *("calibration", "compiler", "stopping", "tensorboard", "tracing"),
+    *("calibration", "compiler", "orbax_tasks", "stopping", "tensorboard", "tracing"),
 )
 
 

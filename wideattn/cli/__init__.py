@@ -10,7 +10,7 @@ import typer
 from wideattn.allocator import keep_freed_memory
 from wideattn.cli import device, runs, studies, theory
 from wideattn.cli.compilation import keep_compiled_programs
-from wideattn.cli.quiet import silence_abandoned_writes
+from wideattn.cli.quiet import silence_repeated_errors
 from wideattn.errors import TRY_AGAIN, Stopped, UserError, WorkerDied, WriteFailed
 from wideattn.streams import forgive_standard_error
 
@@ -34,7 +34,7 @@ def main() -> None:
     forgive_standard_error()
     keep_freed_memory()
     keep_compiled_programs()
-    silence_abandoned_writes()
+    silence_repeated_errors()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

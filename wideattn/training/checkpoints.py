@@ -11,7 +11,10 @@ from etils import epath
 from wideattn import storage
 from wideattn.errors import RunFailed, Stopped, UserError
 from wideattn.model.weights import Weights
+from wideattn.training import orbax_tasks
 from wideattn.training.step import State
+
+orbax_tasks.leave_none_behind()
 
 
 class Snapshot(NamedTuple):
