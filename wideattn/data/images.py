@@ -47,10 +47,14 @@ def _parse(path: str, side: int, shrink: int) -> Tokens:
     return _tokens(grey, shrink)
 
 
-def _scale(config: DataConfig, side: int) -> str:
+def _shrunk(config: DataConfig, side: int) -> int:
     if side % config.shrink:
         raise UserError(f"data.shrink = {config.shrink} must divide the images' side, {side}.")
-    return f", {side // config.shrink} pixels a side"
+    return side // config.shrink
+
+
+def _scale(config: DataConfig, side: int) -> str:
+    return f", {_shrunk(config, side)} pixels a side"
 
 
 def _tokens(grey: Real[np.ndarray, "side side"], shrink: int) -> Tokens:
@@ -125,7 +129,7 @@ CIFAR = Task(
     ("path", "shrink"),
     baselines=("pixels",),
     parse=lambda path, config: _parse(path, _CIFAR_SIDE, config.shrink),
-    image_side=lambda config: _CIFAR_SIDE // config.shrink,
+    image_side=lambda config: _shrunk(config, _CIFAR_SIDE),
     explainable=False,
 )
 PATHFINDER = Task(
@@ -135,6 +139,6 @@ PATHFINDER = Task(
     ("path", "shrink", "side", "level"),
     baselines=("pixels",),
     parse=lambda path, config: _parse(path, config.side, config.shrink),
-    image_side=lambda config: config.side // config.shrink,
+    image_side=lambda config: _shrunk(config, config.side),
     explainable=False,
 )

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import NO_NOISE, Noise, fold
@@ -109,14 +109,22 @@ class Embedding(nnx.Module):
     def __call__(
         self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
     ) -> Float[Array, "batch n width"]:
+        config, x = self.architecture, self.of_tokens(ids)
+        if noise.drops(config.token_dropout):
+            dropped = self._is_token(ids) & noise.picks(ids.shape, config.token_dropout)[..., None]
+            x = jnp.where(dropped, 0, x)
+        return (x + self.positions(ids.shape[1])).astype(config.dtype)
+
+    def of_tokens(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n width"]:
+        """All that depends on the input, and so all that token dropout drops."""
         config, x = self.architecture, self.lookup(ids)
-        is_token = (jnp.arange(ids.shape[1]) >= config.has_cls)[:, None]
         if config.ngrams:
             rows = jnp.stack(ngram_rows(ids, config.ngrams, config.ngram_rows))
-            x += jnp.where(is_token, self.ngrams[...][rows].sum(0) * self._scale, 0)
-        if noise.drops(config.token_dropout):
-            x = jnp.where(is_token & noise.picks(ids.shape, config.token_dropout)[..., None], 0, x)
-        return (x + self.positions(ids.shape[1])).astype(config.dtype)
+            x += jnp.where(self._is_token(ids), self.ngrams[...][rows].sum(0) * self._scale, 0)
+        return x
+
+    def _is_token(self, ids: Int[Array, "batch n"]) -> Bool[Array, "n 1"]:
+        return (jnp.arange(ids.shape[1]) >= self.architecture.has_cls)[:, None]
 
     def at(
         self, ids: Int[Array, "batch n"], position: Int[Array, " batch"]
@@ -174,15 +182,13 @@ class PatchEmbedding(Embedding):
         filters = jax.random.normal(rngs.params(), (config.patch**2, config.width))
         self.filters = nnx.Param(filters / config.patch, axes=(None, "width"))
 
-    def __call__(
-        self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
-    ) -> Float[Array, "batch n width"]:
+    def of_tokens(self, ids: Int[Array, "batch n"]) -> Float[Array, "batch n width"]:
         config, n = self.architecture, ids.shape[1]
         whole = jnp.pad(ids, ((0, 0), (0, config.image_side**2 + 1 - n)))
         pixels = whole[:, patch_places(config)[:n]] / self.CONTRAST
         # Brightness would drown the edges, and the pixel's own embedding has it.
         features = jax.nn.relu((pixels - pixels.mean(-1, keepdims=True)) @ self.filters[...])
-        return super().__call__(ids, noise) + (self._scale * features).astype(config.dtype)
+        return super().of_tokens(ids) + self._scale * features
 
     @classmethod
     def multiply_adds(cls, config: Architecture) -> int:
