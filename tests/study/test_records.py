@@ -31,18 +31,6 @@ from wideattn.training.models import programs_for
 RUN = "runs/1x2-seed0"
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    out = tmp_path_factory.mktemp("study")
-    wideattn.compare(tiny(ONE_RUN), out)
-    return out
-
-
-@pytest.fixture
-def out(original, tmp_path):
-    return shutil.copytree(original, tmp_path / "copy")
-
-
 def steps_in_events(run):
     (file,) = run.glob("events.out.tfevents.*")
     content, steps = file.read_bytes(), []

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -19,18 +18,6 @@ from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
 
 RUN = "runs/1x2-seed0"
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    out = tmp_path_factory.mktemp("study")
-    wideattn.compare(tiny(ONE_RUN), out)
-    return out
-
-
-@pytest.fixture
-def out(original, tmp_path):
-    return shutil.copytree(original, tmp_path / "moved")
 
 
 def test_the_weights_tested_are_those_best_on_validation(out):

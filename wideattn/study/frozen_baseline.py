@@ -1,23 +1,20 @@
 """The whole pretrained encoder as it is, with a linear classifier on its mean hidden state."""
 
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from wideattn.data.dataset import Dataset
 from wideattn.data.tasks import task_of
-from wideattn.metrics import example_scores
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.weights import Blueprint
 from wideattn.pretrained import checkpoint
-from wideattn.study.timed_baseline import Texts, TimedBaseline, within_limit
+from wideattn.study.timed_baseline import Texts, TimedBaseline, best_on_validation, within_limit
 from wideattn.training import compiler, folding
 
 _PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3)  # the classifier's C
@@ -56,14 +53,9 @@ class FrozenEncoder(TimedBaseline):
         train, held_out = self._features(texts), self._features(list(data.texts(data.validation)))
         self._scaler = StandardScaler().fit(train)
         train, held_out = self._scaler.transform(train), self._scaler.transform(held_out)
-        best, class_weight = -1.0, None if metric == "accuracy" else "balanced"
-        for penalty in _PENALTIES:
-            model = LogisticRegression(C=penalty, class_weight=class_weight, max_iter=200)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                guesses = model.fit(train, labels).predict(held_out)
-            score = example_scores(data.validation.labels, guesses, metric).mean()
-            if score > best:
-                best, self._penalty, self._model = score, penalty, model
+        models = (LogisticRegression(C=penalty, max_iter=200) for penalty in _PENALTIES)
+        validation = held_out, data.validation.labels
+        self._model = best_on_validation(models, (train, labels), validation, metric)
 
     def predict(self, texts: Texts) -> Int[np.ndarray, " examples"]:
         return self._model.predict(self._scaler.transform(self._features(texts)))
@@ -73,7 +65,7 @@ class FrozenEncoder(TimedBaseline):
         return {
             "parameters": parameters,
             "size_mb": round(4e-6 * parameters, 3),
-            "C": self._penalty,
+            "C": self._model.C,
         }
 
     def _features(self, texts: Texts) -> Float[np.ndarray, "examples width"]:

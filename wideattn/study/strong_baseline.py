@@ -1,21 +1,18 @@
 """TF-IDF of words and characters, with a linear SVM tuned on validation. It is hard to beat."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.svm import LinearSVC
 
 from wideattn.data.dataset import Dataset
 from wideattn.data.tokenisers import WORD
-from wideattn.metrics import example_scores
 from wideattn.study.baselines import joined
-from wideattn.study.timed_baseline import Texts, TimedBaseline, within_limit
+from wideattn.study.timed_baseline import Texts, TimedBaseline, best_on_validation, within_limit
 
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)  # the SVM's C
 # These keep it within about 2 GB, whatever the data.
@@ -38,15 +35,10 @@ class StrongBaseline(TimedBaseline):
         self._weighings = [TfidfTransformer(sublinear_tf=True).fit(x) for x in self._counts(every)]
 
         train, held_out = self._features(texts), self._features(list(data.texts(data.validation)))
-        best, class_weight = -1.0, None if metric == "accuracy" else "balanced"
-        for penalty in _PENALTIES:
-            # Its verdict on a text hardly moves below this tolerance.
-            model = LinearSVC(C=penalty, class_weight=class_weight, tol=1e-2, random_state=0)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                guesses = model.fit(train, labels).predict(held_out)
-            score = example_scores(data.validation.labels, guesses, metric).mean()
-            if score > best:
-                best, self.penalty, self._model = score, penalty, model
+        # Its verdict on a text hardly moves below this tolerance.
+        models = (LinearSVC(C=penalty, tol=1e-2, random_state=0) for penalty in _PENALTIES)
+        validation = held_out, data.validation.labels
+        self._model = best_on_validation(models, (train, labels), validation, metric)
         # In the order in which a sparse row reads them, or every call would copy them.
         self._model.coef_ = np.asfortranarray(self._model.coef_, np.float32)
 
@@ -61,7 +53,7 @@ class StrongBaseline(TimedBaseline):
         return {
             "parameters": int(self._model.coef_.size),
             "size_mb": round(size / 1e6, 3),
-            "C": self.penalty,
+            "C": self._model.C,
         }
 
     def _features(self, texts: Texts) -> sparse.csr_matrix:

@@ -1,13 +1,16 @@
 """The interface of a baseline that could be shipped, and so has a latency and a size."""
 
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+from sklearn.exceptions import ConvergenceWarning
 
 from wideattn.data.dataset import Dataset
+from wideattn.metrics import example_scores
 
 _TIMED_CALLS, _TIMED_SECONDS = 1000, 3
 
@@ -50,3 +53,18 @@ def within_limit(data: Dataset, characters: int) -> tuple[Texts, Int[np.ndarray,
     sizes = np.cumsum([sum(map(len, texts[example])) for example in order])
     kept = np.sort(order[: max(int(np.searchsorted(sizes, characters, "right")), 1)])
     return [texts[example] for example in kept], data.train.labels[kept]
+
+
+def best_on_validation(
+    classifiers: Iterable[Any], train: tuple[Any, Any], validation: tuple[Any, Any], metric: str
+) -> Any:
+    """Fits each of scikit-learn's classifiers. A split is its features and its labels."""
+    features, labels = validation
+
+    def score(classifier: Any) -> float:
+        classifier.set_params(class_weight=None if metric == "accuracy" else "balanced")
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            guesses = classifier.fit(*train).predict(features)
+        return float(example_scores(labels, guesses, metric).mean())
+
+    return max(classifiers, key=score)
