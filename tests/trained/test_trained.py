@@ -174,3 +174,13 @@ def test_the_page_keeps_text_as_text_and_shades_the_deciding_word_most(run):
 def test_attention_on_the_deciding_word_is_faithful(study):
     (row,) = faithfulness.by_shape(StudyFolder(epath.Path(study / "out")), 20, {}).itertuples()
     assert row.top > 3 * row.random > 0
+
+
+def test_a_calibration_that_flattens_every_probability_is_announced(moved, capsys):
+    result = json.loads((moved / "result.json").read_text())
+    (moved / "result.json").write_text(json.dumps(result | {"temperature": 19.999}))
+    run = wideattn.load_run(moved)
+    assert run.temperature_for(calibrated=False, abstain_below=0) == 1
+    assert "near chance" not in capsys.readouterr().err
+    assert run.temperature_for(calibrated=True, abstain_below=0) == 19.999
+    assert "near chance" in capsys.readouterr().err

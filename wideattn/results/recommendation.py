@@ -133,7 +133,7 @@ def _cheapest_first(
 def _undecided(candidates: list[Candidate], findings: Findings, opening: str) -> Recommendation:
     leader = max(candidates, key=lambda one: one.mean)
     needs = choice.needs(candidates, findings.study.compare.margin)
-    reason = f"{opening} behind every other. {leader.name} has the best mean."
+    reason = f"{opening} behind every other. The best mean is that of {leader.name}."
     if not needs:
         remedy = "An interval takes two seeds that all shapes have finished, and three are better."
         if not findings.study.compare.margin:

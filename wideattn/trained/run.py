@@ -29,7 +29,7 @@ from wideattn.parallel import mesh
 from wideattn.pretrained import hub
 from wideattn.runs import RunFolder
 from wideattn.trained import generation
-from wideattn.training import checkpoints, evaluation
+from wideattn.training import calibration, checkpoints, evaluation
 from wideattn.training.models import architecture, execution_on
 from wideattn.training.objectives import objective_of
 from wideattn.training.programs import Programs
@@ -138,7 +138,14 @@ class TrainedRun:
             raise UserError(
                 f"The threshold must be a probability, such as 0.8, not {abstain_below}."
             )
-        return self.temperature if calibrated or abstain_below else 1.0
+        if not calibrated and not abstain_below:
+            return 1.0
+        if round(self.temperature) >= calibration.HIGHEST:
+            warn(
+                "On validation this run's confidence said little about whether it was right, so "
+                "its calibrated probabilities are all near chance. It may need more data or steps."
+            )
+        return self.temperature
 
     def _predictions(self, inputs: list[Input], temperature: float) -> pd.DataFrame:
         encoded = [self.encode(one) for one in inputs]

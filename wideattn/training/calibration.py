@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import optimize, special
 
+HIGHEST = 20
 # Without a floor, a validation set with no mistake would make every prediction certain.
-_BOUNDS = (math.log(0.25), math.log(20))
+_BOUNDS = (math.log(0.25), math.log(HIGHEST))
 MOST_EXAMPLES = 10_000
 
 
