@@ -10,11 +10,14 @@ from scipy import sparse
 from wideattn.data.source import SPLITS
 
 HELD_OUT = 0.1
+_WITHOUT_SPACES = dict.fromkeys(code for code in range(128) if chr(code).isspace())
 Keys = UInt64[np.ndarray, " examples"]
 
 
 def essence(text: str) -> str:
     """What the copies of a text share, whatever their spacing and letter case."""
+    if text.isascii():  # the same, several times as fast
+        return text.lower().translate(_WITHOUT_SPACES)
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

@@ -14,7 +14,6 @@ from wideattn.system.console import some, warn_unless_given
 from wideattn.system.errors import UserError
 
 TOKENS = ".bin"
-_NOTICES = ("license", "licence", "readme")
 
 
 class File(NamedTuple):
@@ -55,7 +54,7 @@ def _within(folder: epath.Path) -> dict[str, epath.Path]:
     found, others = {}, []
     for file in archives.walk(folder):
         below, name = "/".join(file.parts[len(folder.parts) :]), file.name.lower()
-        describes = name.partition(".")[0] in _NOTICES or name in shards.DESCRIPTIONS
+        describes = name.partition(".")[0] in shards.NOTICES or name in shards.DESCRIPTIONS
         if describes or name == "_success" or "__MACOSX" in below:
             continue
         is_read = records.format_of(name) or name.endswith((".md", TOKENS))

@@ -24,8 +24,10 @@ from wideattn.data.tokens.vocabulary import token_type
 from wideattn.store import storage
 from wideattn.system.console import progress, warn
 
-PART = 2**24  # characters, or ids
-_AT_A_TIME = 2**21  # characters; the library keeps about 25 bytes for each
+PART = 2**23  # characters, or ids
+_AT_A_TIME = 2**20  # characters; the library keeps about 25 bytes for each
+# While Python reads or stores one part, another keeps the library's threads busy.
+_WORKERS = 2
 
 Part = list[Document]
 Shards = dict[str, Shard]
@@ -38,18 +40,18 @@ def write_shards(
     """Writes the shards that are missing, and returns each split's."""
     essences = {split: np.zeros(0, np.uint64) for split in SPLITS}
     done, count = list[Future[Shards]](), 0
-    # The next part is read while the library's threads tokenise this one.
-    with ThreadPoolExecutor(1) as worker, progress("Tokenising documents", None) as update:
+    place = {file: number for number, file in enumerate(files, 1)}
+    with ThreadPoolExecutor(_WORKERS) as workers, progress("Tokenising documents", None) as update:
         for part in _in_pieces(documents, PART):
             _warn_of_texts(part, tokeniser, is_first=not done)
             for split in SPLITS:
                 own = np.array([one.essence for one in part if one.split == split], np.uint64)
                 essences[split] = np.union1d(essences[split], own)[: manifest.MOST_ESSENCES]
-            if done:
-                done[-1].result()
-            done.append(worker.submit(_shards_of, part, folder, tokeniser))
+            if len(done) >= _WORKERS:
+                done[-_WORKERS].result()
+            done.append(workers.submit(_shards_of, part, folder, tokeniser))
             count += len(part)
-            update(count, f"file {files.index(part[-1].file) + 1:,} of {len(files):,}")
+            update(count, f"file {place[part[-1].file]:,} of {len(files):,}")
         parts = [future.result() for future in done]
     for split, smallest in essences.items():
         storage.write(manifest.essences_file(folder, split), smallest.astype("<u8").tobytes())
@@ -124,9 +126,9 @@ def _ids(documents: Part, tokeniser: Subwords) -> Int[np.ndarray, " ids"]:
     of_texts = iter(
         tokeniser.ids([one.content for one in documents if isinstance(one.content, str)])
     )
-    runs: list = []
+    end, runs = np.array([tokeniser.end], dtype), []
     for one in documents:
         if not one.continues:
-            runs.append([tokeniser.end])
+            runs.append(end)
         runs.append(next(of_texts) if isinstance(one.content, str) else one.content)
-    return np.concatenate([np.asarray(run, dtype) for run in runs])
+    return np.concatenate(runs).astype(dtype)

@@ -13,7 +13,6 @@ from wideattn.data.source import SPLIT_NAMES
 from wideattn.system.console import some, warn
 from wideattn.system.errors import Misread, UserError
 
-_NOTICES = ("LICENSE", "LICENCE", "README")
 # Data, though in no format that is read.
 _UNREADABLE = (
     *("", ".xlsx", ".xls", ".ods", ".xml", ".feather", ".pkl", ".npy", ".npz", ".orc", ".avro"),
@@ -79,7 +78,9 @@ def _warn_of_unread(source: epath.Path, read: set[epath.Path]) -> None:
             return []
         name = str(entry.relative_to(source))
         if not entry.is_dir():
-            is_other_data = entry.suffix.lower() in _UNREADABLE and name.upper() not in _NOTICES
+            is_other_data = (
+                entry.suffix.lower() in _UNREADABLE and name.lower() not in shards.NOTICES
+            )
             return [name] if _is_table(entry) or is_other_data else []
         inner = [one for child in _visible(entry) for one in unread(child)]
         return [f"{name}/ with its {len(inner):,} files"] if len(inner) > _MOST_NAMED else inner
@@ -110,7 +111,7 @@ def _visible(folder: epath.Path) -> list[epath.Path]:
 
 
 def _is_table(entry: epath.Path) -> bool:
-    is_data = entry.stem.upper() not in _NOTICES and entry.name not in shards.DESCRIPTIONS
+    is_data = entry.stem.lower() not in shards.NOTICES and entry.name not in shards.DESCRIPTIONS
     return is_data and bool(records.format_of(entry.name))
 
 

@@ -204,7 +204,8 @@ def _json(file: epath.Path, config: DataConfig) -> Iterator[Record]:
     """An array of objects, or an object a line."""
     with opened(file, config) as text:
         lines = itertools.islice(enumerate(text, 1), config.skip_lines, None)
-        filled = ((number, line) for number, line in lines if line.strip())
+        filled = ((number, line) for number, line in lines if not line.isspace())
+        name = str(file)  # which is slow, for each row
         for count, (number, line) in enumerate(filled):
             if count == 0 and line.lstrip().startswith("["):
                 yield from _json_array("\n" * (number - 1) + line + text.read(), file)
@@ -213,13 +214,12 @@ def _json(file: epath.Path, config: DataConfig) -> Iterator[Record]:
                 values = dict(json.loads(line).items())
             except (json.JSONDecodeError, AttributeError):
                 fault = f"{file}, line {number}: expected one JSON object a line"
-                if (
-                    count == 0 and config.bad_rows == "refuse"
-                ):  # the whole file may be of another form
+                # The whole file may be of another form.
+                if count == 0 and config.bad_rows == "refuse":
                     raise UserError(f"{fault}, or one array of them.") from None
                 bad_row(fault, config)
             else:
-                yield Record(str(file), f"line {number}", values, count)
+                yield Record(name, f"line {number}", values, count)
 
 
 def _json_array(text: str, file: epath.Path) -> Iterator[Record]:

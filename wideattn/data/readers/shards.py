@@ -8,6 +8,7 @@ from wideattn.store import storage
 from wideattn.system.errors import UserError
 
 SHARD = re.compile(r"(?P<stem>.+)-(?P<index>\d{5})-of-(?P<total>\d{5})(-[0-9a-f]+)?\.[\w.]+")
+NOTICES = ("license", "licence", "readme")
 DESCRIPTIONS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _AGAIN = "Save or download the data again, into an empty folder."
 

@@ -50,9 +50,9 @@ class Subwords(Tokeniser):
     def __reduce__(self) -> tuple:
         return Subwords, (self.definition,)  # the library's own pickle forgets how it reads text
 
-    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+    def ids(self, texts: Sequence[str]) -> list[Int[np.ndarray, " ids"]]:
         """The tokeniser's own ids for each text. It uses every core."""
-        return [found.ids for found in self._library.encode_batch_fast(texts)]
+        return [np.fromiter(one.ids, np.uint32) for one in self._library.encode_batch_fast(texts)]
 
     def tokens(self, text: str) -> Tokens:
         return as_tokens(self._library.encode(text).ids, len(self.names))
