@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.studies import tiny
@@ -62,3 +64,10 @@ def test_timings_from_an_earlier_machine_give_way():
 )
 def test_durations(seconds, words):
     assert duration(seconds) == words
+
+
+def test_the_steps_that_a_run_takes_over_from_a_shorter_one_take_no_time():
+    deep = at("2x1-seed0", "done", 100, step_seconds=6, seconds=600)
+    wide = [at(f"1x2-seed{seed}", "done", 100, step_seconds=1, seconds=100) for seed in (0, 1)]
+    branch = replace(at("2x1-seed1", "left"), shared_steps=80)
+    assert seconds_left(deep, *wide, branch) == pytest.approx(120)

@@ -109,7 +109,7 @@ def test_intervals_cover_about_95_percent(monkeypatch):
         found = law.Fit(noisy(models())).predictions(larger)
         covered += larger.loss.between(found.low, found.high).tolist()
     print(f"{np.mean(covered):.1%} of {len(covered)} are covered")
-    assert 0.9 < np.mean(covered) < 0.995
+    assert 0.92 < np.mean(covered) < 0.985
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,4 @@ def test_the_gemstones_are_fitted_as_published_without_jax(real_data, tmp_path):
     scaling(tmp_path / "small.csv", "--predict", tmp_path / "large.csv")
     found = pd.read_csv(tmp_path / "law/predictions.csv")
     assert abs(found.predicted / found.loss - 1).mean() < 0.01
+    assert found.loss.between(found.low, found.high).mean() > 0.85

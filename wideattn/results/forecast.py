@@ -37,7 +37,7 @@ class Forecast:
         steps = self._workloads[status.model].steps
         if status.state == "running" and status.progress and status.progress.step_seconds:
             return status.progress.step_seconds * (steps - status.step)
-        return self._whole_run(status.model) * (1 - status.step / steps)
+        return self._whole_run(status.model) * (1 - max(status.step, status.shared_steps) / steps)
 
     def of_study(self) -> float | None:
         """Its seconds left, if as many runs go on training side by side as do now."""

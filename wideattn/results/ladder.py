@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+MOST_PASSES = 4  # up to which repeated text is about as good as new (arXiv 2305.16264)
 _RUNG = 1.5  # sizes within this factor of a rung's largest are one rung
 _FEWEST_RUNGS, _FEWEST_MODELS, _FEWEST_ROWS = 3, 8, 15
 _LEAST_SPREAD = 0.15  # a standard deviation of logarithms; 1 and 2 have 0.35

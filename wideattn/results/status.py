@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from wideattn.config.branches import shared_steps
 from wideattn.config.sweep import Run, model_key
 from wideattn.data.metrics import METRICS
 from wideattn.store import progress
@@ -31,6 +32,8 @@ class RunStatus:
     reason: str | None = None
     """Why it failed."""
     progress: Progress | None = None
+    shared_steps: int = 0
+    """Those that it takes over from a shorter run."""
 
     @property
     def finished(self) -> bool:
@@ -39,7 +42,8 @@ class RunStatus:
 
 def read(folder: StudyFolder, runs: Sequence[Run]) -> list[RunStatus]:
     with ThreadPoolExecutor(_READERS) as pool:
-        return list(pool.map(partial(of_run, folder), runs))
+        statuses, shared = pool.map(partial(of_run, folder), runs), shared_steps(runs)
+        return [replace(one, shared_steps=shared[one.run.name]) for one in statuses]
 
 
 def of_run(folder: StudyFolder, run: Run) -> RunStatus:

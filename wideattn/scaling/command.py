@@ -45,6 +45,7 @@ def scaling(
     table, recipe = tables.read(sources)
     fit = Fit(table)
     asked = tables.read_file(storage.path_of(predict), tables.OF_A_MODEL) if predict else None
+    tables.check_one_source(pd.concat([table, asked]))
     no_budget = ladder.why_no_budget(table)
     if no_budget and (flops or (asked is not None and not _has_known_budgets(fit, asked))):
         raise UserError(f"The law cannot speak of other budgets: {no_budget}. Add budgets.")

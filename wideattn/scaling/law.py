@@ -21,6 +21,7 @@ SYMBOLS |= {"parameters": ("C", "gamma"), "tokens": ("D", "delta")}
 _HUBER = 1e-3  # of log losses, as in Hoffmann et al. (arXiv 2203.15556)
 _FIRST_EXPONENTS, _EXPONENTS = (0.1, 0.25, 0.5, 1.0), (0.01, 2.0)
 _RESAMPLES = 60
+_CLEARLY_MORE = 1.5  # the error on a few held-out models is often this much larger by chance
 
 ByRow = Float[np.ndarray, " rows"]
 
@@ -145,20 +146,23 @@ class Fit:
     def predictions(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`predicted`, and from `low` to `high` a 95% interval for the loss of one such run.
 
-        Its variance is that of the fit and of a run's own noise, or if larger the error on the
-        held-out size. That error grows with the distance, where it is more than was held out.
+        Its variance is that of the fit and of a run's own noise. Where the error on the held-out
+        size is clearly more than those explain, the law is not quite right, and that error takes
+        their place. It grows with the distance, where that is more than was held out.
         """
         table, predicted = self.table, self.law(rows)
         drawn = np.log([law(rows) / predicted for law in self.resampled])
-        of_the_fit = np.quantile(abs(drawn), 0.95, axis=0)
+        # By the median, since a resample that lacks a whole size can predict anything.
+        of_the_fit = np.median(abs(drawn), axis=0) / stats.norm.ppf(0.75)
         spare = len(table) - len(self.law.numbers)
-        noise = np.sqrt((self.law.errors(table) ** 2).sum() / spare) * stats.t.ppf(0.975, spare)
+        spread = np.hypot(of_the_fit, np.sqrt((self.law.errors(table) ** 2).sum() / spare))
 
         own, asked = (np.log(t[["parameters", "tokens"]].to_numpy(float)) for t in (table, rows))
         outside = np.maximum(asked - own.max(0), own.min(0) - asked).max(1)
         step = np.log(table["size"].max() / table["size"][~self.held_out].max())
         steps = np.maximum(outside / step, 1)
-        missed = stats.norm.ppf(0.975) * np.sqrt((self.held_out_errors() ** 2).mean() * steps)
-        factor = np.exp(np.maximum(np.hypot(of_the_fit, noise), missed))
+        missed = np.sqrt((self.held_out_errors() ** 2).mean() * steps)
+        spread = np.where(missed > _CLEARLY_MORE * spread, missed, spread)
+        factor = np.exp(stats.norm.ppf(0.975) * spread)
         columns = {"predicted": predicted, "low": predicted / factor, "high": predicted * factor}
         return pd.DataFrame(columns, rows.index)

@@ -13,7 +13,7 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import identity, own_weights
 from wideattn.data.readers import records
 from wideattn.report.sections.verdict import edges_of_grid
-from wideattn.results import findings
+from wideattn.results import findings, ladder
 from wideattn.results.findings import Entry, Outcome
 from wideattn.results.records import size_of
 from wideattn.store import storage
@@ -22,8 +22,8 @@ from wideattn.system.console import some, warn
 from wideattn.system.errors import UserError
 
 OF_A_MODEL = ("width", "layers", "parameters", "tokens")
+_OF_THE_SOURCE = ("test_set", "tokeniser")
 _FEWEST = 5000  # parameters or tokens; less must be in some unit
-_MOST_PASSES = 4  # up to which repeated text is about as good as new (arXiv 2305.16264)
 # Settings that a ladder may change from rung to rung. Any other makes another recipe.
 _OF_A_RUNG = (
     *("hold", "width_multiple", "model.width", "model.mlp_dim", "model.classifier_dim"),
@@ -63,7 +63,7 @@ def read_file(file: epath.Path, needed: Sequence[str]) -> pd.DataFrame:
     """A table whose `needed` columns, in any letter case, are positive numbers."""
     if not file.is_file():
         raise UserError(f"{file} is not a file.")
-    rows, known = [], (*OF_A_MODEL, "loss", "flops", "model", "test_set", "tokeniser")
+    rows, known = [], (*OF_A_MODEL, "loss", "flops", "model", *_OF_THE_SOURCE)
     for record in records.read(file, DataConfig()):
         named = ((name.strip().casefold(), name, value) for name, value in record.values.items())
         row = {low if low in known else name: value for low, name, value in named}
@@ -94,14 +94,19 @@ def _number(cell: Any, column: str, record: records.Record) -> float:
     return value
 
 
-def _completed(table: pd.DataFrame) -> pd.DataFrame:
-    for column in ("test_set", "tokeniser"):
-        if column in table and table[column].nunique() > 1:
+def check_one_source(table: pd.DataFrame) -> None:
+    for column in table.columns.intersection(_OF_THE_SOURCE):
+        if table[column].replace("", None).nunique() > 1:
             raise UserError(f"The losses are of more than one {column}, and cannot be compared.")
+
+
+def _completed(table: pd.DataFrame) -> pd.DataFrame:
+    check_one_source(table)
     shapes = table.width.map("{:g}".format) + "/" + table.layers.map("{:g}".format)
     # With the shape, since a name may be that of a whole family.
     names = table.model.fillna("").astype(str) + " " + shapes if "model" in table else shapes
-    found = table[[*OF_A_MODEL, "loss"]].assign(model=names, size=table.parameters)
+    kept = table.filter([*OF_A_MODEL, "loss", *_OF_THE_SOURCE])
+    found = kept.assign(model=names, size=table.parameters)
     if "flops" not in table:
         return found
     flops = pd.to_numeric(table.flops, errors="coerce")
@@ -180,5 +185,5 @@ def _check_alike(outcomes: Sequence[Outcome]) -> None:
         one.result["steps"] * one.run.study.train.batch / card["examples"]["train"]
         for one, card in zip(outcomes, cards, strict=True)
     )
-    if passes > _MOST_PASSES:
+    if passes > ladder.MOST_PASSES:
         warn(f"a run made {passes:.0f} passes over its text, and the law takes every token as new")

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from wideattn.config.sweep import Run
 from wideattn.data.dataset import Dataset
 from wideattn.data.task import Target
+from wideattn.results import ladder
 from wideattn.results.coverage import gaps
 from wideattn.training.models import budget
 
 _MOST_PASSES = 300
-_MOST_PASSES_OF_A_CORPUS = 4  # Muennighoff et al., arXiv 2305.16264
 
 
 def cautions(run: Run, data: Dataset) -> Iterator[str]:
@@ -17,7 +17,7 @@ def cautions(run: Run, data: Dataset) -> Iterator[str]:
     if data.target is Target.LABEL or task.is_corpus:
         yield from gaps(data.card())
     passes = train.steps * train.batch / len(data.train)
-    if task.is_corpus and passes > _MOST_PASSES_OF_A_CORPUS:
+    if task.is_corpus and passes > ladder.MOST_PASSES:
         yield (
             f"training passes over the corpus {passes:,.3g} times. So often repeated, text is "
             "worth less than new text, which can change the order of the shapes. "
