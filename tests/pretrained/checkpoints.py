@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 import safetensors.numpy
+import tokenizers
 from scipy.special import erf, softmax
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -60,7 +61,25 @@ def saved(folder, layers=2, heads=2, width=8, positions=24, **config):
     return folder
 
 
-def hidden_states(folder, ids, types, groups, mlps=1, heads=2):
+def as_roberta(folder, unigram):
+    """Turns what `saved` wrote into RoBERTa's format, with a BPE or XLM-RoBERTa's tokeniser."""
+    names = ["<s>", "<pad>", "</s>", "<unk>", *VOCABULARY[4:9], "▁", *LETTERS, "<", "/", ">"]
+    names += [f"unused{number}" for number in range(len(VOCABULARY) - len(names))]
+    if unigram:
+        model = tokenizers.models.Unigram([(name, -1.0) for name in names], 3)
+    else:
+        model = tokenizers.models.BPE({name: n for n, name in enumerate(names)}, [])
+    tokeniser = tokenizers.Tokenizer(model)
+    tokeniser.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokeniser.add_special_tokens(names[:4])
+    tokeniser.save(str(folder / "tokenizer.json"))
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "xlm-roberta" if unigram else "roberta", "pad_token_id": 1}
+    (folder / "config.json").write_text(json.dumps(config))
+    return names
+
+
+def hidden_states(folder, ids, types, groups, mlps=1, heads=2, first_position=0):
     """Of one input. Each of `groups` lists the layers that stand side by side."""
     w = safetensors.numpy.load_file(folder / "model.safetensors")
 
@@ -83,7 +102,7 @@ def hidden_states(folder, ids, types, groups, mlps=1, heads=2):
         h = dense(x, f"{layer}.intermediate.dense")
         return dense(h * (1 + erf(h / 2**0.5)) / 2, f"{layer}.output.dense")
 
-    rows = {"word": ids, "position": np.arange(len(ids)), "token_type": types}
+    rows = {"word": ids, "position": first_position + np.arange(len(ids)), "token_type": types}
     x = sum(w[f"embeddings.{name}_embeddings.weight"][at] for name, at in rows.items())
     x = norm(x, ["embeddings.LayerNorm"])
     for group in groups:

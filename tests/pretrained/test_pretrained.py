@@ -14,7 +14,7 @@ import pytest
 import wideattn
 from tests.pretrained.checkpoints import COMMIT, VOCABULARY, hidden_states, saved
 from tests.studies import TINY, cli, outcome, sets
-from wideattn.data.tokens import wordpiece
+from wideattn.data.tokens import encoders
 from wideattn.system.errors import UserError
 from wideattn.trained import evaluate, files
 from wideattn.trained.explain import page as explain
@@ -59,7 +59,7 @@ def test_a_shape_is_its_layers_side_by_side(bert, shape, hold, groups, mlps):
 
 
 def test_a_pair_is_one_sequence_whose_longer_text_is_cut_and_whose_text_stays_text(bert):
-    tokeniser = wordpiece.load(str(bert), length=7)
+    tokeniser = encoders.load(str(bert), length=7)
     (tokens,) = tokeniser.encode(["a b c d e f", "Fine FILM"])
     assert tokens.tolist() == ids("a b c [SEP] fine film [SEP] d e f")
     assert tokeniser.encode(["[SEP]é"])[0].tolist() == ids("[ s ##e ##p ] [UNK] [SEP]")
@@ -110,7 +110,7 @@ def test_a_missing_or_truncated_file_is_named(tmp_path, file, kept, message):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "roberta"}, "architecture 'roberta'. .* BERT or DistilBERT"),
+        ({"model_type": "mpnet"}, "architecture 'mpnet'. .* BERT, DistilBERT, RoBERTa"),
         ({"hidden_act": "relu"}, "hidden_act = 'relu'"),
         ({"intermediate_size": 5}, "has no encoder.layer.0.intermediate.dense.weight"),
     ],

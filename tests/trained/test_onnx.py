@@ -26,12 +26,18 @@ TEXTS = ["a FINE film", "  dull x² हिन्दी, Cafe\u0301", "", "fine "
     "changes",
     [
         {"ngrams": [2, 5], "ngram_rows": 1000, "scale_embeddings": True, "layers": 1},
-        {"block": "post-ln", "embedding": "bert", "separator": 3, "head": "linear"},
+        {
+            "block": "post-ln",
+            "embedding": "bert",
+            "separator": 3,
+            "head": "linear",
+            "convolution": 4,
+        },
         {"block": "parallel", "positions": "rotary", "head_dim": 5},
         {"block": "shaped", "positions": "learned", "inputs": 2},
         {"embedding": "patches", "patch": 3, "image_side": 4, "length": 16, "layers": 1}
         | {"inputs": 2, "compare_pairs": True, "scale_embeddings": True},
-        {"block": "shaped", "ngrams": [3]} | EVERY_POSITION,
+        {"block": "shaped", "ngrams": [3], "convolution": 3} | EVERY_POSITION,
         {"parameterisation": "completep", "pool": "mean", "loop": {"repeats": 2, "before": 1}},
         {"block": "llama", "heads": 4, "queries_per_key": 2},
         {"block": "llama", "tie_embeddings": True, "classes": 10} | EVERY_POSITION,

@@ -4,6 +4,7 @@ A tie between shapes means little if one of these does as well.
 """
 
 import pkgutil
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -32,15 +33,19 @@ BASELINES = (
 """Their files and classes. A model must beat the first that suits its task, to count as learned."""
 
 
+def suitable(data: Dataset, metric: str, checkpoint: str | None) -> Iterator[Baseline]:
+    for entry in BASELINES:  # imported only now, since scikit-learn is slow to import
+        baseline = pkgutil.resolve_name(f"{__name__}.{entry}")(data, metric, checkpoint)
+        if baseline.suits():
+            yield baseline
+
+
 def fit_all(
     data: Dataset, metric: str, checkpoint: str | None = None
 ) -> tuple[pd.DataFrame, list[Baseline]]:
     """A column of test scores for each baseline that suits the data, and those to be timed."""
     columns, timed = {"label": data.test.labels} if data.target is Target.LABEL else {}, []
-    for entry in BASELINES:  # imported only now, since scikit-learn is slow to import
-        baseline = pkgutil.resolve_name(f"{__name__}.{entry}")(data, metric, checkpoint)
-        if not baseline.suits():
-            continue
+    for baseline in suitable(data, metric, checkpoint):
         try:
             baseline.fit()
             columns[baseline.name] = baseline.score(data.test)

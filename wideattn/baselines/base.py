@@ -4,16 +4,21 @@ import time
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from jaxtyping import Int, Real
 
+from wideattn.data.bag import Bag
 from wideattn.data.dataset import Dataset
 from wideattn.data.examples import Split
 from wideattn.data.metrics import example_scores
 from wideattn.data.source import UNSCORED
 from wideattn.data.task import Target
+from wideattn.system.errors import UserError
+
+if TYPE_CHECKING:
+    from wideattn.model.transformer import Transformer
 
 _TIMED_CALLS, _TIMED_SECONDS = 1000, 3
 
@@ -33,7 +38,7 @@ class Baseline:
 
     name: ClassVar[str]
     is_timed: ClassVar[bool] = False
-    """Whether it could be shipped, and so defines `time`."""
+    """Whether the report gives its latency, and so it defines `time`."""
 
     def suits(self) -> bool:
         """Whether a study of this data has it. By default the task must name it."""
@@ -56,6 +61,10 @@ class Baseline:
     def time(self, split: Split) -> dict[str, Any]:
         """The latency for one example, and the size. Nothing else should be running."""
         raise NotImplementedError
+
+    def as_model(self) -> "Bag | Transformer":
+        """The fitted classifier of texts, in a form that can be exported."""
+        raise UserError(f"The baseline {self.name} cannot be exported. Give a run's folder.")
 
 
 class TextBaseline(Baseline):
@@ -113,3 +122,14 @@ def quietly_fitted(classifier: Any, *arguments: Any) -> Any:
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return classifier.fit(*arguments)
+
+
+def coefficients(classifier: Any, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and bias of scikit-learn's linear classifier, with a column for every class."""
+    fitted = classifier.classes_
+    weights = np.zeros((classifier.coef_.shape[1], classes), np.float32)
+    bias = np.full(classes, -1e4, np.float32)  # for a class that it never saw
+    bias[fitted] = 0
+    columns = fitted[-len(classifier.coef_) :]  # of two classes, it scores only the second
+    weights[:, columns], bias[columns] = classifier.coef_.T, classifier.intercept_
+    return weights, bias

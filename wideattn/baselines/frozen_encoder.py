@@ -8,11 +8,12 @@ from jaxtyping import Float
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from wideattn.baselines.base import Labels, TextBaseline, Texts
-from wideattn.data.tokens import wordpiece
+from wideattn.baselines.base import Labels, TextBaseline, Texts, coefficients
+from wideattn.data.tokens import encoders
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
+from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
 from wideattn.parallel import compiler
 from wideattn.pretrained import checkpoint, folding
@@ -32,7 +33,7 @@ class FrozenEncoder(TextBaseline):
 
     def fit(self) -> None:
         data, found = self.data, checkpoint.read(str(self.checkpoint))
-        self._tokeniser = wordpiece.of(data.config)
+        self._tokeniser = encoders.of(data.config)
         self._config = config = Architecture(
             **found.settings(),
             **found.shape._asdict(),
@@ -46,7 +47,7 @@ class FrozenEncoder(TextBaseline):
         )
         blueprint, cpu = Blueprint(config), jax.local_devices(backend="cpu")[0]
         unused = {name: np.zeros(blueprint.variables[name].shape) for name in blueprint.of_head}
-        given = folding.folded(found, config, self._tokeniser.cls)
+        given = folding.folded(found, config, self._tokeniser.table)
         self._weights = jax.device_put(unused | given, cpu)
         self._encode = jax.jit(
             lambda weights, tokens: blueprint.model(weights).encoder(tokens),
@@ -70,6 +71,12 @@ class FrozenEncoder(TextBaseline):
             "size_mb": round(4e-6 * parameters, 3),
             "C": self._model.C,
         }
+
+    def as_model(self) -> Transformer:
+        weights, bias = coefficients(self._model, self._config.classes)
+        weights /= self._scaler.scale_[:, None]
+        head = {"logits.kernel": weights, "logits.bias": bias - self._scaler.mean_ @ weights}
+        return Blueprint(self._config).model(self._weights | jax.device_put(head))
 
     def _features(self, texts: Texts) -> Float[np.ndarray, "examples width"]:
         limit, size = self._config.length, 1 if len(texts) == 1 else _BATCH

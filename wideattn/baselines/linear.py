@@ -1,5 +1,6 @@
 """Logistic regression on the frequencies of tokens, on the TF-IDF of words, and on pixels."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.class_weight import compute_sample_weight
 
-from wideattn.baselines.base import Baseline, Labels, quietly_fitted
+from wideattn.baselines.base import Baseline, Labels, coefficients, quietly_fitted
+from wideattn.data import bag
+from wideattn.data.bag import Bag, Terms
 from wideattn.data.examples import Split
 from wideattn.data.task import Target
-from wideattn.data.tokens.tokenisers import WORD
+from wideattn.data.tokens.tokenisers import WORD, Words
 from wideattn.system.console import progress
 
 _MOST_PIXELS = 10**8
@@ -38,6 +41,14 @@ class _OnSparseFeatures(Baseline):
 
     def predict(self, split: Split) -> Labels:
         return self._classifier.predict(self._scaler.transform(self._joined(split)))
+
+    def as_bag(self, terms: Terms, words: Words | None = None) -> Bag:
+        if isinstance(self._classifier, _OneAgainstTheRest):
+            self._classifier.keep_weights()
+        weights, bias = coefficients(self._classifier, len(self.data.labels))
+        if self._scaler.scale_ is not None:
+            weights /= self._scaler.scale_[:, None]
+        return Bag([terms], weights, bias, words)
 
     def _joined(self, split: Split) -> sparse.csr_matrix:
         return joined([self.features(split, side) for side in self._sides])
@@ -65,6 +76,11 @@ class TokenFrequencies(_OnSparseFeatures):
             parts.append(sparse.csr_matrix(entries, (len(tokens), vocabulary)))
         return normalize(sparse.vstack(parts, "csr"), "l2" if self._of_words else "l1")
 
+    def as_model(self) -> Bag:
+        size = self.data.signature.vocabulary
+        names = ["padding", *map(str, range(1, size))]
+        return self.as_bag(Terms("tokens", [1], names, [1] * size, norm=2 if self._of_words else 1))
+
 
 class TfIdf(_OnSparseFeatures):
     """The words of the whole text, however little of it the model sees."""
@@ -81,6 +97,10 @@ class TfIdf(_OnSparseFeatures):
 
     def features(self, split: Split, side: int) -> sparse.csr_matrix:
         return self._words.transform(texts[side] for texts in self.data.texts(split))
+
+    def as_model(self) -> Bag:
+        terms = self._words.get_feature_names_out().tolist()
+        return self.as_bag(*bag.of_words(terms, self._words.idf_.tolist(), sizes=[1]))
 
 
 class Pixels(Baseline):
@@ -119,16 +139,24 @@ class _OneAgainstTheRest:
     def __init__(self, train: sparse.csr_matrix, labels: Labels, balanced: bool) -> None:
         self._train, self._labels = train, labels
         self._weights = compute_sample_weight("balanced" if balanced else None, labels)
+        self.classes_ = np.unique(labels)
+
+    def _each(self) -> Iterator[tuple[int, Any]]:
+        with progress("Fitting a baseline, class by class", len(self.classes_)) as update:
+            for done, label in enumerate(self.classes_, 1):
+                examples = self._train, self._labels == label, self._weights
+                yield label, quietly_fitted(LogisticRegression(solver="newton-cg"), *examples)
+                update(done)
 
     def predict(self, test: sparse.csr_matrix) -> Labels:
         best, predicted = np.full(test.shape[0], -np.inf), np.zeros(test.shape[0], int)
-        classes = np.unique(self._labels)
-        with progress("Fitting a baseline, class by class", len(classes)) as update:
-            for done, label in enumerate(classes, 1):
-                examples = self._train, self._labels == label, self._weights
-                model = quietly_fitted(LogisticRegression(solver="newton-cg"), *examples)
-                logits = model.decision_function(test)
-                predicted[logits > best] = label
-                best = np.maximum(best, logits)
-                update(done)
+        for label, model in self._each():
+            logits = model.decision_function(test)
+            predicted[logits > best] = label
+            best = np.maximum(best, logits)
         return predicted
+
+    def keep_weights(self) -> None:
+        """Fits all classes, and holds their weights as scikit-learn's classifiers do."""
+        each = [(one.coef_.astype(np.float32), one.intercept_) for _, one in self._each()]
+        self.coef_, self.intercept_ = map(np.concatenate, zip(*each, strict=True))

@@ -8,8 +8,10 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.svm import LinearSVC
 
-from wideattn.baselines.base import Labels, TextBaseline, Texts
+from wideattn.baselines.base import Labels, TextBaseline, Texts, coefficients
 from wideattn.baselines.linear import joined
+from wideattn.data import bag
+from wideattn.data.bag import Bag, Terms
 from wideattn.data.tokens.tokenisers import WORD
 from wideattn.results.statistics import STRONG
 
@@ -55,6 +57,15 @@ class Strong(TextBaseline):
             "size_mb": round(size / 1e6, 3),
             "C": self._model.C,
         }
+
+    def as_model(self) -> Bag:
+        words, characters = (
+            c.get_feature_names_out().tolist() for c in (self._words, self._characters)
+        )
+        of_words, of_characters = (weighing.idf_.tolist() for weighing in self._weighings)
+        first, tokeniser = bag.of_words(words, of_words, sizes=[1, 2], sublinear=True)
+        second = Terms("characters", [2, 3, 4, 5], characters, of_characters, sublinear=True)
+        return Bag([first, second], *coefficients(self._model, len(self.data.labels)), tokeniser)
 
     def _features(self, texts: Texts) -> sparse.csr_matrix:
         sides = []

@@ -175,19 +175,46 @@ def faithfulness(
 
 @app.command()
 def export(
-    run: RunPath,
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN|DIR", help="A run's folder, or a study's for what it recommends."
+        ),
+    ],
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="By default RUN/export, or RUN/export-FORMAT.")
+        str | None,
+        typer.Option(metavar="DIR", help="By default export, or export-FORMAT, within it."),
     ] = None,
-    form: Annotated[Literal["jax", "onnx", "hf"], typer.Option("--format")] = "jax",
+    form: Annotated[
+        Literal["jax", "onnx", "hf"] | None,
+        typer.Option("--format", help="By default jax for a run, and onnx for a study."),
+    ] = None,
     calibrated: Calibrated = False,
     abstain_below: AbstainBelow = 0,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="data.path=PATH", help="Where a study's data is now."),
+    ] = None,
 ) -> None:
     """Write the model in a form that runs without wideattn: for JAX, ONNX or transformers."""
+    from wideattn.config.loading import parse_overrides
     from wideattn.store import storage
+    from wideattn.store.study_folder import StudyFolder
+    from wideattn.study.shipping import ship
     from wideattn.trained.export import export
     from wideattn.trained.run import load_run
 
-    folder = storage.path_of(out) if out else None
-    for file in export(load_run(run), form, folder, calibrated, abstain_below):
+    source, options = (
+        storage.path_of(path),
+        (storage.path_of(out) if out else None, calibrated, abstain_below),
+    )
+    if (source / "study.toml").exists():
+        files = ship(
+            StudyFolder(source), form or "onnx", *options, parse_overrides(overrides or [])
+        )
+    elif overrides:
+        raise UserError("--set is for a study's folder. The export of a run reads no data.")
+    else:
+        files = export(load_run(path), form or "jax", *options)
+    for file in files:
         typer.echo(file)

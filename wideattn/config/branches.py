@@ -16,8 +16,9 @@ def _train(run: Run) -> TrainConfig:
 def stable_steps(run: Run) -> int | None:
     """The step at which longer runs can branch off this one, if its study sweeps the budget."""
     train = _train(run)
-    # A curriculum and a rival's FLOPs make earlier steps depend on the budget too.
-    if train.schedule != "wsd" or train.curriculum or run.rival or not _BUDGETS & run.point.keys():
+    if train.schedule != "wsd" or not _BUDGETS & run.point.keys():
+        return None
+    if train.curriculum or run.rival or train.teacher:  # earlier steps depend on the budget too
         return None
     return train.steps - train.decay_steps
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from wideattn.config.section import AS_TUPLE, NUMBERS, Count, Length, Section, Seed
+from wideattn.config.section import AS_TUPLE, NUMBERS, OR_NONE, Count, Length, Section, Seed
 
 
 def _delimiter(text: str) -> str:
@@ -36,6 +36,8 @@ class DataConfig(Section):
     """What to learn: a built-in task, or your own as "my_module:TASK"."""
     path: Name | None = None
     """A local archive or folder; without it the data is downloaded or generated."""
+    extra_texts: Annotated[Name | None, OR_NONE] = None
+    """Texts without labels, for train.teacher to label: a table, or a .txt with a text a line."""
     length: Length = 1000
     """Tokens in an input, before CLS; longer inputs keep their start."""
     fit_length: bool = False
@@ -79,7 +81,7 @@ class DataConfig(Section):
     skip_lines: Annotated[int, Field(ge=0)] = 0
     """For text: lines above the header, such as a title."""
     unlabelled: Annotated[tuple[Name, ...], AS_TUPLE] = ()
-    """For text: labels that mean "none", such as ["-1"]. Their rows are left out, and counted."""
+    """For text: labels that mean "none", such as ["-1"]. Only a teacher uses their rows."""
     labels_as_text: bool = False
     """For text: take labels as written, scores too; sort 10 before 2; ignore class names."""
     label_separator: Name | None = None

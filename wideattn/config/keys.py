@@ -54,8 +54,8 @@ def show(value: Any) -> str:
 
 
 def is_same(a: Any, b: Any) -> bool:
-    """Whether two values of a setting are equal, as 0 and 0.0 are, or a list and its tuple."""
-    return a == b or show(a) == show(b)
+    """Whether two values of a setting are equal, as 0 and 0.0 are, or None and its word."""
+    return a == b or show(a) == show(b) or (a is None and b in ("none", "all"))
 
 
 def validate(settings: Settings) -> Study:

@@ -81,7 +81,13 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {file} as TOML in UTF-8: {error}.") from None
     settings.setdefault("name", file.stem)
-    for key in ("data.path", "data.tokeniser", "model.pretrained"):
+    for key in (
+        "data.path",
+        "data.extra_texts",
+        "data.tokeniser",
+        "model.pretrained",
+        "train.teacher",
+    ):
         if key in settings:
             settings[key] = _beside(file, settings[key])
         if isinstance(swept := settings.get(f"sweep.{key}"), list):

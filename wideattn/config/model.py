@@ -62,6 +62,8 @@ class ModelDefinition(Section):
     """Rows of the one table into which all n-grams are hashed."""
     patch: Literal[0, 3, 5, 7, 9] = 0
     """For images: add to each pixel a convolution of the square of this side around it."""
+    convolution: Annotated[int, Field(ge=0, le=32)] = 0
+    """Add to the embeddings a gated convolution over this many tokens, such as 3."""
     token_dropout: Rate = 0.0
     """The share of tokens whose whole embedding is dropped in training, n-grams included."""
     dropout: Rate = 0.1
@@ -136,7 +138,7 @@ class ModelConfig(ModelDefinition):
     """A model's settings, with those of where its weights come from and how it is run."""
 
     pretrained: Annotated[str, Field(min_length=1)] | None = None
-    """A BERT or DistilBERT to start from: a name on the Hugging Face hub, or a folder."""
+    """A BERT, DistilBERT or RoBERTa to start from: a name on the Hugging Face hub, or a folder."""
     revision: Annotated[str, Field(min_length=1)] | None = None
     """Its branch, tag or commit on the hub; by default the latest commit."""
     sha256: str | None = None

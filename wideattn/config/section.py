@@ -32,6 +32,8 @@ def _rising(numbers: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
+# TOML has no null, so a word takes back what a preset has set.
+OR_NONE = BeforeValidator(lambda value: None if value == "none" else value)
 # A list is kept as a tuple, since settings are hashed.
 AS_TUPLE = BeforeValidator(_as_tuple)
 NUMBERS = (AS_TUPLE, AfterValidator(_rising))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from wideattn.system.errors import UserError
 
+PATTERN = re.compile(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*")
+
 
 class Shape(NamedTuple):
     layers: int
@@ -13,7 +15,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Shape":
-        match = re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)
+        match = PATTERN.fullmatch(text)
         if not match:
             raise UserError(f'"{text}" is not a shape; write layers x heads, such as "6x8"')
         return cls(int(match[1]), int(match[2]))

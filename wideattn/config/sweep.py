@@ -33,7 +33,7 @@ _OF_THE_STUDY = (
 )
 # These say how a run is computed, and leave its result alone.
 _OF_THE_MACHINE = (
-    *("mesh.", "data.path", "model.kernel", "model.remat", "model.unroll"),
+    *("mesh.", "data.path", "data.extra_texts", "model.kernel", "model.remat", "model.unroll"),
     *("model.pretrained", "model.revision", "data.tokeniser"),  # model.sha256 says what they hold
     *(f"data.{name}" for name in BEFORE_CORRECTION),  # which follow the output folder
     *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
@@ -167,6 +167,8 @@ def _held(study: Study, shape: Shape) -> Settings:
     if ratio := study.train.tokens_per_parameter:  # of the budget, so that all shapes get as many
         tokens = math.ceil(ratio * parameter_budget(study))
         held |= {"train.tokens": tokens, "train.tokens_per_parameter": None}
+    if study.train.teacher_shape == shape:  # which learns from the labels
+        held["train.teacher"] = None
     if study.hold == "heads+mlp":
         total = model.mlp_dim * deepest.layers
         if total % shape.layers:

@@ -5,7 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from wideattn.config.section import Count, LargeCount, Positive, Rate, Section, one_of_or_own
+from wideattn.config.section import (
+    OR_NONE,
+    Count,
+    LargeCount,
+    Positive,
+    Rate,
+    Section,
+    one_of_or_own,
+)
+from wideattn.config.shapes import PATTERN, Shape
 
 OPTIMISERS = ("adamw", "lion", "muon")
 BUDGETS = ("steps", "epochs", "tokens", "tokens_per_parameter")
@@ -39,6 +48,10 @@ class TrainConfig(Section):
     """The share of a training target that is spread over all classes."""
     denoise: Rate = 0.0
     """The share of tokens that are hidden in training, and predicted beside the label."""
+    teacher: Annotated[Annotated[str, Field(min_length=1)] | None, OR_NONE] = None
+    """Learn the logits of a shape of this study, or of a run's folder, and not the labels."""
+    augment: Annotated[int, Field(ge=0, le=1000)] = 0
+    """Made-up texts for the teacher to label, for each training text."""
     optimiser: Annotated[str, one_of_or_own("optimiser", OPTIMISERS, "my_module:make")] = "adamw"
     """Or "lion", "muon", or your own function of the rate, as "my_module:make"."""
     beta1: Rate | None = None
@@ -53,6 +66,8 @@ class TrainConfig(Section):
     """Divide the rate by the number of layers to this power, since deep models need lower rates."""
     embedding_rate: Positive = 1.0
     """The rate of the table of tokens, as a multiple of the others'."""
+    sparse_rows: Literal["auto"] | bool = "auto"
+    """Update only the rows of a pretrained table that a batch uses; "auto" does above 65,536."""
     head_rate: Positive = 1.0
     """Likewise the rate of the classifier."""
     warmup: Annotated[int, Field(ge=0)] = 8000
@@ -67,6 +82,13 @@ class TrainConfig(Section):
     """Steps between checkpoints."""
     steps_per_call: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Steps that the device takes without the host; by default up to 32 on an accelerator."""
+
+    @property
+    def teacher_shape(self) -> Shape | None:
+        """None if the teacher is a run's folder, or there is none."""
+        return (
+            Shape.parse(self.teacher) if self.teacher and PATTERN.fullmatch(self.teacher) else None
+        )
 
     @property
     def decay_steps(self) -> int:

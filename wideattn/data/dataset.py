@@ -20,9 +20,10 @@ from wideattn.data.corpus.manifest import share_in
 from wideattn.data.corpus.windows import Windows
 from wideattn.data.examples import ArraySplit, Split
 from wideattn.data.source import SPLITS, Signature
+from wideattn.data.splits import Keys
 from wideattn.data.task import Target, Task
 from wideattn.data.tasks import task_of
-from wideattn.data.tokens import wordpiece
+from wideattn.data.tokens import encoders
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.system.errors import UserError
@@ -62,16 +63,21 @@ class Dataset:
     def splits(self) -> dict[str, Split]:
         return {name: getattr(self, name) for name in SPLITS}
 
-    def texts(self, split: Split) -> Iterator[list[str]]:
-        """The uncut texts of each example."""
+    def texts(self, split: Split, keep_case: bool = False) -> Iterator[list[str]]:
+        """The uncut texts of each example. With `keep_case`, before `data.lowercase`."""
         assert isinstance(split, ArraySplit)
         wanted = np.isin(np.arange(len(split.by_position["tokens"])), split.index)
-        return itertools.compress(preparation.texts_in(self.folder), wanted)
+        return itertools.compress(preparation.texts_in(self.folder, keep_case), wanted)
+
+    def held_out(self) -> Keys:
+        """The essences of all validation and test examples, whatever `data.eval_examples` takes."""
+        rows, essences = (np.load(self.folder / f"{name}.npy") for name in ("rows", "essences"))
+        return essences[rows["split"] > 0]
 
     @property
     def tokeniser_file(self) -> str | None:
         """The text of the tokenizer.json that a run must keep."""
-        return wordpiece.of(self.config).original if self.config.tokeniser else None
+        return encoders.of(self.config).original if self.config.tokeniser else None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -18,7 +18,7 @@ from wideattn.data.readers import archives
 from wideattn.data.source import SPLITS, UNSCORED, Example, Source, Tokens
 from wideattn.data.task import Target
 from wideattn.data.tasks import task_of
-from wideattn.data.tokens import tokenisers, wordpiece
+from wideattn.data.tokens import encoders, tokenisers
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.system import plugins
 from wideattn.system.cache_folder import cache_folder
@@ -54,12 +54,12 @@ def padded(config: DataConfig, folder: Path, words: list[str] | None, dtype: np.
         with (folder / "uncut").open("rb") as uncut, cache.writing(own / "tokens") as file:
             for sizes in np.load(folder / "sizes.npy") * dtype.itemsize:
                 sides = [np.frombuffer(uncut.read(size), dtype) for size in sizes]
-                file.write(_padded(tokeniser.sequences(sides), config.positions, dtype))
+                file.write(as_padded(tokeniser.sequences(sides), config.positions, dtype))
 
     return cache.entry(f"padded/{folder.name}-{config.positions}", make) / "tokens"
 
 
-def _padded(inputs: Sequence[Tokens], length: int, dtype: np.dtype) -> bytes:
+def as_padded(inputs: Sequence[Tokens], length: int, dtype: np.dtype) -> bytes:
     rows = (one[:length].astype(dtype, copy=False).tobytes() for one in inputs)
     return b"".join(row.ljust(length * dtype.itemsize, b"\0") for row in rows)
 
@@ -77,7 +77,7 @@ def texts_in(folder: Path | epath.Path, keep_case: bool = False) -> Iterator[lis
 
 def _name(config: DataConfig) -> str:
     task, is_own = task_of(config.task), plugins.is_own(config.task)
-    unused = {"path", "fit_length"}
+    unused = {"path", "fit_length", "extra_texts"}
     if config.path or task.without_path != "generated":
         unused |= {"train_examples", "eval_examples"}
     if task.text and not is_own:
@@ -86,7 +86,7 @@ def _name(config: DataConfig) -> str:
     own_code = definitions_hash(plugins.sources(config.task) or ()) if is_own else None
     settings = config.model_dump(exclude=unused)
     if config.tokeniser:  # by its content, since a run's folder has a copy
-        settings["tokeniser"] = wordpiece.of(config).definition
+        settings["tokeniser"] = encoders.of(config).hash
     key = digest(settings, stamp, reachable_hash("_write_examples", "padded"), own_code)
     return f"tokens/{config.task.rpartition(':')[2]}-{key}"
 
@@ -116,15 +116,15 @@ def _write_examples(config: DataConfig, folder: Path, warnings: list[str]) -> No
         raise archives.damaged(config.path, error) from error
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot prepare {config.path or config.task}: {error}.") from error
-    _save(folder / "rows.npy", rows)
-    _save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
-    _save(folder / "essences.npy", np.array(originals, np.uint64)[:, 1])
+    save(folder / "rows.npy", rows)
+    save(folder / "places.npy", places)  # apart from the rows, which make the fingerprint
+    save(folder / "essences.npy", np.array(originals, np.uint64)[:, 1])
     facts = {"labels": source.labels, "origin": source.origin, "words": words}
     with cache.writing(folder / "facts.json") as file:
         file.write(json.dumps(facts | {"ordered": source.ordered, "warnings": warnings}).encode())
 
 
-def _save(path: Path, array: np.ndarray) -> None:
+def save(path: Path, array: np.ndarray) -> None:
     content = io.BytesIO()  # given a file, NumPy does not say why a write failed
     np.save(content, array)
     with cache.writing(path) as file:
@@ -147,11 +147,11 @@ def _noting_hashes(examples: Iterable[Example], noted: list[tuple[int, int]]) ->
 def _lowered(examples: Iterable[Example], originals: Path) -> Iterator[Example]:
     with cache.writing(originals) as file:
         for example in examples:
-            file.write(_line(example.inputs))
+            file.write(as_line(example.inputs))
             yield example._replace(inputs=tuple(map(tokenisers.lowered, example.inputs)))
 
 
-def _line(texts: Sequence[str]) -> bytes:
+def as_line(texts: Sequence[str]) -> bytes:
     return f"{json.dumps(texts)}\n".encode()
 
 
@@ -175,7 +175,7 @@ def _store_tokens(
     source: Source, config: DataConfig, folder: Path, originals: list[tuple[int, int]]
 ) -> tuple[Rows, Places, None]:
     def write(inputs: Sequence[Tokens]) -> int:
-        file.write(_padded(inputs, config.positions, inputs[0].dtype))
+        file.write(as_padded(inputs, config.positions, inputs[0].dtype))
         return max(map(len, inputs))
 
     with cache.writing(folder / "tokens") as file:
@@ -188,7 +188,7 @@ def _store_texts(
     """Writes the texts, and their tokens only then, since words are counted on train alone."""
     task, words, sizes = task_of(config.task), None, []
     with cache.writing(folder / "texts.jsonl") as file:
-        rows, places = _rows(source, config, lambda texts: file.write(_line(texts)), originals)
+        rows, places = _rows(source, config, lambda texts: file.write(as_line(texts)), originals)
     if task.tokens(config) == "word":
         of_train = itertools.compress(texts_in(folder), rows["split"] == 0)
         each = itertools.chain.from_iterable(of_train)
@@ -202,7 +202,7 @@ def _store_texts(
             file.writelines(side.tobytes() for side in sides)
             sizes.append(list(map(len, sides)))
             rows["length"][number] = max(map(len, tokeniser.sequences(sides)))
-    _save(folder / "sizes.npy", np.array(sizes))
+    save(folder / "sizes.npy", np.array(sizes))
     if tokeniser.unknown is not None:
         held_out = itertools.compress(texts_in(folder), rows["split"] == 1)
         tokeniser.warn_of_unknown(list(itertools.islice(held_out, 1000)))

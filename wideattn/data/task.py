@@ -9,7 +9,7 @@ import numpy as np
 
 from wideattn.config.data import DataConfig
 from wideattn.data.source import Sequences, Signature, Source, Tokens
-from wideattn.data.tokens import wordpiece
+from wideattn.data.tokens import encoders
 from wideattn.data.tokens.tokenisers import BYTE_VOCABULARY, Bytes, Tokeniser, Words
 
 Draw = Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Sequences, Sequences]]
@@ -83,14 +83,14 @@ class Task:
         return Target.POSITIONS if self.per_position else Target.LABEL
 
     def tokens(self, config: DataConfig) -> str | None:
-        """What a text becomes: "byte", "word" or "wordpiece"."""
+        """What a text becomes: "byte", "word", or "wordpiece" for any pretrained tokeniser."""
         if config.tokeniser:
             return "wordpiece"
         return config.tokens if self.text == "chosen" else self.text
 
     def tokeniser(self, config: DataConfig, words: list[str] | None) -> Tokeniser:
         if config.tokeniser:
-            return wordpiece.of(config)
+            return encoders.of(config)
         return Bytes() if words is None else Words(words)
 
     def declared_signature(self, config: DataConfig) -> Signature:
@@ -103,7 +103,7 @@ class Task:
         """The signature that a model gets, with a full vocabulary. It reads no data."""
         known = self.declared_signature(config)
         if config.tokeniser:
-            pieces = wordpiece.of(config)
+            pieces = encoders.of(config)
             return known._replace(vocabulary=pieces.size, inputs=1, separator=pieces.separator)
         if self.tokens(config) == "word":
             return known._replace(vocabulary=config.vocabulary)

@@ -8,13 +8,14 @@ from jaxtyping import Array, Float, Int
 from scipy import optimize, special
 
 HIGHEST = 20
-# Without a floor, a validation set with no mistake would make every prediction certain.
-_BOUNDS = (math.log(0.25), math.log(HIGHEST))
+_LOWEST = 0.25  # or a validation set with no mistake would make every prediction certain
 MOST_EXAMPLES = 10_000
 
 
 def temperature(
-    logits: Float[np.ndarray, "examples classes"], labels: Int[np.ndarray, " examples"]
+    logits: Float[np.ndarray, "examples classes"],
+    labels: Int[np.ndarray, " examples"],
+    lowest: float = _LOWEST,
 ) -> float:
     """The one at which these labels are likeliest. It never changes a prediction."""
 
@@ -22,7 +23,8 @@ def temperature(
         scaled = special.log_softmax(logits / math.exp(log_temperature), -1)
         return -float(scaled[np.arange(len(labels)), labels].mean(dtype=float))
 
-    return round(math.exp(optimize.minimize_scalar(loss, bounds=_BOUNDS, method="bounded").x), 3)
+    bounds = math.log(lowest), math.log(HIGHEST)
+    return round(math.exp(optimize.minimize_scalar(loss, bounds=bounds, method="bounded").x), 3)
 
 
 @jax.jit

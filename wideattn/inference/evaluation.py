@@ -73,11 +73,15 @@ def in_batches(
     compute: Callable[[Examples, int], Any],
     lengths: Int[np.ndarray, " examples"],
     most: float = math.inf,
+    padded: list[int] | None = None,
 ) -> Iterator[tuple[Examples, Any]]:
-    """Examples and `compute(examples, length)`, shortest first, so that there is little padding."""
+    """Examples and `compute(examples, length)`, shortest first, so that there is little padding.
+
+    `most` limits the batch, and `padded` replaces the usual lengths.
+    """
     size = int(min(inference.batch, most))
     order, previous = np.argsort(lengths, kind="stable"), None
-    padded = padding.for_inference(lengths, inference.model.architecture.length)
+    padded = padded or padding.for_inference(lengths, inference.model.architecture.length)
     for start in range(0, len(order), size):
         # The last batch is filled up with copies, which land on the row that they copy.
         examples = order[np.minimum(np.arange(start, start + size), len(order) - 1)]

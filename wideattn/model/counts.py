@@ -127,7 +127,8 @@ def token_flops(config: Architecture) -> int:
         return forward_flops(config, fast=False)
     n = max(config.length, 2)
     layer = _of_block(config, n) - _of_block(config, n - 1)
-    return 2 * (len(config.order) * layer + config.width * config.classes)
+    embedding = _traced(EMBEDDINGS[config.embedding], config, np.zeros((1, 1), int))
+    return 2 * (embedding + len(config.order) * layer + config.width * config.classes)
 
 
 def cache_entries(config: Architecture) -> int:

@@ -7,6 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.architecture import Architecture
+from wideattn.model.convolution import Convolution
 from wideattn.model.dropout import NO_NOISE, Noise, fold
 from wideattn.model.layers import LayerNorm
 
@@ -45,6 +46,11 @@ def ngram_rows(ids: Int[Array, "batch n"], sizes: tuple[int, ...], rows: int) ->
     return found
 
 
+def is_valid(ids: Int[Array, "batch n"]) -> Bool[Array, "batch n"]:
+    """False at padding. Position 0 is always valid, so that attention has something to read."""
+    return (ids != 0) | (jnp.arange(ids.shape[1]) == 0)
+
+
 class Embedding(nnx.Module):
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = config
@@ -61,6 +67,8 @@ class Embedding(nnx.Module):
         if config.denoising:
             vector = jax.random.normal(rngs.params(), (config.width,))
             self.hidden = nnx.Param(config.embedding_std * vector, axes=("width",))
+        if config.convolution:
+            self.convolution = Convolution(config, rngs)
 
     def ids(self, tokens: Int[Array, "batch length"]) -> Int[Array, "batch n"]:
         """CLS is one more row of the table, and goes in front."""
@@ -109,6 +117,12 @@ class Embedding(nnx.Module):
     def __call__(
         self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
     ) -> Float[Array, "batch n width"]:
+        x = self.before_convolution(ids, noise)
+        return self.convolution(x, is_valid(ids)) if self.architecture.convolution else x
+
+    def before_convolution(
+        self, ids: Int[Array, "batch n"], noise: Noise
+    ) -> Float[Array, "batch n width"]:
         config, x = self.architecture, self.of_tokens(ids)
         if noise.drops(config.token_dropout):
             dropped = self._is_token(ids) & noise.picks(ids.shape, config.token_dropout)[..., None]
@@ -131,14 +145,13 @@ class Embedding(nnx.Module):
     ) -> Float[Array, "batch 1 width"]:
         """One position of each example, for decoding. The model has no CLS."""
         config = self.architecture
-        places = position[:, None] + jnp.arange(1 - max(config.ngrams, default=1), 1)
+        window = max(config.convolution, 1)
+        # The window's first position needs the tokens of its own n-grams too.
+        places = position[:, None] + jnp.arange(2 - window - max(config.ngrams, default=1), 1)
         recent = jnp.where(places >= 0, jnp.take_along_axis(ids, places.clip(0), 1), 0)
-        x = self.lookup(recent[:, -1:])
-        if config.ngrams:
-            rows = jnp.stack(ngram_rows(recent, config.ngrams, config.ngram_rows))[..., -1:]
-            x += self.ngrams[...][rows].sum(0) * self._scale
-        positions = jnp.asarray(self.positions(ids.shape[1]))
-        return (x + positions[position, None]).astype(config.dtype)
+        x, places = self.of_tokens(recent)[:, -window:], places[:, -window:]
+        x = (x + jnp.asarray(self.positions(ids.shape[1]))[places.clip(0)]).astype(config.dtype)
+        return self.convolution(x, places >= 0)[:, -1:] if config.convolution else x
 
 
 class BertEmbedding(Embedding):
@@ -149,12 +162,13 @@ class BertEmbedding(Embedding):
         self.segments = nnx.Param(jnp.zeros((2, config.width)), axes=(None, "width"))
         self.norm = LayerNorm(config.width, config.norm_eps)
 
-    def __call__(
-        self, ids: Int[Array, "batch n"], noise: Noise = NO_NOISE
+    def before_convolution(
+        self, ids: Int[Array, "batch n"], noise: Noise
     ) -> Float[Array, "batch n width"]:
         ends = ids == self.architecture.separator
         in_second = (ends.cumsum(1) - ends > 0)[..., None]
-        x = super().__call__(ids, noise) + jnp.where(in_second, self.segments[1], self.segments[0])
+        x = super().before_convolution(ids, noise)
+        x += jnp.where(in_second, self.segments[1], self.segments[0])
         return self.norm(x).astype(self.architecture.dtype)
 
 

@@ -15,7 +15,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Row, Stream
 from wideattn.model.context import Context
 from wideattn.model.dropout import NO_NOISE, Noise, Site
-from wideattn.model.embedding import EMBEDDINGS
+from wideattn.model.embedding import EMBEDDINGS, is_valid
 from wideattn.model.execution import Execution
 from wideattn.model.tables import Tables
 
@@ -61,8 +61,7 @@ class Encoder(nnx.Module):
 
     def begin(self, tokens: Tokens, noise: Noise = NO_NOISE) -> tuple[Ids, Context]:
         ids = self.embedding.ids(tokens)
-        valid = (ids != 0) | (jnp.arange(ids.shape[1]) == 0)
-        return ids, Context(valid, noise, self.execution)
+        return ids, Context(is_valid(ids), noise, self.execution)
 
     def embed(self, ids: Ids, context: Context) -> Stream:
         noise = context.noise.at(-1)  # "layer -1": before the first block

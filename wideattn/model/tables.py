@@ -57,6 +57,7 @@ def _are_exact(config: Architecture) -> bool:
         len(config.order) == 1
         and config.embedding == "plain"
         and not config.ngrams
+        and not config.convolution
         and config.positions != "rotary"
         and attention.type_of(config.attention).first_row_is_softmax
         # Not their subclasses, whose attention may read something other than this LayerNorm.

@@ -31,7 +31,7 @@ class Blueprint:
     """A model's structure, known without allocating it."""
 
     def __init__(self, config: Architecture, execution: Execution = PLAIN) -> None:
-        self.architecture = config
+        self.architecture, self.execution = config, execution
         abstract = nnx.eval_shape(lambda: Transformer(config, nnx.Rngs(0), execution))
         self._graph, state = nnx.split(abstract)
         self._structure = jax.tree.structure(state)

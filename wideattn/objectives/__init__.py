@@ -7,6 +7,7 @@ from wideattn.objectives.base import Objective
 from wideattn.objectives.chain import Chain
 from wideattn.objectives.classification import Classification
 from wideattn.objectives.denoising import DenoisingClassification, DenoisingEveryPosition
+from wideattn.objectives.distillation import Distillation
 from wideattn.objectives.next_token import NextToken
 from wideattn.objectives.positions import EveryPosition
 
@@ -25,4 +26,6 @@ OBJECTIVES: dict[tuple[Target, bool], type[Objective]] = {
 def objective_of(study: Study) -> Objective:
     if task_of(study.data.task).is_corpus:
         return NextToken(study.data)
+    if study.train.teacher:
+        return Distillation(study.data)
     return OBJECTIVES[target_of(study.data), study.train.denoise > 0](study.data)

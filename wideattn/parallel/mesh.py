@@ -51,6 +51,11 @@ def one_device(devices: Sequence[Any]) -> MeshLayout:
     return on_device(own[0])
 
 
+def data_parallel(layout: MeshLayout) -> MeshLayout:
+    """The same devices, each with a whole model, which any shape can be laid out on."""
+    return MeshLayout(_mesh(Sizes(data=layout.mesh.size), list(layout.mesh.devices.flat)))
+
+
 def on_device(device: Any) -> MeshLayout:
     return MeshLayout(_mesh(Sizes(), [device]))
 

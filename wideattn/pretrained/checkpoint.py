@@ -1,4 +1,4 @@
-"""A BERT or DistilBERT checkpoint: its sizes, and its weights under one set of names."""
+"""A BERT, DistilBERT or RoBERTa checkpoint: its sizes, and its weights under one set of names."""
 
 import hashlib
 import json
@@ -27,6 +27,10 @@ class Family(NamedTuple):
     activation: str
     layer: str
     parts: dict[str, str]
+    prefix: str
+    """Of the encoder's weights, in a model that has a head too."""
+    reserved_positions: int = 0
+    """The first rows of the table of positions, which no token has."""
 
 
 FAMILIES = {
@@ -44,6 +48,7 @@ FAMILIES = {
             "mlp_out": "output.dense",
             "mlp_norm": "output.LayerNorm",
         },
+        "bert.",
     ),
     "distilbert": Family(
         ("n_layers", "n_heads", "dim", "hidden_dim"),
@@ -59,8 +64,21 @@ FAMILIES = {
             "mlp_out": "ffn.lin2",
             "mlp_norm": "output_layer_norm",
         },
+        "distilbert.",
     ),
 }
+_ROBERTA = FAMILIES["bert"]._replace(prefix="roberta.", reserved_positions=2)
+FAMILIES |= {"roberta": _ROBERTA, "xlm-roberta": _ROBERTA}
+
+
+class TableLayout(NamedTuple):
+    """What a checkpoint's tokeniser says of its embeddings."""
+
+    rows: int
+    cls: int
+    padding: int
+    """Its row changes places with row 0, since that is our padding."""
+    has_segments: bool
 
 
 @dataclass(frozen=True)
@@ -92,11 +110,12 @@ class Checkpoint:
     def sha256(self) -> str:
         """The hash of its three files, one after another."""
         hashed = hashlib.sha256()
-        for name in (hub.CONFIG, hub.WEIGHTS, hub.TOKENISER):
-            hashed.update(hub.file_of(self.source, name).read_bytes())
+        files = (hub.file_of(self.source, name) for name in (hub.CONFIG, hub.WEIGHTS))
+        for file in (*files, hub.tokeniser_file(self.source)):
+            hashed.update(file.read_bytes())
         return hashed.hexdigest()
 
-    def weights(self, vocabulary: int) -> tuple[Arrays, list[Arrays]]:
+    def weights(self, table: TableLayout) -> tuple[Arrays, list[Arrays]]:
         """The embedding's, and each layer's, such as "query.weight". Matrices are [out, in]."""
         family, stored, width = FAMILIES[self.kind], self._stored(), self.width
 
@@ -105,7 +124,7 @@ class Checkpoint:
             if found is not None and spare_rows:
                 if shape[0] < (1 - _MOST_SPARE_ROWS) * len(found):
                     raise UserError(
-                        f"{hub.TOKENISER} of {self.source} has {shape[0]:,} tokens, and its "
+                        f"The tokeniser of {self.source} has {shape[0]:,} tokens, and its "
                         f"weights are for {len(found):,}. Both must be one model's."
                     )
                 found = found[: shape[0]]
@@ -116,17 +135,21 @@ class Checkpoint:
                 )
             return found.astype(np.float32, copy=False)
 
+        tokens = taken("embeddings.word_embeddings.weight", table.rows, width, spare_rows=True)
+        order, reserved = np.arange(table.rows), family.reserved_positions
+        order[[0, table.padding]] = table.padding, 0
+        positions = taken("embeddings.position_embeddings.weight", reserved + self.positions, width)
         embedding = {
-            "tokens": taken(
-                "embeddings.word_embeddings.weight", vocabulary, width, spare_rows=True
-            ),
-            "positions": taken("embeddings.position_embeddings.weight", self.positions, width),
+            "tokens": tokens[order],
+            "cls": tokens[table.cls].copy(),
+            "positions": positions[reserved:],
             "norm.weight": taken("embeddings.LayerNorm.weight", width),
             "norm.bias": taken("embeddings.LayerNorm.bias", width),
         }
         # DistilBERT has no token types, and a few BERTs have only one.
         types = stored.get("embeddings.token_type_embeddings.weight", np.zeros((1, width)))
-        embedding["segments"] = types[[0, min(len(types) - 1, 1)]].astype(np.float32)
+        second = min(len(types) - 1, 1) if table.has_segments else 0
+        embedding["segments"] = types[[0, second]].astype(np.float32)
 
         shapes: dict[str, tuple[int, ...]] = dict.fromkeys(family.parts, (width, width))
         shapes |= {"mlp_in": (self.mlp_dim, width), "mlp_out": (width, self.mlp_dim)}
@@ -149,7 +172,7 @@ class Checkpoint:
         for name, tensor in tensors:
             if tensor["dtype"] in _TYPES:
                 # A model with a head has a prefix, and the first BERTs name a norm's parts so.
-                name = name.removeprefix(f"{self.kind}.")
+                name = name.removeprefix(FAMILIES[self.kind].prefix)
                 name = name.replace(".gamma", ".weight").replace(".beta", ".bias")
                 values = np.frombuffer(tensor["data"], _TYPES[tensor["dtype"]])
                 if not np.isfinite(values).all():
@@ -171,12 +194,14 @@ def read(source: str) -> Checkpoint:
             raise _unsupported(source, f"has the architecture {kind!r}")
         family = FAMILIES[kind]
         layers, heads, width, mlp_dim = (int(config[name]) for name in family.sizes)
-        positions = int(config["max_position_embeddings"])
+        positions = int(config["max_position_embeddings"]) - family.reserved_positions
     except UserError:
         raise
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise UserError(f"{file} is damaged ({error!r}). {_AGAIN}") from None
     usual = {family.activation: "gelu", "position_embedding_type": "absolute", "is_decoder": False}
+    if family.reserved_positions:  # RoBERTa counts its positions from one past this id
+        usual["pad_token_id"] = family.reserved_positions - 1
     for name, value in usual.items():
         if config.get(name, value) != value:
             raise _unsupported(source, f"has {name} = {config[name]!r}, and not {value!r}")
@@ -186,6 +211,6 @@ def read(source: str) -> Checkpoint:
 
 def _unsupported(source: str, fault: str) -> UserError:
     return UserError(
-        f"{source.partition('@')[0]} {fault}. model.pretrained takes a BERT or DistilBERT "
-        f'encoder, such as "{hub.EXAMPLE}".'
+        f"{source.partition('@')[0]} {fault}. model.pretrained takes a BERT, DistilBERT, "
+        f'RoBERTa or XLM-RoBERTa encoder, such as "{hub.EXAMPLE}".'
     )

@@ -6,17 +6,17 @@ Every head is kept. The shape is exact and the function is not, so a fold needs 
 import numpy as np
 
 from wideattn.model.architecture import Architecture
-from wideattn.pretrained.checkpoint import Arrays, Checkpoint
+from wideattn.pretrained.checkpoint import Arrays, Checkpoint, TableLayout
 
 
-def folded(found: Checkpoint, config: Architecture, cls: int) -> Arrays:
+def folded(found: Checkpoint, config: Architecture, table: TableLayout) -> Arrays:
     """The weights by our names. A shape with fewer heads in all leaves out the top layers."""
-    embedding, layers = found.weights(config.vocabulary)
+    embedding, layers = found.weights(table)
     k, mlps = config.heads // found.shape.heads, config.mlp_dim // found.mlp_dim
     blocks = [_block(layers[i * k : (i + 1) * k], mlps, config) for i in range(config.layers)]
     return {f"blocks.{name}": np.stack([one[name] for one in blocks]) for name in blocks[0]} | {
         "embedding.tokens": embedding["tokens"],
-        "embedding.cls": embedding["tokens"][cls],
+        "embedding.cls": embedding["cls"],
         "embedding.learned_positions": embedding["positions"][: config.longest],
         "embedding.segments": embedding["segments"],
         "embedding.norm.scale": embedding["norm.weight"],

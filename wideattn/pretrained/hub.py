@@ -10,8 +10,10 @@ from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CONFIG, WEIGHTS, TOKENISER = "config.json", "model.safetensors", "tokenizer.json"
 TOKENISER_CONFIG = "tokenizer_config.json"
+VOCABULARY, ADDED_TOKENS = "vocab.txt", "added_tokens.json"  # an older BERT's tokeniser
 
 
 def is_folder(name: str) -> bool:
@@ -27,10 +29,20 @@ def file_of(source: str, file: str) -> epath.Path:
     return path
 
 
+def tokeniser_file(source: str) -> epath.Path:
+    """An encoder's tokenizer.json, or else its vocab.txt."""
+    found = _optional(source, TOKENISER) or _optional(source, VOCABULARY)
+    return found or file_of(source, TOKENISER)  # which says what is wrong
+
+
+def _optional(source: str, file: str) -> epath.Path | None:
+    path = storage.path_of(source) / file if is_folder(source) else _if_on_the_hub(source, file)
+    return path if path and path.exists() else None
+
+
 def optional_json(source: str, file: str) -> dict[str, Any]:
     """The settings in a file that a checkpoint need not have."""
-    path = storage.path_of(source) / file if is_folder(source) else _if_on_the_hub(source, file)
-    settings = storage.read_json(path) if path and path.exists() else {}
+    settings = storage.read_json(path) if (path := _optional(source, file)) else {}
     if not isinstance(settings, dict):
         raise UserError(f"{path} is damaged: it is not a JSON object.")
     return settings
@@ -111,6 +123,7 @@ def _unreachable(name: str, file: str, error: Exception) -> UserError:
 
 def _lacks(source: str, file: str) -> UserError:
     return UserError(
-        f"{source} has no {file}. A checkpoint needs {CONFIG}, {WEIGHTS} and {TOKENISER}, which "
-        "save_pretrained in transformers writes. Pickled weights are never read."
+        f"{source} has no {file}. A checkpoint needs {CONFIG}, {WEIGHTS}, and {TOKENISER} or "
+        f"{VOCABULARY}, which save_pretrained in transformers writes. Pickled weights are "
+        "never read."
     )

@@ -12,6 +12,7 @@ from wideattn.report.sections import (
     collapse,
     decoding,
     differences,
+    distillation,
     figures,
     reach,
     tables,
@@ -58,6 +59,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         blocks += [Heading(found.metric.words.capitalize()), *table]
         blocks += differences.of_shapes(found)
         blocks += [figures.accuracy(found)] if found.profile is None else []
+        blocks += distillation.section(found)
         blocks += reach.section(found) if reach.applies(found) else []
         blocks += aspect.section(found) if found.study.hold == "params" else []
     if found.profile is not None:

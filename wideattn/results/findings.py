@@ -27,6 +27,13 @@ from wideattn.system.hashing import digest
 PerExample = Float[np.ndarray, " examples"]
 
 
+def training_flops(result: dict[str, Any]) -> float:
+    """All that a run took, with its teacher's training and labelling."""
+    teacher = result.get("teacher", {})
+    of_teacher = teacher.get("training_flops", 0) + teacher.get("labelling_flops", 0)
+    return float(result["steps"] * result["step_flops"] + of_teacher)
+
+
 @dataclass(frozen=True)
 class Outcome:
     run: Run
@@ -112,7 +119,7 @@ class Entry:
 
     @property
     def training_tflops(self) -> float:
-        return self.facts["step_flops"] * self.mean_of("steps") / 1e12
+        return float(np.mean([training_flops(one.result) for one in self.seeds.values()])) / 1e12
 
     def beats(self, baseline: PerExample) -> bool:
         return statistics.beats(self.sign * self.scores(), self.sign * baseline)

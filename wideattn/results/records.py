@@ -8,7 +8,7 @@ import pandas as pd
 from wideattn.config.sweep import Run, as_columns
 from wideattn.results import statistics
 from wideattn.results.effects import effects
-from wideattn.results.findings import Comparison, Findings, Outcome
+from wideattn.results.findings import Comparison, Findings, Outcome, training_flops
 from wideattn.results.likeness import measured
 from wideattn.store.study_folder import StudyFolder
 
@@ -31,7 +31,7 @@ def size_of(outcome: Outcome) -> dict[str, Any]:
     if not outcome.done:
         return found | {"tokens": np.nan, "flops": np.nan}
     tokens = result["steps"] * study.train.batch * study.data.positions
-    return found | {"tokens": tokens, "flops": float(result["steps"] * result["step_flops"])}
+    return found | {"tokens": tokens, "flops": training_flops(result)}
 
 
 def results(outcomes: list[Outcome]) -> pd.DataFrame:

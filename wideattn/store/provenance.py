@@ -12,8 +12,9 @@ LEARNING = (
     *("Trainer", "Training", "_Loop", "batches_for"),
 )
 """These, and all that they use, decide what a run learns."""
-_OF_THE_DATA = ("load", "signature", "task_of")  # a run records the data's own fingerprint
-SAME_RESULTS = {"3db1f1a826e12d06": "62f6040163cdf7f6"}
+# A run records the data's own fingerprints.
+_OF_THE_DATA = ("load", "signature", "task_of", "transfer_set")
+SAME_RESULTS = {"8aed742a8978ae00": "62f6040163cdf7f6"}
 """Today's hash of them, and the released one whose results they give, which runs then record."""
 
 

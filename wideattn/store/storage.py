@@ -13,7 +13,7 @@ import pandas as pd
 from etils import epath
 from filelock import FileLock, Timeout
 
-from wideattn.system.errors import UserError, WriteFailed
+from wideattn.system.errors import InUse, UserError, WriteFailed
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -63,7 +63,7 @@ def locked(folder: epath.Path, wait: bool) -> Iterator[None]:
         try:
             held = FileLock(folder / ".lock").acquire(blocking=wait)
         except Timeout:
-            raise UserError(
+            raise InUse(
                 f"{folder} is in use by another process. Wait for it, or choose another --out."
             ) from None
     with held:

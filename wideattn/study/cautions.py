@@ -23,7 +23,7 @@ def cautions(run: Run, data: Dataset) -> Iterator[str]:
             "worth less than new text, which can change the order of the shapes. "
             "Lower train.tokens, or bring more documents"
         )
-    elif passes > _MOST_PASSES and not task.fresh and not train.patience:
+    elif passes > _MOST_PASSES and not (task.fresh or train.patience or train.teacher):
         yield (
             f"training passes over the {len(data.train):,} examples {passes:,.0f} times, so a "
             "model can learn them by heart, and shapes may differ only in how soon they do. "

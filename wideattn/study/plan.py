@@ -6,6 +6,7 @@ from typing import NamedTuple
 from wideattn.config.branches import shorter_runs
 from wideattn.config.data import DataConfig
 from wideattn.config.sweep import Run, distinct_models, model_key
+from wideattn.config.teachers import teachers_of
 from wideattn.data.dataset import Dataset
 from wideattn.data.task import Target
 from wideattn.data.tasks import target_of
@@ -34,6 +35,8 @@ class Plan:
     """Each model, by its `model_key`."""
     shorter: dict[str, list[Run]] = field(default_factory=dict)
     """By name, the runs that each can branch off."""
+    teachers: dict[str, list[Run]] = field(default_factory=dict)
+    """By a student's name, the runs that must end before it begins."""
 
     def __getitem__(self, run: Run) -> Planned:
         return self.models[model_key(run)]
@@ -56,4 +59,4 @@ def plan_for(folder: StudyFolder, runs: list[Run], data: dict[DataConfig, Datase
             chip.flops * layout.mesh.size if chip else None,
         )
         models[model_key(run)] = Planned(workload, code_hash(run), data[run.study.data].fingerprint)
-    return Plan(folder, models, shorter_runs(runs))
+    return Plan(folder, models, shorter_runs(runs), teachers_of(runs))

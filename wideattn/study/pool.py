@@ -54,6 +54,7 @@ class _Pool:
         self._waiting = [(run, model_key(run)) for run in runs]
         self._plan, self._tracker, self._bars = plan, tracker, bars
         self._training: dict[Child, Run] = {}
+        self._idle: list[Child] = []  # while only students wait, whose teachers are in training
         self._compiled: dict[Child, set[str]] = {}
 
     @property
@@ -62,13 +63,19 @@ class _Pool:
 
     def give_work(self, child: Child) -> None:
         """A model that it has compiled, if one waits under the first two seeds that do."""
-        if not self._waiting:
-            child.close()  # which frees its memory, and its cores
+        possible = [one for one in self._waiting if self._have_ended(self._plan.teachers, one[0])]
+        if not possible:
+            if self._waiting:
+                self._idle.append(child)
+            else:
+                child.close()  # which frees its memory
             for other in self._training:
                 other.use_all_cores()
             return
         compiled = self._compiled.setdefault(child, set())
-        ready = [(run, key) for run, key in self._waiting if self._is_ready(run)] or self._waiting
+        ready = [
+            one for one in possible if self._have_ended(self._plan.shorter, one[0])
+        ] or possible
         soon = list(dict.fromkeys(run.seed for run, _ in ready))[:2]
         known = [(run, key) for run, key in ready if run.seed in soon and key in compiled]
         run, key = (known or ready)[0]
@@ -77,12 +84,17 @@ class _Pool:
         self._training[child] = run
         child.call(_complete, run)
 
-    def _is_ready(self, run: Run) -> bool:
-        """False while a run that it could branch off has not ended."""
-        if not (shorter := self._plan.shorter.get(run.name)):
+    def _have_ended(self, earlier: dict[str, list[Run]], run: Run) -> bool:
+        """Whether those have, which `earlier` lists for this run."""
+        if not earlier.get(run.name):
             return True
         busy = [*self._training.values(), *(other for other, _ in self._waiting)]
-        return all(other is not shorter[0] for other in busy)
+        return not any(one is other for one in earlier[run.name] for other in busy)
+
+    def _wake(self) -> None:
+        idle, self._idle = self._idle, []
+        for child in idle:
+            self.give_work(child)
 
     def follow(self, check: Callable[[], None]) -> None:
         while self._training:
@@ -109,17 +121,21 @@ class _Pool:
         elif kind == "refused":
             raise value
         elif kind == "crashed":
+            name = self._training[child].name if child in self._training else "Starting"
             raise RuntimeError(
-                f"{self._training[child].name} failed in its worker. To debug it in this process, "
-                f"use --jobs 1.\n{value}"
+                f"{name} failed in its worker. To debug it in this process, use --jobs 1.\n{value}"
             )
         elif kind == "returned" and value is not None:  # `_begin` returns None
             self._tracker.ended(self._take_off(child), value)
             self.give_work(child)
+            self._wake()
+        elif kind == "ended" and child in self._idle:
+            self._idle.remove(child)
         elif kind == "ended" and child in self._training:
             name = self._take_off(child).name
             warn(f"the worker that trained {name} {processes.how_it_ended(value)}")
             self.lost.append(name)
+            self._wake()
 
     def _take_off(self, child: Child) -> Run:
         run = self._training.pop(child)

@@ -2,16 +2,17 @@
 
 import fnmatch
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 from etils import epath
 
 from wideattn.baselines import fitting
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.branches import trunks
 from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand, identity
+from wideattn.config.teachers import inseparable
 from wideattn.data import dataset
 from wideattn.parallel import hosts, mesh, stopping
 from wideattn.profiling import advice, profile
@@ -19,7 +20,7 @@ from wideattn.report import publish
 from wideattn.results import findings, records
 from wideattn.store.study_folder import StudyFolder
 from wideattn.study import jobs as side_by_side
-from wideattn.study import pool
+from wideattn.study import pool, teaching
 from wideattn.study.cautions import cautions
 from wideattn.study.plan import Plan, plan_for
 from wideattn.study.tracking import StudyTracker
@@ -57,11 +58,14 @@ def compare(
         mesh.layout_for(run)
     mesh.devices_of(study.profile.device if study.profile.enabled else study.mesh.platform)
     hosts.on_main(lambda: folder.check(study))
-    if shard:  # runs that share their stable phase stay together
-        runs = [run for trunk in trunks(runs)[shard[0] :: shard[1]] for run in trunk]
+    if shard:
+        runs = [run for group in inseparable(runs)[shard[0] :: shard[1]] for run in group]
     configs = dict.fromkeys(run.study.data for run in runs)
     data = hosts.on_each(lambda: {config: dataset.load(config) for config in configs})
-    plan = plan_for(folder, runs, data)
+    plan = hosts.on_each(lambda: plan_for(folder, runs, data))
+    for run in runs:
+        if run.study.train.teacher:
+            hosts.on_each(partial(teaching.check, run, data[run.study.data], plan, afresh))
     device = mesh.devices_of(study.mesh.platform)[0]
     lost = advice.lost_kernels(distinct_models(runs), device.platform, capability_of(device))
     for warning in (*blind_spots(runs), *lost):
@@ -99,7 +103,11 @@ def compare(
 
 def _seed_by_seed(runs: list[Run], seeds: Sequence[int], plan: Plan) -> list[Run]:
     """The order of training, in which a study that stops early has pairs to compare."""
-    return sorted(runs, key=lambda run: (seeds.index(run.seed), len(plan.shorter[run.name])))
+
+    def place(run: Run) -> tuple[int, bool, int]:
+        return seeds.index(run.seed), run.name in plan.teachers, len(plan.shorter[run.name])
+
+    return sorted(runs, key=place)
 
 
 def _check_hosts_agree(study: Study, data: dict[DataConfig, dataset.Dataset]) -> None:

@@ -16,13 +16,15 @@ from wideattn.pretrained import hub
 from wideattn.profiling import hardware, memory
 from wideattn.store.provenance import code_hash
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
-from wideattn.study import tracking
+from wideattn.study import teaching, tracking
 from wideattn.study.plan import Plan
 from wideattn.system.console import warn
-from wideattn.system.errors import DoesNotFit, RunFailed, UserError
+from wideattn.system.errors import DoesNotFit, NoTeacher, RunFailed, UserError
 from wideattn.training import loop
 from wideattn.training.models import budget, programs_for
 from wideattn.training.programs import Programs
+
+_MAY_PASS = (DoesNotFit.__name__, NoTeacher.__name__)
 
 
 class Worker:
@@ -50,17 +52,19 @@ class Worker:
             watched = held.enter_context(tracking.following(run, folder, plan, listen))
             if key not in self.programs:
                 self.programs[key] = programs_for(run, train=budget(run))
-            programs = self.programs[key]
+            programs, facts = self.programs[key], _facts(self.programs[key])
             try:
                 with memory.exhaustion_as_failure():
                     memory.check_training(programs, run.study.mesh)
+                    if run.study.train.teacher:
+                        data, facts["teacher"] = teaching.taught(run, data, plan, programs.layout)
                     shorter = hosts.on_main(lambda: _to_branch_off(run, plan))
                     scores = loop.train(run, programs, data, folder, watched.observe, shorter)
                 result = {"status": "done"} | scores
                 watched.trained()
             except RunFailed as error:
                 result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
-            hosts.on_main(lambda: folder.finish(result | _facts(programs)))
+            hosts.on_main(lambda: folder.finish(result | facts))
         return f"{summary(result)} ({time.monotonic() - began:.0f} s)"
 
 
@@ -75,8 +79,8 @@ def _to_branch_off(run: Run, plan: Plan) -> RunFolder | None:
 
 
 def is_final(result: dict | None) -> bool:
-    """What did not fit may fit on this machine. What diverged would diverge again."""
-    return result is not None and result.get("failure") != DoesNotFit.__name__
+    """What did not fit may fit here, a teacher too. What diverged would diverge again."""
+    return result is not None and result.get("failure") not in _MAY_PASS
 
 
 def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dict | None:

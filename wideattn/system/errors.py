@@ -18,6 +18,10 @@ class WriteFailed(UserError):
     """A file could not be written. Unlike bad input, that can strike one host alone."""
 
 
+class InUse(UserError):
+    """Another process holds a folder's lock."""
+
+
 class RunFailed(Exception):
     """One run cannot finish. The study records the reason and goes on."""
 
@@ -28,6 +32,10 @@ class Diverged(RunFailed):
 
 class DoesNotFit(RunFailed):
     """A program needs more memory than the device has."""
+
+
+class NoTeacher(RunFailed):
+    """A student's teacher has failed, or has not finished."""
 
 
 class WorkerDied(RuntimeError):

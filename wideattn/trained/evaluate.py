@@ -1,7 +1,6 @@
 """Scoring a finished run, on a split of its own data or on a new file."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +21,10 @@ from wideattn.data.tasks import corpus, text
 from wideattn.inference import evaluation
 from wideattn.objectives import classification
 from wideattn.store import storage
-from wideattn.store.run_folder import TRAINING_HASHES
 from wideattn.system.console import each_warning_once, progress, warn
 from wideattn.system.errors import UserError
 from wideattn.trained import files
-from wideattn.trained.run import TrainedRun, chunked
+from wideattn.trained.run import TrainedRun, chunked, training_hashes
 
 
 def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
@@ -92,14 +90,7 @@ def _every_window(config: DataConfig) -> Split:
 
 def _in_train(run: TrainedRun, essences: Keys, path: str) -> int | None:
     """How many of a file's examples the run has trained on, with a warning if any."""
-    file, config = run.folder.path / TRAINING_HASHES, run.study.data
-    trained_on = None
-    if file.exists():
-        trained_on = np.frombuffer(file.read_bytes(), "<u8")
-    elif config.path:  # an older run has only its data to show
-        with suppress(UserError):
-            trained_on = run.own_data(config).train.essences
-    if trained_on is None:
+    if (trained_on := training_hashes(run.folder)) is None:
         warn(f"{run.name} has no record of its training texts, so {path} may hold some of them")
         return None
     if count := int(np.isin(essences, trained_on).sum()):

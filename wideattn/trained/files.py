@@ -1,19 +1,18 @@
 """What `predict` reads and writes, a chunk at a time."""
 
-import itertools
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import pandas as pd
 from etils import epath
 
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import Settings, settings_of, validate
+from wideattn.data import unlabelled
 from wideattn.data.readers import records
-from wideattn.data.tasks import text
 from wideattn.store import storage
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
@@ -61,28 +60,9 @@ def of_file(path: str, config: DataConfig, inputs: int) -> Iterator[tuple[str, .
     """A table's text columns; or of .txt and of "-", standard input, the lines."""
     if path == "-":
         with records.decoded(sys.stdin.buffer, "Standard input", config) as lines:
-            yield from _of_lines(lines, "Standard input", config, inputs)
-        return
-    file = existing(path)
-    if file.is_dir():
-        raise UserError(f"{path} is a folder. Give a table, or a .txt file with a text a line.")
-    if not config.columns and (records.format_of(file.name) == ".txt" or not file.suffix):
-        with records.opened(file, config) as lines:
-            yield from _of_lines(lines, path, config, inputs)
-        return
-    for record in records.read(file, config):
-        columns = (text.column_for(record, config, key) for key in ("text", "pair")[:inputs])
-        yield tuple(text.as_text(record, column) for column in columns)
-
-
-def _of_lines(
-    lines: IO[str], name: str, config: DataConfig, inputs: int
-) -> Iterator[tuple[str, ...]]:
-    for number, line in itertools.islice(enumerate(lines, 1), config.skip_lines, None):
-        texts = line.removesuffix("\n").split("\t", -1 if inputs == 2 else 0)
-        if len(texts) != inputs:
-            raise UserError(f"{name}, line {number}: expected two texts, with one tab between.")
-        yield tuple(texts)
+            yield from unlabelled.of_lines(lines, "Standard input", config, inputs)
+    else:
+        yield from unlabelled.of_file(existing(path), config, inputs)
 
 
 def predictions(

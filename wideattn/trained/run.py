@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.dataset import Dataset
 from wideattn.data.source import Tokens
+from wideattn.data.splits import Keys
 from wideattn.data.task import Target, Task
 from wideattn.data.tasks import task_of, text
 from wideattn.data.tokens import tokenisers
@@ -29,11 +31,12 @@ from wideattn.model import decoding
 from wideattn.model.transformer import Transformer
 from wideattn.objectives import objective_of
 from wideattn.parallel import mesh
+from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.sharded import ShardedModel
 from wideattn.pretrained import hub
 from wideattn.store import storage
 from wideattn.store.provenance import code_hash
-from wideattn.store.run_folder import RunFolder
+from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 from wideattn.training import checkpoints
@@ -51,8 +54,9 @@ def load_run(path: str | os.PathLike[str]) -> "TrainedRun":
 
 
 class TrainedRun:
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder, (record, self.result) = folder, _finished(folder)
+    def __init__(self, folder: RunFolder, shared: MeshLayout | None = None) -> None:
+        """On `shared` devices, which all hosts open together, only `inference` can be used."""
+        self.folder, (record, self.result) = folder, finished(folder)
         self.study, self.card = _settings(folder), record["data"]
         self.name = storage.absolute(folder.path).name
         code = code_hash(Run({}, self.study))  # without the part of a module that is not here
@@ -74,21 +78,20 @@ class TrainedRun:
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
         signature = self.task.assumed_signature(data)._replace(**sizes)
 
-        layout = mesh.one_device(mesh.devices_of("auto"))
+        layout = shared or mesh.one_device(mesh.devices_of("auto"))
         # The kernel that training asked for may not exist here.
         model = self.study.model.model_copy(update={"kernel": "auto"})
         run = Run({}, self.study.model_copy(update={"model": model}))
         self.architecture = architecture(run, layout.device.platform, signature=signature)
-        execution = replace(execution_on(layout.device, run, self.architecture), layout=layout)
-        sharded, train = ShardedModel(self.architecture, execution), self.study.train
-        self.inference = Inference(
-            sharded, objective_of(self.study), train.batch // train.accumulate
-        )
+        execution = execution_on(layout.device, run, self.architecture, all_hosts=bool(shared))
+        sharded = ShardedModel(self.architecture, replace(execution, layout=layout))
+        batch = self.study.train.batch // self.study.train.accumulate * layout.mesh.size
+        self.inference = Inference(sharded, objective_of(self.study), batch)
         self._decoding, like = Decoding(sharded), sharded.abstract_weights
         self.weights = checkpoints.best_weights(
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
         )
-        self._frozen = self.inference.freeze(self.weights)
+        self.frozen = self.inference.freeze(self.weights)
         self._label_names = pd.array(self.labels, "str")
         each = [f"p({name})" for name in self.labels]
         self._columns = pd.Index(["label", "probability", "note", *each])
@@ -148,10 +151,7 @@ class TrainedRun:
         return table.set_axis(inputs.index) if isinstance(inputs, pd.Series) else table
 
     def temperature_for(self, calibrated: bool, abstain_below: float) -> float:
-        if not 0 <= abstain_below <= 1:
-            raise UserError(
-                f"The threshold must be a probability, such as 0.8, not {abstain_below}."
-            )
+        check_threshold(abstain_below)
         if not calibrated and not abstain_below:
             return 1.0
         if round(self.temperature) >= calibration.HIGHEST:
@@ -277,13 +277,29 @@ class TrainedRun:
 
         def infer(examples: evaluation.Examples, length: int) -> jax.Array:
             batch = tokens[examples, ..., :length]
-            return inference.logits(len(examples), length)(self._frozen, batch)
+            return inference.logits(len(examples), length)(self.frozen, batch)
 
         logits = np.empty((len(tokens), config.classes), np.float32)
         most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
         for examples, found in evaluation.in_batches(inference, infer, lengths, most):
             logits[examples] = inference.objective.answers(found, lengths[examples])
         return logits
+
+
+def check_threshold(abstain_below: float) -> None:
+    if not 0 <= abstain_below <= 1:
+        raise UserError(f"The threshold must be a probability, such as 0.8, not {abstain_below}.")
+
+
+def training_hashes(folder: RunFolder) -> Keys | None:
+    """The essences of the texts that a run has trained on, or None if nothing can tell."""
+    if (file := folder.path / TRAINING_HASHES).exists():
+        return np.frombuffer(file.read_bytes(), "<u8")
+    if (config := _settings(folder).data).path:  # an older run has only its data to show
+        with suppress(UserError):
+            if (data := dataset.load(config)).fingerprint == folder.record()["data"]["fingerprint"]:
+                return data.train.essences
+    return None
 
 
 def chunked(items: Iterable) -> Iterator[list]:
@@ -315,7 +331,7 @@ def _settings(folder: RunFolder) -> Study:
     return study.model_copy(update={"data": data})
 
 
-def _finished(folder: RunFolder) -> tuple[dict, dict]:
+def finished(folder: RunFolder) -> tuple[dict, dict]:
     """The record and the result of a run that is done."""
     path = folder.path
     if not path.exists():

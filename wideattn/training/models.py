@@ -16,7 +16,8 @@ from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.data.source import Signature
 from wideattn.data.tasks import task_of
-from wideattn.data.tokens import wordpiece
+from wideattn.data.tokens import encoders
+from wideattn.data.transfer import transfer_set
 from wideattn.model import attention, blocks, counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels
@@ -50,8 +51,7 @@ def pretrained_weights(run: Run, config: Architecture) -> Arrays:
     """The weights that the run starts from in place of random ones."""
     if not (source := run.study.model.checkpoint):
         return {}
-    cls = wordpiece.of(run.study.data).cls
-    return folding.folded(checkpoint.read(source), config, cls)
+    return folding.folded(checkpoint.read(source), config, encoders.of(run.study.data).table)
 
 
 def initial_state(run: Run, programs: Programs) -> State:
@@ -137,7 +137,10 @@ def budget(run: Run) -> TrainConfig:
     """The run's training settings, in steps. It reads the data if the budget is in epochs."""
     train = run.study.train.at_length(run.study.data.positions)
     if train.epochs:
-        train = train.in_steps(len(dataset.load(run.study.data).train))
+        data = dataset.load(run.study.data)
+        train = train.in_steps(
+            len(transfer_set(data, train.augment) if train.teacher else data.train)
+        )
     if not run.rival:
         return train
     own, rival = (counts.step_flops(architecture(r, "cpu"), train.batch) for r in (run, run.rival))

@@ -1,6 +1,6 @@
 """One step of training. `programs.py` compiles it, and lays it out on a mesh."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from wideattn.model.dropout import Noise
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.objectives import Objective
 from wideattn.parallel.pipeline import in_parts
+from wideattn.training import sparse_rows
 from wideattn.training.optimisers import optimiser_for, schedule
 
 Metrics = dict[str, Float[Array, ""]]
@@ -39,6 +40,18 @@ class Trainer:
         return State(jnp.zeros((), jnp.int32), weights, optimiser.init(self._trainable(weights)))
 
     def step(
+        self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
+    ) -> tuple[State, Metrics]:
+        config = self.blueprint.architecture
+        if not sparse_rows.are_used(self.config, config):
+            return self._update(state, batch, seed, peak_rate)
+        smaller, rows, tokens = sparse_rows.of_batch(config, batch["tokens"])
+        trainer = replace(self, blueprint=Blueprint(smaller, self.blueprint.execution))
+        part = sparse_rows.gathered(state, rows, config)
+        part, metrics = trainer._update(part, batch | {"tokens": tokens}, seed, peak_rate)
+        return sparse_rows.scattered(state, part, rows, config), metrics
+
+    def _update(
         self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
     ) -> tuple[State, Metrics]:
         peak_rate /= len(self.blueprint.architecture.order) ** self.config.rate_by_depth

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wideattn.config.data import DataConfig
@@ -76,6 +76,18 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
     )
     left_out = f", without {' and '.join(without)}" if without else ""
     return Source(examples, labels, f"the user's own texts{left_out}", size=count)
+
+
+def unlabelled(
+    config: DataConfig, is_held_out: Callable[[Sequence[str]], bool]
+) -> Iterator[Sequence[str]]:
+    """The texts of the training rows that have no label, but for those of a held-out group."""
+    grouped = (row for row in _rows(config) if row.group and row.label is not None)
+    groups = {row.group for row in grouped if is_held_out(row.texts)} if config.group_column else ()
+    for row in _rows(config):
+        is_wanted = row.split == "train" and row.label is None and row.group not in groups
+        if is_wanted and all(row.texts) and not any(map(SURROGATE.search, row.texts)):
+            yield row.texts
 
 
 def _check_splits_have_labels(

@@ -49,6 +49,8 @@ class Tokeniser:
     """The pattern of the least text that has tokens of its own."""
     unknown: int | None = None
     """The id of what the vocabulary lacks."""
+    separator, between = 0, 0
+    """If a pair is one sequence: the id that ends it, and how many stand between its texts."""
 
     def tokens(self, text: str) -> Tokens:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """How tokens are numbered and stored.
 
-Token 0 is padding. A pretrained tokeniser's ids are our tokens as they are, since its [PAD] is 0.
+Token 0 is padding. A pretrained encoder's ids are our tokens, once its own padding is id 0.
 Other ids, such as bytes, pixels and the classes that a model writes, are moved up by one.
 """
 

@@ -25,7 +25,7 @@ def method(findings: Findings) -> list[Block]:
 
 def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
-    yield "Equal: head size, and under each seed the order of the batches."
+    yield "Equal: head size, and under each seed the order of the batches of the same texts."
     for point in findings.points:
         where = f" with {point.label}" if point.settings else ""
         sizes = [entry.facts["parameters"] for entry in point.entries]
@@ -48,8 +48,10 @@ def _held(findings: Findings) -> Iterator[str]:
 
 
 def _budget(point: Point, reference: str, where: str) -> str:
+    steps = ", ".join(f"{e.shape} {e.mean_of('steps'):,.0f}" for e in point.entries)
+    if any(entry.run.study.train.teacher_shape for entry in point.entries):
+        return f"The students{where} had other texts and targets. The steps taken: {steps}."
     if point.entries[0].run.study.train.equal == "flops":
-        steps = ", ".join(f"{e.shape} {e.mean_of('steps'):,.0f}" for e in point.entries)
         return (
             f"Every shape{where} had the training FLOPs of {reference}. The steps taken: {steps}."
         )

@@ -61,12 +61,14 @@ def figure(findings: Findings) -> Figure:
 
 
 def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:
+    teachers = {entry.run.study.train.teacher_shape for entry in point.entries}
     for entry, colour in coloured(point):
         for row in _rows(findings, entry).query("batch == @batch").itertuples():
             mark(axes, row.latency_ms, entry, colour)
             level = findings.metric.scale * entry.test.mean
             at = row.latency_ms, level
-            axes.annotate(str(entry.shape), at, (5, -11), textcoords="offset points", color=colour)
+            name = f"{entry.shape}, teacher" if entry.shape in teachers else str(entry.shape)
+            axes.annotate(name, at, (5, -11), textcoords="offset points", color=colour)
             if findings.study.profile.budget_ms:
                 axes.hlines(level, row.latency_ms, row.latency_p95_ms, color=colour, lw=1)
     if batch == 1:

@@ -19,5 +19,6 @@ def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     models = models_of(loaded)
     for run in models:
         task_rules.check(run.study)
+        task_rules.check_teacher(loaded, run)
     unused.check(loaded, models, given=flatten(overrides or {}))
     return with_fitted_sizes(loaded)

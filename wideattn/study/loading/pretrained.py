@@ -5,7 +5,7 @@ from collections.abc import Collection
 from wideattn.config.keys import Settings, flatten, settings_of, show, validate
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
-from wideattn.data.tokens import wordpiece
+from wideattn.data.tokens import encoders
 from wideattn.pretrained import checkpoint, hub
 from wideattn.pretrained.checkpoint import Checkpoint
 from wideattn.system.errors import UserError
@@ -27,7 +27,7 @@ def with_checkpoint(study: Study) -> Study:
     _check_agrees(study, decided, {f"model.{name}" for name in study.model.model_fields_set})
     decided["data.length"] = _length(study, found)
 
-    found.weights(wordpiece.load(source, study.data.length).size)
+    found.weights(encoders.load(source, study.data.length).table)
     sha256 = found.sha256()
     if study.model.sha256 not in (None, sha256):
         raise UserError(

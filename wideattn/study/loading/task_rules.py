@@ -1,6 +1,7 @@
 """Settings that a task cannot be learned with."""
 
 from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, shapes_at
 from wideattn.data.task import Target
 from wideattn.data.tasks import TASKS, task_of
 from wideattn.data.tokens.subwords import BYTES_AND_END
@@ -39,6 +40,19 @@ def check(study: Study) -> None:
         raise UserError(f"train.curriculum is for a task that draws fresh data, and not {name}.")
     if model.patch:
         _check_patch(study)
+    if train.teacher and not (has_label and task.text):
+        raise UserError(f"train.teacher is for a classifier of texts, and {name} trains none.")
+    if train.teacher and (train.denoise or train.equal == "flops"):
+        raise UserError('train.teacher cannot be combined with train.denoise, or equal = "flops".')
+
+
+def check_teacher(study: Study, run: Run) -> None:
+    teacher, family = run.study.train.teacher_shape, shapes_at(study, run.point).family
+    if teacher and teacher not in family:
+        raise UserError(
+            f"train.teacher = {teacher} is not among the shapes: {', '.join(map(str, family))}. "
+            "Add it, or give the folder of a finished run."
+        )
 
 
 def _check_corpus(study: Study) -> None:

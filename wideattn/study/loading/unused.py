@@ -18,7 +18,7 @@ from wideattn.system.errors import UserError
 Reasons = Iterator[tuple[str, str]]
 
 _OF_EVERY_TASK = (
-    *("task", "length", "train_examples", "eval_examples", "seed"),
+    *("task", "length", "train_examples", "eval_examples", "seed", "extra_texts"),
     *("tokeniser", *BEFORE_CORRECTION),  # wideattn fills these in
 )
 
@@ -27,6 +27,12 @@ def check(study: Study, models: list[Run], given: Collection[str]) -> None:
     """Warns of each that was `given` or differs from its default. A sweep over one is refused."""
     by_model = [dict(_unused(run.study)) for run in models]
     settings = settings_of(study)
+    if (
+        study.train.teacher
+        and "train.teacher" not in study.sweep
+        and not any(r.study.train.teacher for r in models)
+    ):
+        warn(f"train.teacher does nothing, since {study.train.teacher} is the only shape.")
     for key, reason in {key: why for found in by_model for key, why in found.items()}.items():
         everywhere = all(key in found for found in by_model)
         if len(study.sweep.get(key, ())) > 1:
@@ -54,6 +60,15 @@ def _unused(study: Study) -> Reasons:
         yield "train.group_lengths", f'the task "{study.data.task}" draws inputs of one length'
     if task_of(study.data.task).is_corpus:
         yield "train.group_lengths", "the windows of a corpus have one length"
+    if study.train.teacher:
+        yield "train.label_smoothing", "a student learns its teacher's logits"
+    else:
+        for key in ("train.augment", "data.extra_texts"):
+            yield key, "a model has no train.teacher"
+    if not study.model.pretrained:
+        yield "train.sparse_rows", "model.pretrained is not set"
+    elif study.model.ngrams or study.train.denoise:
+        yield "train.sparse_rows", "n-grams and denoising need the whole table"
     if study.hold != "params":
         yield "width_multiple", 'hold is not "params"'
     if study.mesh.pipeline == 1:

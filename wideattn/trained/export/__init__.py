@@ -1,6 +1,7 @@
 """A finished run in forms that need no wideattn: a file a format."""
 
 import importlib
+from types import ModuleType
 from typing import NamedTuple
 
 from etils import epath
@@ -29,14 +30,19 @@ def export(
     run: TrainedRun, name: str, out: epath.Path | None, calibrated: bool, abstain_below: float
 ) -> list[epath.Path]:
     """Writes the run in the format `name`, and returns the files."""
+    folder = out or run.folder.path / FORMATS[name].folder
+    files = module_for(name, folder).export(run, folder, calibrated, abstain_below)
+    return [folder / file for file in files]
+
+
+def module_for(name: str, folder: epath.Path) -> ModuleType:
+    """The module of a format, if its libraries are here and `folder` can take its files."""
     form = FORMATS[name]
-    folder = out or run.folder.path / form.folder
     if any((folder / other.own_file).exists() for other in FORMATS.values() if other != form):
         raise UserError(f"{folder} holds an export in another format. Choose another --out.")
     try:
-        module = importlib.import_module(f"{__name__}.{form.module}")
+        return importlib.import_module(f"{__name__}.{form.module}")
     except ModuleNotFoundError as error:
         raise UserError(
             f'--format {name} needs the extra "{name}": pip install "wideattn[{name}]" ({error})'
         ) from None
-    return [folder / file for file in module.export(run, folder, calibrated, abstain_below)]

@@ -24,7 +24,13 @@ from wideattn.trained.run import TrainedRun
 
 _TOLERANCE = 1e-4  # in a logit, as a share of the largest if that is above 1
 _CHECKED_TOKENS = 32
-_OF_LLAMA = {"block": "llama", "attention": "softmax", "positions": "rotary", "ngrams": ()}
+_OF_LLAMA = {
+    "block": "llama",
+    "attention": "softmax",
+    "positions": "rotary",
+    "ngrams": (),
+    "convolution": 0,
+}
 
 
 def export(

@@ -9,6 +9,7 @@ import safetensors.numpy
 from etils import epath
 
 from wideattn.data.task import Target
+from wideattn.data.tokens.encoders import EncoderTokeniser
 from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 from wideattn.pretrained import hub
@@ -39,7 +40,9 @@ def export(
         "model.safetensors": safetensors.numpy.save(weights),
         "model.jaxexport": bytes(exported.serialize()),
     }
-    if run.study.data.tokeniser:
+    if isinstance(run.tokeniser, EncoderTokeniser) and run.tokeniser.table.padding:
+        files[hub.TOKENISER] = run.tokeniser.definition.encode()  # which has our ids
+    elif run.study.data.tokeniser:
         files[hub.TOKENISER] = (run.folder.path / hub.TOKENISER).read_bytes()
     files["vocabulary.json"] = json.dumps(_vocabulary(run), indent=1).encode() + b"\n"
     architecture = config.model_dump() | {"platform": PLAIN.platform, "kernel": PLAIN.kernel}

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,12 +11,18 @@ import onnxruntime
 from etils import epath
 from scipy.special import softmax
 
+from wideattn.config.data import DataConfig
+from wideattn.data.bag import Bag
+from wideattn.data.dataset import Dataset
 from wideattn.data.task import Target
-from wideattn.data.tasks import text
-from wideattn.data.tokens.wordpiece import WordPiece
+from wideattn.data.tasks import task_of, text
+from wideattn.data.tokens.encoders import EncoderTokeniser
+from wideattn.data.tokens.tokenisers import RESERVED, UNKNOWN, Tokeniser, Words
+from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
 from wideattn.system.errors import UserError
 from wideattn.trained.export import export_folder, onnx_model, predict
+from wideattn.trained.export.onnx_graph import Graph
 from wideattn.trained.run import TrainedRun
 
 _TOLERANCE = 1e-4  # in a probability
@@ -26,23 +32,54 @@ _WORD = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}]+"
 _AWKWARD = (" Why isn't my CARD here?\n", "Cafe\u0301 Straße 你好 हिन्दी 🙂 x² [SEP]", "")
 
 
+class Export(NamedTuple):
+    files: dict[str, bytes]
+    config: dict[str, Any]
+
+    def classifier(self) -> predict.Classifier:
+        """The export as its users will load it."""
+        with tempfile.TemporaryDirectory() as folder:
+            export_folder.write(epath.Path(folder), *self)
+            return predict.Classifier(folder)
+
+
 def export(
     run: TrainedRun, out: epath.Path, calibrated: bool = False, abstain_below: float = 0
 ) -> list[str]:
     """The names of the files written."""
+    return export_folder.write(out, *of_run(run, calibrated, abstain_below))
+
+
+def of_run(run: TrainedRun, calibrated: bool, abstain_below: float) -> Export:
     _check_can_export(run)
-    temperature = run.temperature_for(calibrated, abstain_below)
-    config = _config(run) | {"temperature": temperature, "abstain_below": abstain_below}
+    config = _config(run.study.data, run.labels, run.tokeniser) | {"abstain_below": abstain_below}
+    config["temperature"] = run.temperature_for(calibrated, abstain_below)
     exact = Blueprint(run.architecture.model_copy(update={"dtype": "float32"})).model(run.weights)
-    files = {"model.onnx": onnx_model.onnx_model(exact)}
-    if _has_script(run):
-        files["predict.py"] = Path(predict.__file__).read_bytes()
-        if tokeniser := _tokeniser(run):
-            files["tokenizer.json"] = tokeniser.encode()
-    _check_logits(run, exact, files["model.onnx"])
-    if _has_script(run):
-        _check_tokens(run, files | {export_folder.CONFIG: json.dumps(config).encode()})
-    return export_folder.write(out, files, config)
+    made = Export({"model.onnx": onnx_model.onnx_model(exact)}, config)
+    _check_logits(run, exact, made.files["model.onnx"])
+    if has_script(run):
+        made.files.update(_script(run.tokeniser))
+        _check_tokens(run, made.classifier())
+    return made
+
+
+def of_baseline(model: Transformer | Bag, data: Dataset) -> Export:
+    tokeniser = data.task.tokeniser(data.config, data.words)
+    config = _config(data.config, data.labels, tokeniser)
+    if isinstance(model, Transformer):
+        return Export({"model.onnx": onnx_model.onnx_model(model)} | _script(tokeniser), config)
+    if model.words:
+        tokeniser = model.words
+        config = _config(data.config, data.labels, tokeniser)
+        config |= {"tokens": "word", "length": None, "lower": True}
+    g = Graph()
+    weighted = g.MatMul(g.Unsqueeze("values", [1]), g.Gather(model.weights, "tokens"))
+    logits, shape = g.Add(g.Squeeze(weighted, [1]), model.bias), ["batch", "features"]
+    files = {
+        "model.onnx": g.model(shape, logits, ["batch", len(data.labels)], has_values=True),
+        "terms.json": json.dumps([block._asdict() for block in model.blocks]).encode(),
+    }
+    return Export(files | _script(tokeniser), config | {"terms": True})
 
 
 def _check_can_export(run: TrainedRun) -> None:
@@ -58,39 +95,47 @@ def _check_can_export(run: TrainedRun) -> None:
         raise UserError(f"{run.name} is over 2 GB, which one ONNX file cannot hold.")
 
 
-def _has_script(run: TrainedRun) -> bool:
+def has_script(run: TrainedRun) -> bool:
     """The script classifies texts, and cannot run the cleaning of a user's own task."""
     task = run.task
     return bool(task.text) and run.target is Target.LABEL and task.clean in (str, text.cleaned)
 
 
-def _config(run: TrainedRun) -> dict[str, Any]:
-    data = run.study.data
+def _config(data: DataConfig, labels: list[str], tokeniser: Tokeniser) -> dict[str, Any]:
+    task = task_of(data.task)
     return {
         "task": data.task,
-        "labels": run.labels,
-        "texts": run.inputs,
-        "tokens": run.task.tokens(data),
+        "labels": labels,
+        "texts": task.declared_signature(data).inputs,
+        "tokens": task.tokens(data),
         "length": data.positions,
-        "separator": run.architecture.separator,
-        "blank_tokens": [one for one in (run.architecture.separator, run.tokeniser.unknown) if one],
-        "normalise": run.task.clean is text.cleaned,
+        "separator": tokeniser.separator,
+        "separators_between": tokeniser.between,
+        "blank_tokens": [one for one in (tokeniser.separator, tokeniser.unknown) if one],
+        "normalise": task.clean is text.cleaned,
         "lowercase": data.lowercase,
+        "temperature": 1.0,
+        "abstain_below": 0,
     }
 
 
-def _tokeniser(run: TrainedRun) -> str | None:
-    """The text of a tokenizer.json."""
-    if isinstance(run.tokeniser, WordPiece):
-        return run.tokeniser.definition
-    if not run.words:
-        return None
-    ids = {word: index for index, word in enumerate(run.words)}
-    split = {"type": "Split", "pattern": {"Regex": _WORD}, "behavior": "Removed", "invert": True}
-    words = {"type": "WordLevel", "vocab": ids, "unk_token": run.words[1]}
-    return json.dumps(
-        {"version": "1.0", "added_tokens": [], "pre_tokenizer": split, "model": words}
-    )
+def _script(tokeniser: Tokeniser) -> dict[str, bytes]:
+    """predict.py, and the tokenizer.json that it needs for anything but bytes."""
+    files = {"predict.py": Path(predict.__file__).read_bytes()}
+    if isinstance(tokeniser, EncoderTokeniser):
+        files["tokenizer.json"] = tokeniser.definition.encode()
+    elif isinstance(tokeniser, Words):
+        ids = {word: index for index, word in enumerate(tokeniser.vocabulary())}
+        split = {
+            "type": "Split",
+            "pattern": {"Regex": _WORD},
+            "behavior": "Removed",
+            "invert": True,
+        }
+        words = {"type": "WordLevel", "vocab": ids, "unk_token": RESERVED[UNKNOWN]}
+        parts = {"version": "1.0", "added_tokens": [], "pre_tokenizer": split, "model": words}
+        files["tokenizer.json"] = json.dumps(parts).encode()
+    return files
 
 
 def _check_logits(run: TrainedRun, exact: Any, content: bytes) -> None:
@@ -108,11 +153,7 @@ def _check_logits(run: TrainedRun, exact: Any, content: bytes) -> None:
             raise UserError(_differs(run, f"gives a probability that is {gap:.2g} off"))
 
 
-def _check_tokens(run: TrainedRun, files: dict[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        classifier = predict.Classifier(folder)
+def _check_tokens(run: TrainedRun, classifier: predict.Classifier) -> None:
     words = " ".join((run.words or ["long"])[-200:])
     for one in (*_AWKWARD, words, "a b " * run.architecture.length):
         given = [one, _AWKWARD[0]][: run.inputs]

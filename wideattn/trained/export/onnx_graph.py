@@ -1,6 +1,6 @@
 """An ONNX graph that is written as NumPy code is: `graph.MatMul(x, weight)` adds a node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,21 @@ class Graph:
             self._by_identity[id(given)] = given, name  # kept, so that its id stays its own
         return self._by_identity[id(given)][1]
 
-    def model(self, tokens: list[int | str], logits: Value, shape: list[int | str]) -> bytes:
-        """The serialised model from "tokens" to "logits", of these shapes."""
+    def model(
+        self,
+        tokens: Sequence[int | str],
+        logits: Value,
+        shape: Sequence[int | str],
+        has_values: bool = False,
+    ) -> bytes:
+        """The serialised model from "tokens", and any "values" of their shape, to "logits"."""
+        inputs = [helper.make_tensor_value_info("tokens", onnx.TensorProto.INT64, tokens)]
+        if has_values:
+            inputs.append(helper.make_tensor_value_info("values", onnx.TensorProto.FLOAT, tokens))
         graph = helper.make_graph(
             [*self._nodes, helper.make_node("Identity", [logits], ["logits"])],
             "wideattn",
-            [helper.make_tensor_value_info("tokens", onnx.TensorProto.INT64, tokens)],
+            inputs,
             [helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, shape)],
             self._constants,
         )

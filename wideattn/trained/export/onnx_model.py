@@ -12,6 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from wideattn.model.attention.base import MASKED
+from wideattn.model.convolution import reach
 from wideattn.model.embedding import PatchEmbedding, patch_places, sinusoids
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import weights_of
@@ -85,6 +86,8 @@ class _Writer:
         self.allowed, self.mask = allowed, g.Where(allowed, 0.0, MASKED)
 
         x = self.embedding(ids)
+        if config.convolution:
+            x = self.convolved(x, valid)
         for turn, index in enumerate(config.order, 1):
             # The fast readout is exact, so it is used even if the run had it off.
             one_row = config.pool == "cls" and turn == len(config.order)
@@ -120,6 +123,17 @@ class _Writer:
             x = g.Add(x, g.Gather(w["embedding.segments"], segment))
             x = self.norm(x, w, "embedding.norm")
         return x
+
+    def convolved(self, x: Value, valid: Value) -> Value:
+        g, w, (before, after) = self.g, self.weights, reach(self.config)
+        narrow = self.dense(x, w, "embedding.convolution.down")
+        narrow = g.Mul(narrow, g.Unsqueeze(self.as_float(valid), [2]))
+        places = g.Add(g.Unsqueeze(self.at, [1]), np.arange(self.config.convolution))
+        windows = g.Gather(g.Pad(narrow, [0, before, 0, 0, after, 0]), places, axis=1)
+        mixed = self.dense(g.Reshape(windows, [0, 0, -1]), w, "embedding.convolution.mix")
+        half = len(w["embedding.convolution.up.kernel"])
+        value, gate = (g.Slice(mixed, [start], [start + half], [2]) for start in (0, half))
+        return g.Add(x, self.dense(g.Mul(value, g.Sigmoid(gate)), w, "embedding.convolution.up"))
 
     def patch_features(self, ids: Value) -> Value:
         g, config = self.g, self.config

@@ -1,0 +1,155 @@
+"""The transfer set (Hinton et al., arXiv 1503.02531): the texts that a student learns from.
+
+They are the training texts, a table's unlabelled rows, `data.extra_texts` and made-up texts.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from wideattn.config.data import DataConfig
+from wideattn.data import augmentation, cache, preparation, unlabelled
+from wideattn.data.dataset import Dataset
+from wideattn.data.examples import ArraySplit, Split
+from wideattn.data.preparation import Rows
+from wideattn.data.readers import archives, records
+from wideattn.data.tasks import text
+from wideattn.data.tokens import tokenisers
+from wideattn.data.tokens.vocabulary import token_type
+from wideattn.store import storage
+from wideattn.system.console import each_warning_once, progress, warn
+from wideattn.system.errors import UserError
+from wideattn.system.hashing import digest, reachable_hash
+
+TRAINING, UNLABELLED, EXTRA, MADE_UP = "training", "unlabelled", "extra", "made-up"
+Texts = Sequence[str]
+"""An example's text, or its pair."""
+
+
+@dataclass(frozen=True)
+class TransferSet:
+    data: Dataset
+    folder: Path
+    parts: list[tuple[str, int]]
+    """The kind and the number of its texts, in order. Each round of made-up ones is a part."""
+    fingerprint: str
+    warnings: list[str]
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self.parts)
+
+    def chunks(self, size: int) -> Iterator[list[Texts]]:
+        """Its texts, as they were written. No chunk spans two parts, so studies share chunks."""
+        texts = preparation.texts_in(self.folder)
+        for _, count in self.parts:
+            for start in range(0, count, size):
+                yield list(itertools.islice(texts, min(size, count - start)))
+
+    def rows(self) -> Rows:
+        """A row a text, whose digest is that of its essence."""
+        return np.load(self.folder / "rows.npy")
+
+    def split(self, logits: Float[np.ndarray, "examples classes"]) -> Split:
+        """The student's training split. Its labels are the teacher's."""
+        rows, index = self.rows(), np.arange(len(self))
+        rows["label"], like = logits.argmax(1), self.data.train.tokens([0])
+        tokens = np.memmap(self.folder / "tokens", like.dtype, "r").reshape(-1, *like.shape[1:])
+        targets = {"targets": rows["label"], "logits": logits}
+        return ArraySplit({"tokens": tokens}, targets, index, index, rows, rows["digest"])
+
+
+def transfer_set(data: Dataset, augment: int) -> TransferSet:
+    """It comes from the cache. `augment` is the made-up texts for each training text."""
+    extra = _extra_file(data.config)
+    source = data.folder.name, data.fingerprint, extra and archives.stamp(extra)
+    name = f"transfer/{digest(source, augment, reachable_hash('_write_transfer_set'))}"
+    folder = cache.entry(name, lambda own: _write_transfer_set(own, data, augment))
+    return TransferSet(data, folder, **json.loads((folder / "facts.json").read_bytes()))
+
+
+def _extra_file(config: DataConfig) -> epath.Path | None:
+    if not config.extra_texts:
+        return None
+    if not (file := storage.path_of(config.extra_texts)).exists():
+        raise UserError(f"data.extra_texts = {config.extra_texts} does not exist.")
+    return file
+
+
+def _parts(
+    data: Dataset, augment: int, held_out: set[int]
+) -> Iterator[tuple[str, Iterable[Texts]]]:
+    config, training = data.config, list(data.texts(data.train, keep_case=True))
+    yield TRAINING, training
+    if config.unlabelled and "unlabelled" in data.task.options:
+        yield (
+            UNLABELLED,
+            text.unlabelled(config, lambda own: preparation.essence_hash(own) in held_out),
+        )
+    if file := _extra_file(config):
+        yield EXTRA, _extra_texts(file, data)
+    for turn in range(augment):
+        yield MADE_UP, augmentation.made_up(training, [config.seed, turn])
+
+
+def _extra_texts(file: epath.Path, data: Dataset) -> Iterator[Texts]:
+    """It has the training file's encoding and names of columns, but a format of its own."""
+    plain = DataConfig().model_dump(include=set(records.FORMAT_OPTIONS) - {"encoding"})
+    plain["pair_column"] = data.config.pair_column or "pair"
+    count = 0
+    for texts in unlabelled.of_file(
+        file, data.config.model_copy(update=plain), data.texts_an_example
+    ):
+        if any("\0" in one or text.SURROGATE.search(one) for one in texts):
+            raise UserError(
+                f"Text {count + 1:,} of {file} has a zero byte or half of a character. Save the "
+                "file as UTF-8."
+            )
+        if all(one.strip() for one in texts):
+            count += 1
+            yield [data.task.clean(one.strip()) for one in texts]
+    if not count:
+        raise UserError(f"data.extra_texts = {file} has no text.")
+
+
+def _write_transfer_set(folder: Path, data: Dataset, augment: int) -> None:
+    config, tokeniser = data.config, data.task.tokeniser(data.config, data.words)
+    dtype, held_out = token_type(data.signature.vocabulary), set(data.held_out().tolist())
+    parts, rows = [], list[tuple[int, ...]]()
+
+    def keep(texts: Texts, essence: int) -> None:
+        texts_file.write(preparation.as_line(texts))
+        sides = tokeniser.encode(
+            list(map(tokenisers.lowered, texts)) if config.lowercase else texts
+        )
+        tokens_file.write(preparation.as_padded(sides, config.positions, dtype))
+        rows.append((0, 0, max(map(len, sides)), 0, essence))
+        update(len(rows))
+
+    with (
+        each_warning_once() as warnings,
+        cache.writing(folder / "texts.jsonl") as texts_file,
+        cache.writing(folder / "tokens") as tokens_file,
+        progress("Preparing the teacher's texts", None) as update,
+    ):
+        for kind, examples in _parts(data, augment, held_out):
+            before, left_out = len(rows), 0
+            for texts in examples:
+                essence = preparation.essence_hash(texts)
+                if kind == TRAINING or essence not in held_out:
+                    keep(texts, essence)
+                else:
+                    left_out += 1
+            parts.append((kind, len(rows) - before))
+            if left_out and kind != MADE_UP:
+                warn(f"left out: {left_out:,} {kind} text(s) that are validation or test texts")
+    table = np.array(rows, preparation.ROW)
+    preparation.save(folder / "rows.npy", table)
+    facts = {"parts": parts, "fingerprint": digest(table["digest"].tolist()), "warnings": warnings}
+    with cache.writing(folder / "facts.json") as file:
+        file.write(json.dumps(facts).encode())

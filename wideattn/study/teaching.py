@@ -1,0 +1,206 @@
+"""A student's teacher: whether it may teach, which run it is, and its logits."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from wideattn.config.sweep import Run
+from wideattn.data.dataset import Dataset
+from wideattn.data.examples import Examples
+from wideattn.data.metrics import METRICS
+from wideattn.data.task import Target
+from wideattn.data.tasks import task_of
+from wideattn.data.transfer import Texts, TransferSet, transfer_set
+from wideattn.inference import evaluation
+from wideattn.parallel import hosts, mesh, stopping
+from wideattn.parallel.layout import MeshLayout
+from wideattn.results.findings import training_flops
+from wideattn.store import storage
+from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
+from wideattn.study.plan import Plan
+from wideattn.system.console import progress, some, warn, warn_unless_given
+from wideattn.system.errors import InUse, NoTeacher, UserError
+from wideattn.system.hashing import digest
+from wideattn.trained import run as trained
+from wideattn.trained.run import TrainedRun
+
+_LESSON = "teacher.json"  # in a student's folder: whom it learns from, and on which texts
+_CHUNK = 4096  # texts, whose logits are one file
+
+Logits = Float[np.ndarray, "examples classes"]
+
+
+def check(run: Run, data: Dataset, plan: Plan, afresh: Collection[str]) -> None:
+    """Refuses a student whose texts or teacher will not do. It trains and labels nothing."""
+    folder, train = plan.folder.run(run), run.study.train
+    texts = transfer_set(data, train.augment)
+    for warning in texts.warnings:
+        warn_unless_given(warning)
+    is_kept = run.name not in afresh and (folder.path / _LESSON).exists()
+    if is_kept and storage.read_json(folder.path / _LESSON)["texts"] != texts.fingerprint:
+        raise UserError(
+            f"{folder.path} learned from other extra or unlabelled texts than there are now. "
+            f"Choose another --out, restore the texts, or --rerun {run.name}"
+        )
+    if is_kept and any(one.name in afresh for one in plan.teachers.get(run.name, ())):
+        warn(f"{run.name} keeps what it learned from its teacher's earlier run; --rerun it too")
+    if not train.teacher_shape and not (is_kept and folder.result()):
+        _check_can_teach(RunFolder(storage.path_of(str(train.teacher))), data)
+
+
+def _check_can_teach(teacher: RunFolder, data: Dataset) -> None:
+    try:
+        record, _ = trained.finished(teacher)
+    except UserError as error:
+        raise UserError(f"train.teacher is a shape of the study, or a run: {error}") from None
+    config, name = teacher.study().data, f"The teacher {teacher.path}"
+    task, labels = task_of(config.task), record["data"]["labels"]
+    if not (task.text and task.target(config) is Target.LABEL):
+        raise UserError(f"{name} does not classify texts.")
+    if task.declared_signature(config).inputs != data.texts_an_example:
+        raise UserError(f"{name} and its student must both read single texts, or both pairs.")
+    if others := sorted(set(labels) ^ set(data.labels)):
+        raise UserError(f"{name} has other classes than this data: only one has {some(others)}.")
+    if (seen := trained.training_hashes(teacher)) is None:
+        raise UserError(
+            f"{name} has no record of its training texts, and its data is gone, so it may know "
+            "the test texts. Restore its data, or train it again."
+        )
+    # The data's own copies of test texts are reported already, and are no fault of the teacher's.
+    beyond = np.setdiff1d(seen, data.train.essences)
+    if count := np.isin(data.test.essences, beyond).sum():
+        raise UserError(
+            f"{name} has trained on {count:,} of this study's test texts, so a student's score "
+            "would not be blind. Give both the same files and data.seed."
+        )
+    if count := np.isin(data.validation.essences, beyond).sum():
+        warn_unless_given(
+            f"the teacher has trained on {count:,} of this study's validation texts, so the "
+            "students' validation scores are flattered"
+        )
+
+
+def _teacher_of(run: Run, plan: Plan) -> RunFolder | None:
+    """Of several learning rates, the best on validation. None if no run of it is done."""
+    if run.name not in plan.teachers:
+        return RunFolder(storage.path_of(str(run.study.train.teacher)))
+    metric, merits = run.study.compare.metric, {}
+    for folder in map(plan.folder.run, plan.teachers[run.name]):
+        if (result := folder.result()) and result["status"] == "done":
+            merits[folder] = METRICS[metric].sign * result[f"validation_{metric}"]
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dataset, dict]:
+    """The data that a student trains on, and what its result says of its teacher."""
+    if not (teacher := hosts.on_main(lambda: _teacher_of(run, plan))):
+        raise NoTeacher(f"no teacher: no run of {run.study.train.teacher} is done")
+    texts = transfer_set(data, run.study.train.augment)
+    key, facts = hosts.on_main(lambda: _begin(run, plan.folder.run(run), teacher, texts))
+    logits = _logits(teacher, texts, plan.folder.path / "teaching" / key, layout)
+    order = [teacher.record()["data"]["labels"].index(label) for label in data.labels]
+    return replace(data, train=texts.split(logits[:, order])), facts
+
+
+def _begin(
+    run: Run, folder: RunFolder, teacher: RunFolder, texts: TransferSet
+) -> tuple[str, dict[str, Any]]:
+    """Records the lesson in the student's folder. Returns the teacher's key, and its facts."""
+    record, result = trained.finished(teacher)
+    key = digest(result, record["data"]["fingerprint"])
+    lesson, file = {"teacher": key, "texts": texts.fingerprint}, folder.path / _LESSON
+    if folder.saved_step() and file.exists() and storage.read_json(file) != lesson:
+        raise UserError(
+            f"{run.name} began with another teacher than {teacher.path} is now. Restore that "
+            f"run, or train the student afresh with --rerun {run.name}"
+        )
+    storage.write_json(file, lesson)
+    # What the teacher has seen reaches the student too.
+    seen = np.union1d(texts.rows()["digest"], np.asarray(trained.training_hashes(teacher)))
+    storage.write(folder.path / TRAINING_HASHES, seen.astype("<u8").tobytes())
+
+    kinds = sum((Counter({kind: count}) for kind, count in texts.parts), Counter[str]())
+    scored_alike, metric = (
+        record["data"].get("scored") == texts.data.scored,
+        run.study.compare.metric,
+    )
+    return key, {
+        "run": storage.absolute(teacher.path).name,
+        "test": result.get(f"test_{metric}") if scored_alike else None,
+        "texts": dict(kinds),
+        "training_flops": training_flops(result),
+        "labelling_flops": float(len(texts) * result["forward_flops"]),
+    }
+
+
+def _logits(teacher: RunFolder, texts: TransferSet, kept: epath.Path, layout: MeshLayout) -> Logits:
+    """The teacher's logits, which are computed once and `kept`. Workers share the work."""
+    opened = cache(lambda: TrainedRun(teacher, mesh.data_parallel(layout)))
+    found: dict[int, Logits] = {}
+    title = f"{teacher.name} labels texts"
+    with stopping.deferred() as check, progress(title, len(texts)) as update:
+        for wait in (False, True):  # first those chunks that no other worker has in hand
+            for number, chunk in enumerate(texts.chunks(_CHUNK)):
+                file = kept / digest(chunk) / "logits.npy"
+                with ExitStack() as held:
+                    if number in found or not hosts.on_main(partial(_locks, held, file, wait)):
+                        continue
+                    if hosts.on_main(file.exists):
+                        found[number] = _read(file)
+                    else:
+                        found[number] = _labelled(opened(), chunk, check)
+                        hosts.on_main(partial(_write, file, found[number]))
+                update(sum(map(len, found.values())))
+    return np.concatenate([found[number] for number in sorted(found)])
+
+
+def _locks(held: ExitStack, file: epath.Path, wait: bool) -> bool:
+    try:
+        held.enter_context(storage.locked(file.parent, wait))
+    except InUse:
+        return False
+    return True
+
+
+def _labelled(teacher: TrainedRun, chunk: Sequence[Texts], check: Callable[[], None]) -> Logits:
+    inference, layout = teacher.inference, teacher.inference.model.layout
+    encoded = list(map(teacher.encode, chunk))
+    tokens, limit = teacher.padded(encoded), teacher.architecture.length
+    lengths = np.array([max(map(len, sides)) for sides in encoded])
+    # Many more lengths than inference usually compiles, since this is most of a study's time.
+    steps = (8 * round(1.4**power) - 1 for power in range(math.ceil(math.log(limit, 1.4))))
+    padded = sorted({min(length, limit) for length in steps} | {limit})
+
+    def infer(examples: Examples, length: int) -> jax.Array:
+        check()
+        size = len(examples)
+        own = layout.as_argument(tokens[examples[layout.own_rows(size)], ..., :length], size)
+        return inference.logits(size, length)(teacher.frozen, own)
+
+    logits = np.empty((len(chunk), len(teacher.labels)), np.float32)
+    for examples, found in evaluation.in_batches(inference, infer, lengths, padded=padded):
+        logits[examples] = found
+    return logits
+
+
+def _write(file: epath.Path, logits: Logits) -> None:
+    content = io.BytesIO()
+    np.save(content, logits)
+    storage.write(file, content.getvalue())
+
+
+def _read(file: epath.Path) -> Logits:
+    try:
+        return np.load(io.BytesIO(file.read_bytes()))
+    except (OSError, ValueError, EOFError):
+        raise UserError(f"{file} is damaged. Delete it, and the teacher labels again.") from None
