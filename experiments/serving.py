@@ -1,9 +1,10 @@
-"""From a raw text to its label, by the ONNX exports of finished runs, beside the baselines.
+"""From a raw text to its label, by the ONNX exports of finished runs and of baselines.
 
 python experiments/serving.py OUT.csv RUN... [--python ANOTHER/bin/python]
 
-It exports each run, and holds the export to the run on every test text. With `--python`, the
-exports run in that environment, which needs only onnxruntime, tokenizers and NumPy.
+The exports are timed in turn, in one process. With `--python` that is of another environment, which
+needs only onnxruntime, tokenizers and NumPy. If the first run is of a pretrained model, a
+classifier of that model's static embeddings joins the table.
 """
 
 import argparse
@@ -11,51 +12,71 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import wideattn
-from wideattn.baselines.strong import StrongBaseline
+from wideattn.baselines.base import Texts, coefficients
+from wideattn.baselines.frozen_encoder import FrozenEncoder
+from wideattn.baselines.strong import Strong
+from wideattn.data.bag import Bag, Terms
+from wideattn.data.dataset import Dataset
+from wideattn.data.metrics import example_scores
 from wideattn.profiling import hardware
-from wideattn.trained.export.for_onnx import export
+from wideattn.trained.export import export_folder, for_onnx
 from wideattn.trained.run import TrainedRun
 
 IN_THE_EXPORT = """
 import json, sys, time, predict
-classifier, texts, ms = predict.Classifier(), json.load(sys.stdin), []
-chances = classifier.probabilities(texts).tolist()
-for text in texts[:: len(texts) // 500 + 1]:
-    began = time.perf_counter()
-    classifier.predict([text])
-    ms.append(1e3 * (time.perf_counter() - began))
-print(json.dumps([chances, ms]))
+classifiers, texts = list(map(predict.Classifier, sys.argv[1:])), json.load(sys.stdin)
+labels = [one.logits(texts).argmax(1).tolist() for one in classifiers]
+ms = [[] for _ in classifiers]
+sample = texts[:: len(texts) // 1000 + 1]
+for start in range(0, len(sample), 100):  # a hundred at a time, so that each has warm caches
+    for classifier, own in zip(classifiers, ms):
+        for text in sample[start : start + 100]:
+            began = time.perf_counter()
+            classifier.predict([text])
+            own.append(1e3 * (time.perf_counter() - began))
+print(json.dumps([labels, ms]))
 """
 
 
-def of_export(run: TrainedRun, texts: list[list[str]], python: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        export(run, Path(folder))
-        options = {"cwd": folder, "check": True, "capture_output": True, "text": True}
-        done = subprocess.run([python, "-c", IN_THE_EXPORT], input=json.dumps(texts), **options)
-        began = time.perf_counter()
-        subprocess.run([python, "predict.py", *texts[0]], **options)
-        start, size = time.perf_counter() - began, Path(folder, "model.onnx").stat().st_size
-    chances, ms = map(np.array, json.loads(done.stdout))
-    expected = run.predict(texts).iloc[:, 3:].to_numpy()
-    return {
-        "model": f"{run.study.name} {run.study.family[0]}",
-        "latency_ms": np.median(ms),
-        "latency_p95_ms": np.percentile(ms, 95),
-        "start_s": start,
-        "size_mb": size / 1e6,
-        "texts": len(texts),
-        "other_labels": int((chances.argmax(1) != expected.argmax(1)).sum()),
-        "largest_gap": abs(chances - expected).max(),
-    }
+class StaticEmbeddings(FrozenEncoder):
+    """The mean of what the encoder makes of each token alone, as in Model2Vec."""
+
+    name = "static embeddings"
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        size = self._tokeniser.size
+        alone = np.column_stack([np.arange(size), np.full(size, self._tokeniser.separator)])
+        parts = np.array_split(alone, size // 500 + 1)
+        return np.concatenate([self._encode(self._weights, part) for part in parts])
+
+    def _features(self, texts: Texts) -> np.ndarray:
+        each = (self._tokeniser.encode(one)[0][: self._config.length] for one in texts)
+        return np.array([self.table[tokens].mean(0) for tokens in each])
+
+    def as_model(self) -> Bag:
+        weights, bias = coefficients(self._model, self._config.classes)
+        by_token = self._scaler.transform(self.table) @ weights
+        names = list(map(str, range(len(by_token))))
+        return Bag([Terms("tokens", [1], names, [1] * len(names), norm=1)], by_token, bias)
+
+
+def exports(runs: list[TrainedRun], data: Dataset) -> Iterator[tuple[str, for_onnx.Export]]:
+    for run in runs:
+        yield f"{run.study.name} {run.name}", for_onnx.of_run(run, False, 0)
+    study = runs[0].study
+    for kind in (StaticEmbeddings, Strong):
+        if (baseline := kind(data, study.compare.metric, study.model.checkpoint)).suits():
+            baseline.fit()
+            yield baseline.name, for_onnx.of_baseline(baseline.as_model(), data)
 
 
 def main() -> None:
@@ -65,12 +86,24 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable)
     options = parser.parse_args()
     runs = list(map(wideattn.load_run, options.runs))
-    data = runs[0].own_data(runs[0].study.data)
-    texts = list(data.texts(data.test))
-    rows = [of_export(run, texts, options.python) for run in runs]
-    costs = StrongBaseline(data, "accuracy").costs(texts)
-    kept = ("latency_ms", "latency_p95_ms", "size_mb")
-    rows.append({"model": "word and character TF-IDF"} | {name: costs[name] for name in kept})
+    data, metric = runs[0].own_data(runs[0].study.data), runs[0].study.compare.metric
+    texts, made = list(data.texts(data.test, keep_case=True)), dict(exports(runs, data))
+    with tempfile.TemporaryDirectory() as folder:
+        places = [Path(folder, str(number)) for number in range(len(made))]
+        for place, export in zip(places, made.values(), strict=True):
+            export_folder.write(place, *export)
+        line = [options.python, "-c", IN_THE_EXPORT, *places]
+        printed = subprocess.check_output(line, cwd=places[0], input=json.dumps(texts), text=True)
+    rows = [
+        {
+            "model": name,
+            metric: example_scores(data.test.labels, np.array(labels), metric).mean(),
+            "latency_ms": np.median(ms),
+            "latency_p95_ms": np.percentile(ms, 95),
+            "size_mb": sum(map(len, export.files.values())) / 1e6,
+        }
+        for (name, export), labels, ms in zip(made.items(), *json.loads(printed), strict=True)
+    ]
     table = pd.DataFrame(rows).assign(processor=hardware.processor())
     table.to_csv(options.out, index=False, float_format="%.4g")
     print(table.to_string(index=False))

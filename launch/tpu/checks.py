@@ -57,12 +57,15 @@ def machines(hardware: Hardware, independent: bool) -> preflight.Machines:
 def data_reaches_hosts(queue: Queue) -> None:
     for study in queue.values():
         for run in expand(study):
-            path = run.study.data.path
-            if path and not path.startswith("gs://"):
-                raise UserError(
-                    f'The hosts cannot read data.path = "{path}". Upload it with '
-                    "`gcloud storage cp --recursive`, and --set data.path=gs://..."
-                )
+            data, train = run.study.data, run.study.train
+            paths = {"data.path": data.path, "data.extra_texts": data.extra_texts}
+            paths["train.teacher"] = None if train.teacher_shape else train.teacher
+            for key, path in paths.items():
+                if path and not path.startswith("gs://"):
+                    raise UserError(
+                        f'The hosts cannot read {key} = "{path}". Upload it with '
+                        f"`gcloud storage cp --recursive`, and --set {key}=gs://..."
+                    )
             folder = run.study.model.pretrained
             if folder and not run.study.model.revision and not folder.startswith("gs://"):
                 raise UserError(

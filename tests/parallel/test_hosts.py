@@ -10,7 +10,9 @@ import pytest
 
 import wideattn
 from tests import corpora
-from tests.studies import TINY, command, outcome, sets, tiny
+from tests.pretrained.checkpoints import saved
+from tests.studies import TINY, cli, command, outcome, sets, tiny
+from tests.study.test_distillation import ROWS
 from tests.training.test_resume import SIGNALLED
 
 RUN = "runs/2x2-seed0"
@@ -71,6 +73,20 @@ def test_two_hosts_match_one_on_a_corpus(tmp_path):
     pd.testing.assert_frame_equal(*curves, rtol=1e-5)
     scores = (pd.read_csv(folder / "predictions.csv") for folder in (one, two))
     pd.testing.assert_frame_equal(*scores, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_two_hosts_match_one_in_distilling_a_pretrained_teacher(tmp_path):
+    ROWS.to_csv(tmp_path / "a.csv", index=False)
+    settings = {"data.path": tmp_path / "a.csv", "model.pretrained": saved(tmp_path / "bert")}
+    settings |= {"train.teacher": "2x2", "train.steps": 6, "train.augment": 1, "seeds": 0}
+    settings |= {"shapes": "[2x2,1x4]", "profile.enabled": "false"}
+    study = ["distil", *sets(*(f"{key}={value}" for key, value in settings.items()))]
+    assert cli("compare", *study, "--out", tmp_path / "one").returncode == 0
+    codes, logs = two_hosts(tmp_path / "two", *sets("mesh.fsdp=2"), study=study)
+    assert codes == [0, 0], logs
+    files = (tmp_path / name / "runs/1x4-seed0/metrics.jsonl" for name in ("one", "two"))
+    pd.testing.assert_frame_equal(*(pd.read_json(file, lines=True) for file in files), rtol=1e-4)
 
 
 @pytest.mark.slow

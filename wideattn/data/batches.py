@@ -24,20 +24,27 @@ _WORD_DROPOUT = 0.25  # a word that occurs once is read as unknown one time in f
 
 
 def batches_for(
-    data: Dataset, train: TrainConfig, seed: int, steps: range, rows: Any = slice(None)
+    data: Dataset,
+    train: TrainConfig,
+    seed: int,
+    steps: range,
+    rows: Any = slice(None),
+    lengths: list[int] | None = None,
 ) -> Iterator[Batch]:
-    """A host reads only its own `rows` of each batch."""
+    """A host reads only its own `rows` of each batch, which is padded to one of `lengths`."""
     if not (draw := data.task.fresh):
-        return training_batches(data.train, train, seed, steps, rows, _unknown_chances(data))
+        return training_batches(
+            data.train, train, seed, steps, rows, _unknown_chances(data), lengths
+        )
     longest, dtype = data.config.length, token_type(data.signature.vocabulary)
-    lengths = [longest]
+    stages = [longest]
     if train.curriculum:
-        lengths = [2**power for power in range(1, (longest - 1).bit_length())] + lengths
+        stages = [2**power for power in range(1, (longest - 1).bit_length())] + stages
 
     def read(step: int) -> Batch:
         # The 1 keeps these draws apart from those of the held-out sets.
         rng = np.random.default_rng([seed, step, data.config.seed, 1])
-        shape = train.batch, lengths[step * len(lengths) // train.steps]
+        shape = train.batch, stages[step * len(stages) // train.steps]
         tokens, targets = draw(data.config, rng, shape)
         return {
             "tokens": tokens[rows].astype(dtype),
@@ -55,16 +62,17 @@ def training_batches(
     steps: range,
     rows: Any = slice(None),
     unknown_chances: Float[np.ndarray, " vocabulary"] | None = None,
+    lengths: list[int] | None = None,
 ) -> Iterator[Batch]:
     weights = np.broadcast_to(np.float32(1), len(split))
     if train.class_weight == "balanced":
         weights = example_weights(split.labels, balanced=True).astype(np.float32)
-    examples_at, lengths = _order(split, train, seed), padded_lengths(split, train)
+    examples_at, padded = _order(split, train, seed), lengths or padded_lengths(split, train)
 
     def read(step: int) -> Batch:
         examples = examples_at(step)
         # By the whole batch, so that all hosts run the same program.
-        length = padding.fitting(lengths, split.lengths[examples].max())
+        length = padding.fitting(padded, split.lengths[examples].max())
         own = examples[rows]
         batch = split.batch(own, length) | {"weights": weights[own]}
         if unknown_chances is not None:
@@ -92,11 +100,13 @@ def _unknown_chances(data: Dataset) -> Float[np.ndarray, " vocabulary"] | None:
     return chances
 
 
-def padded_lengths(split: Split, train: TrainConfig) -> list[int]:
+def padded_lengths(split: Split, train: TrainConfig, cpu_flops: float = 0) -> list[int]:
     """The same under every seed, so that runs share their programs."""
     examples_at = _order(split, train, seed=0)
     longest = [split.lengths[examples_at(step)].max() for step in range(_SAMPLED_BATCHES)]
-    return padding.for_training(np.array(longest), split.width, train.steps * train.batch)
+    return padding.for_training(
+        np.array(longest), split.width, train.steps * train.batch, cpu_flops
+    )
 
 
 def _order(split: Split, train: TrainConfig, seed: int) -> Callable[[int], Examples]:

@@ -12,15 +12,19 @@ _MOST_LENGTHS = 4
 # A further length must spare a run this many positions, and this share of them, to pay for its
 # compilation.
 _FEWEST_SPARED, _LEAST_SHARE = 500_000, 0.05
+_FEWEST_CPU_FLOPS = 1e12  # which a large model spares in fewer positions
 _SHORT = (31, 63)
 
 
-def for_training(longest: Int[np.ndarray, " batches"], limit: int, examples: int) -> list[int]:
+def for_training(
+    longest: Int[np.ndarray, " batches"], limit: int, examples: int, cpu_flops: float = 0
+) -> list[int]:
     """The lengths that training pads to, in rising order and ending in `limit`.
 
     `longest` has the longest input of some typical batches, and `examples` is how many a run sees.
+    `cpu_flops` are those of a position, if a CPU trains it.
     """
-    chosen = [limit]
+    chosen, fewest = [limit], min(_FEWEST_SPARED, _FEWEST_CPU_FLOPS / max(cpu_flops, 1))
     candidates = [*range(7, min(limit, 255), 8), *range(255, limit, 128)]
 
     def positions(lengths: list[int]) -> float:
@@ -30,7 +34,7 @@ def for_training(longest: Int[np.ndarray, " batches"], limit: int, examples: int
     while candidates and len(chosen) < _MOST_LENGTHS:
         best = min(candidates, key=lambda length: positions([*chosen, length]))
         spared = positions(chosen) - positions([*chosen, best])
-        if spared < max(_FEWEST_SPARED, _LEAST_SHARE * positions(chosen)):
+        if spared < max(fewest, _LEAST_SHARE * positions(chosen)):
             break
         chosen.append(best)
     return sorted(chosen)

@@ -135,11 +135,12 @@ class _Loop:
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         self.keep_if_stable()
-        for length in padded_lengths(self.data.train, config) if steps else ():
+        lengths = padded_lengths(self.data.train, config, self.training.cpu_flops_a_position)
+        for length in lengths if steps else ():
             self.training.program(length).compile()  # now, or the first steps would seem slow
             self.check()
         observe(self.step, self.history.rows)
-        batches = batches_for(self.data, config, seed, steps, own)
+        batches = batches_for(self.data, config, seed, steps, own, lengths)
         written = time.monotonic()
         pauses = config.eval_every, config.checkpoint_every, self.stable_steps or config.steps
         with progress(self.run.name, config.steps, self.step) as update:

@@ -109,6 +109,14 @@ class Training:
         flops = counts.step_flops(model.architecture, self.config.batch) / layout.mesh.size
         return int(np.clip(_FLOPS_A_CALL // flops, 1, _MOST_STEPS_A_CALL))
 
+    @property
+    def cpu_flops_a_position(self) -> float:
+        """0 on an accelerator, which computes far more in the time of a compilation."""
+        config = self.model.architecture
+        if self.model.layout.device.platform != "cpu":
+            return 0
+        return counts.step_flops(config, self.config.batch) / self.config.batch / config.longest
+
     def _steps(self, length: int) -> Program:
         """The program of several steps. It takes batches stacked on axis 1, and then a count."""
         batches = jax.tree.map(

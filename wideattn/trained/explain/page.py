@@ -13,6 +13,7 @@ from wideattn.trained.explain.attention import RANDOM_DRAWS, REMOVED, Map, Reade
 from wideattn.trained.run import Input, TrainedRun
 
 _CUT_SHOWN, _RUNNERS_UP = 200, 3
+_CONVOLVED = "Through the convolution, each position also holds its neighbours."
 
 
 class Placed(NamedTuple):
@@ -46,6 +47,7 @@ def page(run: TrainedRun, given: Input) -> tuple[str, list[str]]:
         "These are the model's exact attention weights."
         if reader.is_exact
         else f"An approximation: attention rollout through {len(config.order)} layers.",
+        *([_CONVOLVED] if config.convolution else []),
     ]
     html = formats.template("explanation.html").render(
         title=f"What {run.name} attends to",
