@@ -84,8 +84,28 @@ def test_jobs_and_shards_give_the_same_students(folder, runs, tmp_path):
 
 def test_a_model_of_bytes_learns_from_a_finished_run_of_words(folder, runs, tmp_path):
     changes = {"train.teacher": str(runs / "2x1-seed0"), "data.tokens": "byte", "train.steps": 120}
-    found = wideattn.compare(study(folder, ONE_RUN | changes | {"model.ngrams": [3]}), tmp_path)
+    changes |= ONE_RUN | {"model.ngrams": [3], "train.class_weight": "balanced"}
+    found = wideattn.compare(study(folder, changes), tmp_path)
     assert found.test_accuracy.item() > 0.9
+    # The teacher may move, or be gone, but not change.
+    changes |= {"train.teacher": str(shutil.copytree(runs / "2x1-seed0", tmp_path / "moved"))}
+    for _ in ("moved", "gone"):
+        assert wideattn.compare(study(folder, changes), tmp_path).equals(found)
+        shutil.rmtree(tmp_path / "moved", ignore_errors=True)
+    with pytest.raises(UserError, match="learned from other weights"):
+        wideattn.compare(
+            study(folder, changes | {"train.teacher": str(runs / "1x2-seed0")}), tmp_path
+        )
+
+
+@pytest.mark.slow
+def test_the_best_rate_teaches_and_the_report_names_the_students_of_a_worse_one(folder, tmp_path):
+    for rates in ([1e-9], [1e-9, 1e-2]):
+        wideattn.compare(study(folder, {"sweep": {"train.learning_rate": rates}}), tmp_path)
+    student = json.loads((tmp_path / "runs/1x2-learning_rate=0.01-seed0/result.json").read_text())
+    assert student["teacher"]["run"] == "2x1-learning_rate=0.01-seed0"
+    report = (tmp_path / "report.md").read_text().replace("\\", "")
+    assert "better run of their teacher: 1x2-learning_rate=1e-09-seed0." in report
 
 
 def test_the_teachers_classes_may_be_in_another_order(folder, runs, tmp_path):

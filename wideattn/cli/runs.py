@@ -204,10 +204,8 @@ def export(
     from wideattn.trained.export import export
     from wideattn.trained.run import load_run
 
-    source, options = (
-        storage.path_of(path),
-        (storage.path_of(out) if out else None, calibrated, abstain_below),
-    )
+    source, folder = storage.path_of(path), storage.path_of(out) if out else None
+    options = folder, calibrated, abstain_below
     if (source / "study.toml").exists():
         files = ship(
             StudyFolder(source), form or "onnx", *options, parse_overrides(overrides or [])

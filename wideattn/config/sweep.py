@@ -33,7 +33,8 @@ _OF_THE_STUDY = (
 )
 # These say how a run is computed, and leave its result alone.
 _OF_THE_MACHINE = (
-    *("mesh.", "data.path", "data.extra_texts", "model.kernel", "model.remat", "model.unroll"),
+    *("mesh.", "data.path", "model.kernel", "model.remat", "model.unroll"),
+    *("data.extra_texts", "train.teacher"),  # a student's teacher.json says what they hold
     *("model.pretrained", "model.revision", "data.tokeniser"),  # model.sha256 says what they hold
     *(f"data.{name}" for name in BEFORE_CORRECTION),  # which follow the output folder
     *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
@@ -240,6 +241,8 @@ def identity(study: Study) -> Settings:
     implied: Settings = {"sweep": sorted(study.grid)}
     if "flops" in study.sweep.get("train.equal", [study.train.equal]):  # it sets every budget
         implied["compare.reference"] = str(study.reference)
+    if study.train.teacher and "train.teacher" not in study.sweep:
+        implied["train.teacher"] = str(study.train.teacher_shape or "a finished run")
     return implied | {
         key: value
         for key, value in only_options_of(used, settings_of(study)).items()

@@ -17,7 +17,7 @@ def teachers_of(runs: Sequence[Run]) -> dict[str, list[Run]]:
     for run in runs:
         by_place.setdefault((_class_of(run), run.shape), []).append(run)
     return {
-        run.name: by_place[_class_of(run), shape]
+        run.name: by_place.get((_class_of(run), shape), [])
         for run in runs
         if (shape := run.study.train.teacher_shape)
     }

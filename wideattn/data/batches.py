@@ -74,7 +74,7 @@ def training_batches(
         # By the whole batch, so that all hosts run the same program.
         length = padding.fitting(padded, split.lengths[examples].max())
         own = examples[rows]
-        batch = split.batch(own, length) | {"weights": weights[own]}
+        batch = {"weights": weights[own]} | split.batch(own, length)  # a split may have its own
         if unknown_chances is not None:
             tokens = batch["tokens"]
             # Positions first, so that more padding changes no draw.

@@ -3,6 +3,7 @@
 All but a task's own length are one short of a round number, which CLS then fills.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -48,6 +49,12 @@ def for_inference(lengths: Int[np.ndarray, " examples"], limit: int) -> list[int
         if 2 * short < limit and 4 * np.count_nonzero(lengths <= short) >= 3 * len(lengths):
             return [short, *chosen]
     return chosen
+
+
+def closely(limit: int) -> list[int]:
+    """Lengths of which each is about 1.4 times the last, for inference that outlasts compiling."""
+    rising = (8 * round(1.4**power) - 1 for power in itertools.count())
+    return sorted({*itertools.takewhile(lambda length: length < limit, rising), limit})
 
 
 def fitting(lengths: list[int], longest: int) -> int:

@@ -55,12 +55,16 @@ class TransferSet:
         """A row a text, whose digest is that of its essence."""
         return np.load(self.folder / "rows.npy")
 
-    def split(self, logits: Float[np.ndarray, "examples classes"]) -> Split:
-        """The student's training split. Its labels are the teacher's."""
+    def split(self, logits: Float[np.ndarray, "examples classes"], is_balanced: bool) -> Split:
+        """The student's training split. A text's class is the teacher's, and weighs as in train."""
         rows, index = self.rows(), np.arange(len(self))
         rows["label"], like = logits.argmax(1), self.data.train.tokens([0])
         tokens = np.memmap(self.folder / "tokens", like.dtype, "r").reshape(-1, *like.shape[1:])
         targets = {"targets": rows["label"], "logits": logits}
+        if is_balanced:
+            counts = np.bincount(self.data.train.labels, minlength=logits.shape[1])
+            by_class = counts.mean() / counts.clip(1)
+            targets["weights"] = by_class[rows["label"]].astype(np.float32)
         return ArraySplit({"tokens": tokens}, targets, index, index, rows, rows["digest"])
 
 
@@ -101,18 +105,20 @@ def _extra_texts(file: epath.Path, data: Dataset) -> Iterator[Texts]:
     """It has the training file's encoding and names of columns, but a format of its own."""
     plain = DataConfig().model_dump(include=set(records.FORMAT_OPTIONS) - {"encoding"})
     plain["pair_column"] = data.config.pair_column or "pair"
-    count = 0
-    for texts in unlabelled.of_file(
-        file, data.config.model_copy(update=plain), data.texts_an_example
-    ):
-        if any("\0" in one or text.SURROGATE.search(one) for one in texts):
-            raise UserError(
-                f"Text {count + 1:,} of {file} has a zero byte or half of a character. Save the "
-                "file as UTF-8."
-            )
-        if all(one.strip() for one in texts):
-            count += 1
-            yield [data.task.clean(one.strip()) for one in texts]
+    config, count = data.config.model_copy(update=plain), 0
+    try:
+        for texts in unlabelled.of_file(file, config, data.texts_an_example):
+            if any("\0" in one or text.SURROGATE.search(one) for one in texts):
+                raise UserError(f"Text {count + 1:,} of {file} is not in {config.encoding}.")
+            if all(one.strip() for one in texts):
+                count += 1
+                yield [data.task.clean(one.strip()) for one in texts]
+    except UserError as error:
+        cause = str(error).partition(". ")[0].rstrip(".")  # its advice is for the training file
+        raise UserError(
+            f"{cause}. data.extra_texts takes a .txt file with a text a line, or a plain table "
+            f'with the column "{config.text_column}", in the encoding of the training file.'
+        ) from None
     if not count:
         raise UserError(f"data.extra_texts = {file} has no text.")
 

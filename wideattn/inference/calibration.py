@@ -8,14 +8,14 @@ from jaxtyping import Array, Float, Int
 from scipy import optimize, special
 
 HIGHEST = 20
-_LOWEST = 0.25  # or a validation set with no mistake would make every prediction certain
+LOWEST = 0.25  # or a validation set with no mistake would make every prediction certain
 MOST_EXAMPLES = 10_000
 
 
 def temperature(
     logits: Float[np.ndarray, "examples classes"],
     labels: Int[np.ndarray, " examples"],
-    lowest: float = _LOWEST,
+    lowest: float = LOWEST,
 ) -> float:
     """The one at which these labels are likeliest. It never changes a prediction."""
 

@@ -28,6 +28,11 @@ from wideattn.system.errors import DoesNotFit
 from wideattn.training.models import budget, capability_of, initial_state, programs_for
 from wideattn.training.programs import Programs
 
+_LABELLING = (
+    "The total leaves out the teacher's labelling, which takes its forward GFLOPs for each text. "
+    "`wideattn prepare` counts the texts."
+)
+
 
 def plan(study: Study) -> list[Block]:
     runs, distinct = expand(study), models_of(study)
@@ -60,6 +65,7 @@ def plan(study: Study) -> list[Block]:
         Table("plan", pd.DataFrame(rows), caption),
         *([aspect.widths(study, sized)] if study.hold == "params" else []),
         *map(aspect.suggestion, study.sizes or [parameter_budget(study)]),
+        *([Paragraph(_LABELLING)] if any(run.study.train.teacher for run in distinct) else []),
         *token_budget.notes(distinct, device.platform),
         *([collapse.by_layer_table(correlations)] if correlations else []),
         *(Paragraph(f"Warning: {w}") for w in (*warnings, *collapse.warnings(correlations))),

@@ -13,11 +13,19 @@ from wideattn.config.loading import stored_study
 from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.store import provenance, storage
-from wideattn.system.errors import UserError
+from wideattn.system.errors import DoesNotFit, NoTeacher, UserError
 
 FORMAT_VERSION = 1
 TRAINING_HASHES = "training-hashes.bin"
 """Eight bytes for each training text, which recognise it and do not reveal it."""
+
+
+def is_final(result: dict | None) -> bool:
+    """What did not fit may fit here, a teacher too. What diverged would diverge again."""
+    return result is not None and result.get("failure") not in (
+        DoesNotFit.__name__,
+        NoTeacher.__name__,
+    )
 
 
 @dataclass(frozen=True)

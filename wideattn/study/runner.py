@@ -18,13 +18,14 @@ from wideattn.parallel import hosts, mesh, stopping
 from wideattn.profiling import advice, profile
 from wideattn.report import publish
 from wideattn.results import findings, records
+from wideattn.store.run_folder import is_final
 from wideattn.store.study_folder import StudyFolder
 from wideattn.study import jobs as side_by_side
 from wideattn.study import pool, teaching
 from wideattn.study.cautions import cautions
 from wideattn.study.plan import Plan, plan_for
 from wideattn.study.tracking import StudyTracker
-from wideattn.study.worker import Worker, is_final, record
+from wideattn.study.worker import Worker, record
 from wideattn.system.console import say, warn, warn_unless_given
 from wideattn.system.errors import UserError
 from wideattn.training.models import capability_of

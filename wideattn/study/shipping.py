@@ -55,6 +55,8 @@ def ship(
     module = export.module_for(form, folder)
     has_script = form == "onnx" and module.has_script(run)
     if choice.outcome and not has_script:
+        if overrides:
+            raise UserError("--set is for the ONNX export of texts. No other export reads data.")
         return export.export(run, form, folder, calibrated, abstain_below)
     if not has_script:
         raise UserError(
@@ -84,7 +86,10 @@ def _of_baseline(for_onnx: Any, name: str, outcome: Outcome, data: Dataset) -> "
     made = for_onnx.of_baseline(baseline.as_model(), data)
     examples, texts = _sample(list(data.texts(data.validation, keep_case=True)))
     logits = made.classifier().logits(texts)
-    temperature = calibration.temperature(logits, data.validation.labels[examples], lowest=0.01)
+    labels = data.validation.labels[examples]
+    # An SVM's margins are small, but without a mistake nothing says how much to sharpen them.
+    lowest = 0.01 if (logits.argmax(1) != labels).any() else calibration.LOWEST
+    temperature = calibration.temperature(logits, labels, lowest)
     made.config.update(baseline=name, temperature=temperature)
     return made
 

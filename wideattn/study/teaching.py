@@ -1,7 +1,6 @@
 """A student's teacher: whether it may teach, which run it is, and its logits."""
 
 import io
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -15,18 +14,18 @@ from etils import epath
 from jaxtyping import Float
 
 from wideattn.config.sweep import Run
+from wideattn.data import padding
 from wideattn.data.dataset import Dataset
 from wideattn.data.examples import Examples
-from wideattn.data.metrics import METRICS
 from wideattn.data.task import Target
 from wideattn.data.tasks import task_of
 from wideattn.data.transfer import Texts, TransferSet, transfer_set
 from wideattn.inference import evaluation
 from wideattn.parallel import hosts, mesh, stopping
 from wideattn.parallel.layout import MeshLayout
-from wideattn.results.findings import training_flops
+from wideattn.results.findings import best_on_validation, training_flops
 from wideattn.store import storage
-from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
+from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study.plan import Plan
 from wideattn.system.console import progress, some, warn, warn_unless_given
 from wideattn.system.errors import InUse, NoTeacher, UserError
@@ -46,16 +45,26 @@ def check(run: Run, data: Dataset, plan: Plan, afresh: Collection[str]) -> None:
     texts = transfer_set(data, train.augment)
     for warning in texts.warnings:
         warn_unless_given(warning)
-    is_kept = run.name not in afresh and (folder.path / _LESSON).exists()
-    if is_kept and storage.read_json(folder.path / _LESSON)["texts"] != texts.fingerprint:
-        raise UserError(
-            f"{folder.path} learned from other extra or unlabelled texts than there are now. "
-            f"Choose another --out, restore the texts, or --rerun {run.name}"
-        )
-    if is_kept and any(one.name in afresh for one in plan.teachers.get(run.name, ())):
-        warn(f"{run.name} keeps what it learned from its teacher's earlier run; --rerun it too")
-    if not train.teacher_shape and not (is_kept and folder.result()):
-        _check_can_teach(RunFolder(storage.path_of(str(train.teacher))), data)
+    file = folder.path / _LESSON
+    lesson = storage.read_json(file) if run.name not in afresh and file.exists() else None
+    way_out = f"Restore them, choose another --out, or --rerun {run.name}"
+    if lesson and lesson["texts"] != texts.fingerprint:
+        raise UserError(f"{folder.path} learned from other extra or unlabelled texts. {way_out}")
+    if train.teacher_shape:
+        if lesson and any(one.name in afresh for one in plan.teachers[run.name]):
+            warn(f"{run.name} keeps what it learned from its teacher's earlier run; --rerun it too")
+        return
+    teacher = RunFolder(storage.path_of(str(train.teacher)))
+    if lesson and is_final(folder.result()) and not teacher.started:  # it is needed no more
+        return
+    _check_can_teach(teacher, data)
+    if lesson and lesson["teacher"] != _key_of(teacher):
+        raise UserError(f"{folder.path} learned from other weights than {teacher.path}. {way_out}")
+
+
+def _key_of(teacher: RunFolder) -> str:
+    """A hash that stays the same wherever a finished run is moved."""
+    return digest(teacher.result(), teacher.record()["data"]["fingerprint"])
 
 
 def _check_can_teach(teacher: RunFolder, data: Dataset) -> None:
@@ -94,11 +103,8 @@ def _teacher_of(run: Run, plan: Plan) -> RunFolder | None:
     """Of several learning rates, the best on validation. None if no run of it is done."""
     if run.name not in plan.teachers:
         return RunFolder(storage.path_of(str(run.study.train.teacher)))
-    metric, merits = run.study.compare.metric, {}
-    for folder in map(plan.folder.run, plan.teachers[run.name]):
-        if (result := folder.result()) and result["status"] == "done":
-            merits[folder] = METRICS[metric].sign * result[f"validation_{metric}"]
-    return max(merits, key=merits.__getitem__, default=None)
+    results = {one: one.result() for one in map(plan.folder.run, plan.teachers[run.name])}
+    return best_on_validation(results, run.study.compare.metric)
 
 
 def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dataset, dict]:
@@ -109,7 +115,8 @@ def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dat
     key, facts = hosts.on_main(lambda: _begin(run, plan.folder.run(run), teacher, texts))
     logits = _logits(teacher, texts, plan.folder.path / "teaching" / key, layout)
     order = [teacher.record()["data"]["labels"].index(label) for label in data.labels]
-    return replace(data, train=texts.split(logits[:, order])), facts
+    is_balanced = run.study.train.class_weight == "balanced"
+    return replace(data, train=texts.split(logits[:, order], is_balanced)), facts
 
 
 def _begin(
@@ -117,8 +124,8 @@ def _begin(
 ) -> tuple[str, dict[str, Any]]:
     """Records the lesson in the student's folder. Returns the teacher's key, and its facts."""
     record, result = trained.finished(teacher)
-    key = digest(result, record["data"]["fingerprint"])
-    lesson, file = {"teacher": key, "texts": texts.fingerprint}, folder.path / _LESSON
+    key, file = _key_of(teacher), folder.path / _LESSON
+    lesson = {"teacher": key, "texts": texts.fingerprint}
     if folder.saved_step() and file.exists() and storage.read_json(file) != lesson:
         raise UserError(
             f"{run.name} began with another teacher than {teacher.path} is now. Restore that "
@@ -130,13 +137,10 @@ def _begin(
     storage.write(folder.path / TRAINING_HASHES, seen.astype("<u8").tobytes())
 
     kinds = sum((Counter({kind: count}) for kind, count in texts.parts), Counter[str]())
-    scored_alike, metric = (
-        record["data"].get("scored") == texts.data.scored,
-        run.study.compare.metric,
-    )
+    scored_alike = record["data"].get("scored") == texts.data.scored
     return key, {
         "run": storage.absolute(teacher.path).name,
-        "test": result.get(f"test_{metric}") if scored_alike else None,
+        "test": result.get(f"test_{run.study.compare.metric}") if scored_alike else None,
         "texts": dict(kinds),
         "training_flops": training_flops(result),
         "labelling_flops": float(len(texts) * result["forward_flops"]),
@@ -177,9 +181,7 @@ def _labelled(teacher: TrainedRun, chunk: Sequence[Texts], check: Callable[[], N
     encoded = list(map(teacher.encode, chunk))
     tokens, limit = teacher.padded(encoded), teacher.architecture.length
     lengths = np.array([max(map(len, sides)) for sides in encoded])
-    # Many more lengths than inference usually compiles, since this is most of a study's time.
-    steps = (8 * round(1.4**power) - 1 for power in range(math.ceil(math.log(limit, 1.4))))
-    padded = sorted({min(length, limit) for length in steps} | {limit})
+    padded = padding.closely(limit)
 
     def infer(examples: Examples, length: int) -> jax.Array:
         check()

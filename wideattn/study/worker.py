@@ -15,16 +15,14 @@ from wideattn.parallel import hosts
 from wideattn.pretrained import hub
 from wideattn.profiling import hardware, memory
 from wideattn.store.provenance import code_hash
-from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
+from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import teaching, tracking
 from wideattn.study.plan import Plan
 from wideattn.system.console import warn
-from wideattn.system.errors import DoesNotFit, NoTeacher, RunFailed, UserError
+from wideattn.system.errors import RunFailed, UserError
 from wideattn.training import loop
 from wideattn.training.models import budget, programs_for
 from wideattn.training.programs import Programs
-
-_MAY_PASS = (DoesNotFit.__name__, NoTeacher.__name__)
 
 
 class Worker:
@@ -76,11 +74,6 @@ def _to_branch_off(run: Run, plan: Plan) -> RunFolder | None:
             if (made["code"], made["data"]["fingerprint"]) == ([planned.code], planned.fingerprint):
                 return folder
     return None
-
-
-def is_final(result: dict | None) -> bool:
-    """What did not fit may fit here, a teacher too. What diverged would diverge again."""
-    return result is not None and result.get("failure") not in _MAY_PASS
 
 
 def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dict | None:

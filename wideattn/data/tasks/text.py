@@ -28,6 +28,7 @@ _OPTIONS = (
     *("text_column", "label_column", "pair_column", "group_column"),
     *("unlabelled", "label_separator", "bad_rows", *FORMAT_OPTIONS),
 )
+_NO_LABEL = "a missing label"
 MOST_CLASSES = 1000
 SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold half of a cut emoji
 
@@ -62,6 +63,8 @@ def read(config: DataConfig, labels: list[str] | None = None) -> Source:
     found = "; ".join(f"{file} has {fault} at {some(at)}" for (fault, file), at in faults.items())
     if any("train lacks" in fault for fault, _ in faults):
         found += f". The labels of train are {some(labels)}"
+    if any(fault == _NO_LABEL for fault, _ in faults) and config.bad_rows == "refuse":
+        found += ". To keep rows without a label for a teacher, --set data.unlabelled=unlabelled"
     if found and config.bad_rows == "refuse":
         raise UserError(f"{found}. Mend the rows, or leave them out with --set data.bad_rows=skip")
     if found:
@@ -141,7 +144,7 @@ def _fault(row: _Row, labels: Container[str]) -> str | None:
     if not all(row.texts):
         return "an empty text"
     if not row.label:
-        return "a missing label"
+        return _NO_LABEL
     return None if row.label in labels else f'the label "{row.label}", which train lacks,'
 
 

@@ -26,8 +26,8 @@ def section(findings: Findings) -> list[Block]:
     if not rows:
         return []
     words = (
-        "A student learns its teacher's logits in place of the labels. So its score says what its "
-        "shape can represent, and not what that shape would learn from the labels alone."
+        "A student learns its teacher's logits in place of the labels. Its shape can represent at "
+        "least what it scores, but may learn less from the labels alone."
     )
     table = Table("distillation", pd.DataFrame(rows, dtype=object), _CAPTION)
     return [Heading("Teacher and students"), Paragraph(words), table]

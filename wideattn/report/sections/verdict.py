@@ -201,6 +201,8 @@ def _warnings(findings: Findings) -> Iterator[str]:
             f"made by other model code or training code than this version's: {_some(other)}. "
             "--rerun retrains."
         )
+    if other := findings.taught_by_a_worse_run:
+        yield f"taught before a better run of their teacher: {_some(other)}. --rerun retrains."
     metric = findings.study.compare.metric
     if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
         words = findings.metric.words
