@@ -37,14 +37,14 @@ def test_a_presets_models_have_their_sizes_and_ratios_and_can_give_a_law(preset,
 
 def test_a_size_of_a_ladder_gives_the_runs_that_it_gives_alone():
     runs = expand(wideattn.load_study("ladder-small"))
-    alone = expand(wideattn.load_study("ladder-small", {"parameters": 9e4}))
-    assert [r.study for r in runs if r.point["parameters"] == 9e4] == [r.study for r in alone]
+    alone = expand(wideattn.load_study("ladder-small", {"parameters": 6e4}))
+    assert [r.study for r in runs if r.point["parameters"] == 6e4] == [r.study for r in alone]
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"sizes": [3e4, 9e4]}, "2 size"),
+        ({"sizes": [3e4, 6e4]}, "2 size"),
         ({"aspect_ratios": [24, 25]}, "come to the same depth"),
         ({"train.tokens_per_parameter": 20}, "will not say how to spend compute"),
     ],
