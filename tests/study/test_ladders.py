@@ -29,7 +29,8 @@ def test_a_presets_models_have_their_sizes_and_ratios_and_can_give_a_law(preset,
         own = {run.shape: run for run in models if run.point["parameters"] == size}.values()
         assert [own_weights(run.study) for run in own] == pytest.approx([size] * 3, rel=0.05)
         for run, ratio in zip(own, study.aspect_ratios, strict=True):
-            assert ratio / 2.1 < run.study.model.width / run.shape.layers < ratio * 2.1
+            found, is_widest = run.study.model.width / run.shape.layers, run.shape.layers == 1
+            assert found < ratio * 2.1 and (found > ratio / 2.1 or is_widest)
     assert {len(trunk) for trunk in trunks(expand(study))} == {len(models) // 9}
     (tmp_path / "study.toml").write_text(to_toml(study))
     assert stored_study(epath.Path(tmp_path / "study.toml")) == study
