@@ -208,5 +208,5 @@ def test_unfolded_hidden_states_equal_those_of_transformers():
     done = subprocess.run(line, capture_output=True, text=True, cwd=TINY.parents[1], env=ONLINE)
     assert done.returncode == 0, done.stderr
     gaps = json.loads(done.stdout)
-    assert len(gaps) == 3
+    assert len(gaps) == 6
     assert max(gaps.values()) < 1e-4, gaps
