@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from wideattn.data import padding
 from wideattn.data.examples import Examples, Split
@@ -54,18 +54,34 @@ def score(
 def fitted_temperature(inference: Inference, weights: Weights, validation: Split) -> float | None:
     if not inference.objective.can_be_calibrated:
         return None
-    model, layout = inference.freeze(weights), inference.model.layout
     sample = np.random.default_rng(0).permutation(len(validation))[: calibration.MOST_EXAMPLES]
+
+    def read(examples: Examples, length: int) -> np.ndarray:
+        return validation.tokens(sample[examples], length)
+
+    logits = class_logits(inference, inference.freeze(weights), read, validation.lengths[sample])
+    return calibration.temperature(logits, validation.labels[sample])
+
+
+def class_logits(
+    inference: Inference,
+    frozen: Any,
+    read: Callable[[Examples, int], Int[np.ndarray, "examples *pair length"]],
+    lengths: Int[np.ndarray, " examples"],
+    padded: list[int] | None = None,
+) -> Float[np.ndarray, "examples classes"]:
+    """A classifier's logits, on any mesh. Each host calls `read` for its own examples."""
+    layout = inference.model.layout
 
     def infer(examples: Examples, length: int) -> jax.Array:
         size = len(examples)
-        tokens = validation.tokens(sample[examples[layout.own_rows(size)]], length)
-        return inference.logits(size, length)(model, layout.as_argument(tokens, size))
+        tokens = layout.as_argument(read(examples[layout.own_rows(size)], length), size)
+        return inference.logits(size, length)(frozen, tokens)
 
-    logits = np.empty((len(sample), inference.model.architecture.classes), np.float32)
-    for examples, found in in_batches(inference, infer, validation.lengths[sample]):
+    logits = np.empty((len(lengths), inference.model.architecture.classes), np.float32)
+    for examples, found in in_batches(inference, infer, lengths, padded=padded):
         logits[examples] = found
-    return calibration.temperature(logits, validation.labels[sample])
+    return logits
 
 
 def in_batches(

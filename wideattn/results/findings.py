@@ -1,7 +1,7 @@
 """A study's finished runs, read from disk, tuned on validation and compared on test."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
 from wideattn.config.sweep import TUNED, Run, distinct_models, expand, model_key, shapes_at, untuned
-from wideattn.config.teachers import teachers_of
 from wideattn.data.metrics import METRICS, Metric, example_scores
 from wideattn.results import statistics
 from wideattn.results.statistics import Estimate, Scores
+from wideattn.results.teachers import training_flops
 from wideattn.store import storage
 from wideattn.store.provenance import code_hash
 from wideattn.store.run_folder import RunFolder
@@ -26,20 +26,6 @@ from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
 
 PerExample = Float[np.ndarray, " examples"]
-
-
-def training_flops(result: dict[str, Any]) -> float:
-    """All that a run took, with its teacher's training and labelling."""
-    teacher = result.get("teacher", {})
-    of_teacher = teacher.get("training_flops", 0) + teacher.get("labelling_flops", 0)
-    return float(result["steps"] * result["step_flops"] + of_teacher)
-
-
-def best_on_validation(results: Mapping[RunFolder, Any], metric: str) -> RunFolder | None:
-    """The best of the runs that are done. A result is None until its run has ended."""
-    done = {run: one for run, one in results.items() if one and one["status"] == "done"}
-    sign = METRICS[metric].sign
-    return max(done, key=lambda run: sign * done[run][f"validation_{metric}"], default=None)
 
 
 @dataclass(frozen=True)
@@ -228,18 +214,6 @@ class Findings:
             for one in self.outcomes
             if not all(code.startswith(now[model_key(one.run)]) for code in one.record["code"])
         ]
-
-    @property
-    def taught_by_a_worse_run(self) -> list[str]:
-        """Students whose teacher has since been beaten, as by another learning rate."""
-        results = {one.run.name: (one.folder, one.result) for one in self.outcomes}
-        teachers, found = teachers_of([one.run for one in self.outcomes]), []
-        for one in self.outcomes:
-            rivals = dict(results[run.name] for run in teachers.get(one.run.name, ()))
-            best = best_on_validation(rivals, self.study.compare.metric)
-            if one.done and best and best.name != one.result["teacher"]["run"]:
-                found.append(one.run.name)
-        return found
 
     def cost(
         self,

@@ -8,8 +8,9 @@ import pandas as pd
 from wideattn.config.sweep import Run, as_columns
 from wideattn.results import statistics
 from wideattn.results.effects import effects
-from wideattn.results.findings import Comparison, Findings, Outcome, training_flops
+from wideattn.results.findings import Comparison, Findings, Outcome
 from wideattn.results.likeness import measured
+from wideattn.results.teachers import training_flops
 from wideattn.store.study_folder import StudyFolder
 
 _OF_A_RESULT = (

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
 from jaxtyping import Float
@@ -23,7 +22,7 @@ from wideattn.data.transfer import Texts, TransferSet, transfer_set
 from wideattn.inference import evaluation
 from wideattn.parallel import hosts, mesh, stopping
 from wideattn.parallel.layout import MeshLayout
-from wideattn.results.findings import best_on_validation, training_flops
+from wideattn.results.teachers import best_on_validation, training_flops
 from wideattn.store import storage
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study.plan import Plan
@@ -103,8 +102,10 @@ def _teacher_of(run: Run, plan: Plan) -> RunFolder | None:
     """Of several learning rates, the best on validation. None if no run of it is done."""
     if run.name not in plan.teachers:
         return RunFolder(storage.path_of(str(run.study.train.teacher)))
-    results = {one: one.result() for one in map(plan.folder.run, plan.teachers[run.name])}
-    return best_on_validation(results, run.study.compare.metric)
+    rivals = {one.name: plan.folder.run(one) for one in plan.teachers[run.name]}
+    results = {name: folder.result() for name, folder in rivals.items()}
+    best = best_on_validation(results, run.study.compare.metric)
+    return rivals[best] if best else None
 
 
 def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dataset, dict]:
@@ -177,22 +178,15 @@ def _locks(held: ExitStack, file: epath.Path, wait: bool) -> bool:
 
 
 def _labelled(teacher: TrainedRun, chunk: Sequence[Texts], check: Callable[[], None]) -> Logits:
-    inference, layout = teacher.inference, teacher.inference.model.layout
     encoded = list(map(teacher.encode, chunk))
-    tokens, limit = teacher.padded(encoded), teacher.architecture.length
+    tokens, padded = teacher.padded(encoded), padding.closely(teacher.architecture.length)
     lengths = np.array([max(map(len, sides)) for sides in encoded])
-    padded = padding.closely(limit)
 
-    def infer(examples: Examples, length: int) -> jax.Array:
+    def read(examples: Examples, length: int) -> np.ndarray:
         check()
-        size = len(examples)
-        own = layout.as_argument(tokens[examples[layout.own_rows(size)], ..., :length], size)
-        return inference.logits(size, length)(teacher.frozen, own)
+        return tokens[examples, ..., :length]
 
-    logits = np.empty((len(chunk), len(teacher.labels)), np.float32)
-    for examples, found in evaluation.in_batches(inference, infer, lengths, padded=padded):
-        logits[examples] = found
-    return logits
+    return evaluation.class_logits(teacher.inference, teacher.frozen, read, lengths, padded)
 
 
 def _write(file: epath.Path, logits: Logits) -> None:

@@ -10,7 +10,7 @@ import tokenizers
 from etils import epath
 
 from wideattn.config.data import DataConfig
-from wideattn.data.tokens.tokenisers import Piece, Tokeniser
+from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens
 from wideattn.pretrained import hub
 from wideattn.pretrained.checkpoint import TableLayout
@@ -66,12 +66,9 @@ class EncoderTokeniser(Tokeniser):
         return [*kept[: -self.between], separator, *rest]
 
     def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
-        """A character of several tokens is shown with the first."""
-
         def of_text(text: str) -> list[Piece]:
             found = self._library.encode(text, add_special_tokens=False)
-            ends = [0, *(end for _, end in found.offsets)]
-            return [(text[ends[i] : ends[i + 1]], [token]) for i, token in enumerate(found.ids)]
+            return pieces_of(text, found.ids, found.offsets)
 
         separator = f" {self._name(self.separator)} ", [self.separator]
         return [self._joined(list(map(of_text, texts)), separator)]

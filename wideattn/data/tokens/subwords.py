@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from wideattn.data.tokens.tokenisers import Piece, Tokeniser
+from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens, as_ids, as_tokens
 from wideattn.pretrained import hub
 from wideattn.store import storage
@@ -63,14 +63,10 @@ class Subwords(Tokeniser):
         return self._library.decode(ids[: ids.index(self.end)])
 
     def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
-        """A character of several tokens is shown with the first."""
-
-        def of_text(text: str) -> list[Piece]:
-            tokens, offsets = self.tokens(text).tolist(), self._library.encode(text).offsets
-            ends = [0, *(end for _, end in offsets)]
-            return [(text[ends[i] : ends[i + 1]], [token]) for i, token in enumerate(tokens)]
-
-        return list(map(of_text, texts))
+        return [
+            pieces_of(text, self.tokens(text).tolist(), self._library.encode(text).offsets)
+            for text in texts
+        ]
 
     def vocabulary(self) -> list[str]:
         return ["<pad>", *self.names]

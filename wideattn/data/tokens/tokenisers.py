@@ -44,6 +44,12 @@ Piece = tuple[str, list[int]]
 """Some text, and its tokens."""
 
 
+def pieces_of(text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[Piece]:
+    """Each token with its part of the text. A character of several tokens goes with the first."""
+    ends = [0, *(end for _, end in offsets)]
+    return [(text[ends[i] : ends[i + 1]], [token]) for i, token in enumerate(tokens)]
+
+
 class Tokeniser:
     unit = r"(?s:.)"
     """The pattern of the least text that has tokens of its own."""

@@ -13,6 +13,7 @@ from wideattn.results import budget, coverage, likeness
 from wideattn.results.findings import Comparison, Entry, Findings, Point
 from wideattn.results.recommendation import Recommendation
 from wideattn.results.statistics import Estimate
+from wideattn.results.teachers import taught_by_a_worse_run
 from wideattn.system.console import some
 
 _RELATION = {
@@ -201,9 +202,10 @@ def _warnings(findings: Findings) -> Iterator[str]:
             f"made by other model code or training code than this version's: {_some(other)}. "
             "--rerun retrains."
         )
-    if other := findings.taught_by_a_worse_run:
+    metric, runs = findings.study.compare.metric, [one.run for one in findings.outcomes]
+    results = {one.run.name: one.result for one in findings.outcomes}
+    if other := taught_by_a_worse_run(runs, results, metric):
         yield f"taught before a better run of their teacher: {_some(other)}. --rerun retrains."
-    metric = findings.study.compare.metric
     if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
         words = findings.metric.words
         yield f"weights were not chosen by {words}: {_some(other)}. --rerun retrains."

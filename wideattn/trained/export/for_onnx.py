@@ -64,13 +64,12 @@ def of_run(run: TrainedRun, calibrated: bool, abstain_below: float) -> Export:
 
 
 def of_baseline(model: Transformer | Bag, data: Dataset) -> Export:
-    tokeniser = data.task.tokeniser(data.config, data.words)
+    own_words = model.words if isinstance(model, Bag) else None
+    tokeniser = own_words or data.task.tokeniser(data.config, data.words)
     config = _config(data.config, data.labels, tokeniser)
     if isinstance(model, Transformer):
         return Export({"model.onnx": onnx_model.onnx_model(model)} | _script(tokeniser), config)
-    if model.words:
-        tokeniser = model.words
-        config = _config(data.config, data.labels, tokeniser)
+    if own_words:
         config |= {"tokens": "word", "length": None, "lower": True}
     g = Graph()
     weighted = g.MatMul(g.Unsqueeze("values", [1]), g.Gather(model.weights, "tokens"))

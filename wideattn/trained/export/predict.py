@@ -78,7 +78,10 @@ class Classifier:
 
     def encode(self, given: Input) -> list[list[int]]:
         """The sequences that the model reads. 0 is padding."""
-        sides = list(map(self._ids, self._texts(given)))
+        return self._sequences(self._texts(given))
+
+    def _sequences(self, texts: list[str]) -> list[list[int]]:
+        sides = list(map(self._ids, texts))
         length, separator = self.config["length"], self.config["separator"]
         if not separator:
             return [ids[:length] for ids in sides]
@@ -111,7 +114,8 @@ class Classifier:
 
     def _linear(self, given: Input) -> np.ndarray:
         """The logits of a linear model, which takes the features that are not 0."""
-        sides = list(map(self._features, self.encode(given), self._texts(given)))
+        texts = self._texts(given)
+        sides = list(map(self._features, self._sequences(texts), texts))
         values = sides[0] if len(sides) == 1 else _compared(sides[0], sides[1], self.features)
         values = values or {0: 0.0}
         arrays = np.array([list(values)], np.int64), np.array([list(values.values())], np.float32)
