@@ -206,3 +206,12 @@ def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path, monkeyp
     assert "no baseline but the commonest label has been fitted" in early
     (floor,) = [line for line in whole.splitlines() if line.startswith("| commonest label")]
     assert floor.replace(" ", "") in early.replace(" ", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be chosen here")
+def test_a_worker_gets_all_cores_even_while_it_is_still_starting():
+    cores = os.sched_getaffinity(0)
+    with Child(cores=[min(cores)]) as confined, Child(cores=[min(cores)]) as freed:
+        freed.use_all_cores()
+        assert confined.call(os.sched_getaffinity, 0).result() == {min(cores)}
+        assert freed.call(os.sched_getaffinity, 0).result() == cores

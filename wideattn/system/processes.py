@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, Literal, NamedTuple, Self
 
@@ -49,7 +49,7 @@ class Child:
             "PYTHONIOENCODING": "utf-8",
             "TTY_COMPATIBLE": "0",  # plain lines, whatever FORCE_COLOR says
         }
-        serve = f"_serve({list(cores)}, {keeps_memory})"
+        serve = f"_serve({keeps_memory})"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.{serve}"],
             stdin=subprocess.PIPE,
@@ -57,6 +57,8 @@ class Child:
             stderr=subprocess.PIPE,
             env=inherited | dict(environment),
         )
+        if cores:  # from here, or a slow start would undo a later `use_all_cores`
+            self._confine_to(cores)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Self:
@@ -96,11 +98,14 @@ class Child:
         self.close()
 
     def use_all_cores(self) -> None:
-        """Undoes `cores`, for each of its threads."""
-        if hasattr(os, "sched_setaffinity"):
-            with suppress(OSError, psutil.Error):  # it has ended
-                for thread in psutil.Process(self._process.pid).threads():
-                    os.sched_setaffinity(thread.id, os.sched_getaffinity(0))
+        """Undoes `cores`."""
+        if hasattr(os, "sched_getaffinity"):
+            self._confine_to(os.sched_getaffinity(0))
+
+    def _confine_to(self, cores: Iterable[int]) -> None:
+        with suppress(OSError, psutil.Error):  # it has ended
+            for thread in psutil.Process(self._process.pid).threads():
+                os.sched_setaffinity(thread.id, cores)
 
     def stop(self) -> None:
         """A run that it is training is saved first."""
@@ -169,13 +174,11 @@ def tell(value: Any) -> None:
     _write(_replies, ("told", value))
 
 
-def _serve(cores: list[int], keeps_memory: bool) -> None:
+def _serve(keeps_memory: bool) -> None:
     global _replies
     # Training sets handlers of its own. At any other time there is nothing to save.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: os._exit(128 + number))
-    if cores and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
     if keeps_memory:
         allocator.keep_freed_memory()
     _replies = os.fdopen(os.dup(1), "wb")
