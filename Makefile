@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint figures gpu-check cuda-compiler gpu-compile-check tpu-check
+.PHONY: install demo test test-slow lint reference docs figures gpu-check cuda-compiler gpu-compile-check tpu-check
 
 install: .venv/installed
 
@@ -27,6 +27,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	PYTHONPATH=. $(BIN)/python docs/reference/generate.py
+
+docs: install
+	$(BIN)/zensical build --clean --strict
 
 figures: install
 	$(BIN)/python experiments/figures.py

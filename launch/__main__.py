@@ -13,7 +13,8 @@ from wideattn.system.errors import Stopped, UserError
 
 app = typer.Typer(
     help="Run wideattn studies on local GPUs, Slurm or Cloud TPU.",
-    epilog="Exit status: 0 done, 1 something failed, 2 bad usage or input.",
+    epilog="Exit status: 0 done, 1 something failed, 2 bad usage or input, and 128 plus its "
+    "number after a signal.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -98,7 +98,11 @@ def submit(
     python: options.Python = sys.executable,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Submit studies to Slurm, each as its own job or array."""
+    """Submit studies to Slurm, each as its own job or array.
+
+    There is one task a GPU. After an array, a last job trains what is left and reports. --sbatch
+    can be repeated, and comes after the launcher's own flags.
+    """
     queue, records = studies.load(names, overrides), studies.records_folder(out)
     allocation = Allocation(nodes, gpus, minutes, requeues, flags or [], python)
     for flag in allocation.flags:

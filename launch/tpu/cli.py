@@ -27,9 +27,9 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="What you call this la
 def run(
     name: Name,
     names: options.Studies,
-    kind: Annotated[str, typer.Option("--type", help="Such as v5e-16, v6e-8 or v4-32.")],
-    zone: Annotated[str, typer.Option(envvar="CLOUDSDK_COMPUTE_ZONE")],
-    project: Annotated[str, typer.Option(envvar="CLOUDSDK_CORE_PROJECT")],
+    kind: Annotated[str, typer.Option("--type", help="v4-N, v5e-N, v5p-N or v6e-N.")],
+    zone: Annotated[str, typer.Option(envvar="CLOUDSDK_COMPUTE_ZONE", help="Such as us-west4-a.")],
+    project: Annotated[str, typer.Option(envvar="CLOUDSDK_CORE_PROJECT", help="The one to bill.")],
     out: Annotated[str, typer.Option(metavar="gs://DIR", help="Studies write to DIR/<name>.")],
     max_hours: Annotated[float, typer.Option(help="Delete the slice this long from now.")],
     overrides: options.Overrides = None,
@@ -40,7 +40,9 @@ def run(
     detach: Annotated[
         bool, typer.Option("--detach", help="Return once the hosts have started.")
     ] = False,
-    runtime: Annotated[str | None, typer.Option(help="By default the type's usual one.")] = None,
+    runtime: Annotated[
+        str | None, typer.Option(help="Its version; by default the usual one.")
+    ] = None,
     create_flags: Annotated[
         list[str] | None,
         typer.Option("--create", metavar="FLAG", help="For gcloud, as in --create=--reserved."),
@@ -51,7 +53,16 @@ def run(
     poll_seconds: Annotated[float, typer.Option(help="Time between checks.")] = 30,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Rent a slice, run the studies in order, and delete the slice."""
+    """Rent a slice, run the studies in order, and delete the slice.
+
+    --max-hours includes waiting for capacity. Raise --idle-minutes if one compilation or download
+    can take longer. With --independent, each host is confined to its four chips by
+    TPU_PROCESS_BOUNDS and related variables.
+
+    The slice's own name is the launch's plus a random ending, and this prints a command that
+    deletes it from any machine. The other commands find the launch in your user state folder, or in
+    WIDEATTN_LAUNCH_HOME.
+    """
     queue, hardware = studies.load(names, overrides), Hardware.named(kind, runtime)
     checks.data_reaches_hosts(queue)
     checks.code_reaches_hosts(queue)
@@ -116,7 +127,11 @@ def logs(
     host: Annotated[int | None, typer.Option(min=0, help="By default all.")] = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Print the hosts' logs so far, over all attempts. Works after the slice is gone."""
+    """Print the hosts' logs so far, over all attempts. Works after the slice is gone.
+
+    In a mesh only one host tells of the work, and it may be any, so each attempt's longest log
+    comes last.
+    """
     job = _session(name).job()
     if host is not None and host >= job.hardware.hosts:
         raise UserError(f"--host must be below {job.hardware.hosts}, the number of hosts.")
@@ -133,7 +148,9 @@ def logs(
 @app.command()
 def fetch(
     name: Name,
-    to: Annotated[Path, typer.Option(metavar="DIR", file_okay=False)] = Path("results"),
+    to: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="The local folder.")
+    ] = Path("results"),
     checkpoints: Annotated[
         bool, typer.Option(help="They are large, and needed to predict or resume.")
     ] = True,

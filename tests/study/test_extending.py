@@ -1,4 +1,4 @@
-"""The examples of docs/extending.md, as they stand there."""
+"""The examples of docs/guides/extending.md, as they stand there."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from wideattn.model import counts
 from wideattn.model.weights import Blueprint
 from wideattn.system.errors import UserError
 
-MANUAL = (TINY.parents[1] / "docs/extending.md").read_text()
+MANUAL = (TINY.parents[1] / "docs/guides/extending.md").read_text()
 EXAMPLES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", MANUAL, re.DOTALL))
 MORE = """
 from flax import nnx

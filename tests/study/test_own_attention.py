@@ -12,7 +12,7 @@ EXAMPLE = TINY.parents[1] / "experiments/my_attention.py"
 def test_the_manual_shows_the_example_that_is_tested():
     assert (
         EXAMPLE.read_text().partition("\n\n")[2]
-        in (TINY.parents[1] / "docs/attention.md").read_text()
+        in (TINY.parents[1] / "docs/guides/extending.md").read_text()
     )
 
 

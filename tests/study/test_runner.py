@@ -7,7 +7,7 @@ from etils import epath
 
 import wideattn
 from tests.data.files import imdb_folder
-from tests.studies import ONE_RUN, outcome, tiny
+from tests.studies import ONE_RUN, TINY, outcome, tiny
 from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.inference import evaluation
@@ -33,6 +33,14 @@ def test_the_weights_tested_are_those_best_on_validation(out):
         assert scored.scores["loss"] == result[f"{name}_loss"]
     np.testing.assert_array_equal(folder.predictions().prediction, scored.examples.prediction)
     assert list(folder.path.glob("events.out.tfevents.*"))
+
+
+def test_the_reference_names_every_file_of_a_study(out):
+    reference = (TINY.parents[1] / "docs/reference/files.md").read_text()
+    entries = [*out.iterdir(), *(out / RUN).iterdir()]
+    names = [f"{one.name}/" if one.is_dir() else one.name for one in entries if one.name != ".lock"]
+    unnamed = [name for name in names if f"`{name}`" not in reference]
+    assert [name.rpartition(".tfevents")[0] for name in unnamed] == ["events.out"]
 
 
 @pytest.mark.slow

@@ -15,7 +15,8 @@ from wideattn.system.streams import forgive_standard_error
 
 app = typer.Typer(
     help="Should this Transformer be wide or deep? Train, profile and compare shapes.",
-    epilog="Exit status: 0 done, 1 some run failed, 2 bad usage or input.",
+    epilog="Exit status: 0 done; 1 some run failed; 2 bad usage or input; 75 after a crash, a "
+    "worker's death, or an error of a bucket or the hub; 130 or 143 after Ctrl-C or SIGTERM.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

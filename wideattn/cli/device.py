@@ -14,7 +14,11 @@ def check_device(
         typer.Option(help="Name one to fail if it is absent."),
     ] = "auto",
 ) -> None:
-    """Try this machine's kernels, a short study and a resume. Exit status 1 if one fails."""
+    """Try this machine's kernels, a short study and a resume. Exit status 1 if one fails.
+
+    It compares the attention kernels with plain attention, trains over all devices, then stops a
+    run with SIGTERM and resumes it. It needs no data and no checkout.
+    """
     from wideattn.checks.device import checks
 
     failed = False

@@ -42,7 +42,17 @@ def evaluate(
     ] = None,
     overrides: Reading = None,
 ) -> None:
-    """Score a finished run, and print the scores as JSON."""
+    """Score a finished run, and print the scores as JSON.
+
+    On the hardware that trained the run they equal the recorded ones. Elsewhere rounding can change
+    a close example, and a warning gives the recorded score.
+
+    --file takes any layout of your own texts or documents, and scores all of it. For lm it takes a
+    text file of at least three whole windows. It is read with the training file's names of columns,
+    and the default encoding, delimiter and so on, unless --set changes them. in_train counts the
+    examples that the run has trained on, whatever their spacing and letter case. For a corpus of
+    over 131,072 documents that is a lower bound.
+    """
     if split and file:
         raise UserError("Give --split or --file, not both.")
     from wideattn.config.loading import parse_overrides
@@ -65,12 +75,20 @@ def predict(
     file: Annotated[
         str | None, typer.Option(metavar="PATH", help="A table, or a .txt file with a text a line.")
     ] = None,
-    form: Annotated[Literal["table", "csv", "jsonl"], typer.Option("--format")] = "table",
+    form: Annotated[
+        Literal["table", "csv", "jsonl"], typer.Option("--format", help="Of the output.")
+    ] = "table",
     overrides: Reading = None,
     calibrated: Calibrated = False,
     abstain_below: AbstainBelow = 0,
 ) -> None:
-    """Print a label and probabilities for each text."""
+    """Print a label and probabilities for each text.
+
+    Of a pair, give two arguments, a line with a tab, or data.pair_column. The formats csv and jsonl
+    add the probabilities of all labels. Rows keep their order, and are read 1,024 at a time, so
+    memory does not grow with the file. A text that is empty, is cut, or has only unknown words
+    still gets a prediction, with a note. Wholly blank lines in a table are skipped.
+    """
     if texts == ["-"] and not file:
         texts, file = None, "-"
     if (texts and file) or not (texts or file or not sys.stdin.isatty()):
@@ -106,7 +124,18 @@ def generate(
         typer.Option("--format", help="By default text for one prompt, and jsonl for several."),
     ] = None,
 ) -> None:
-    """Print what a language model, or a model with a chain, writes after each prompt."""
+    """Print what a language model, or a model with a chain, writes after each prompt.
+
+    A sample depends on the prompt and the seed, and apart from rounding not on the other prompts,
+    so equal prompts get the same continuation. The format text escapes control characters, and
+    jsonl has the prompt and the exact continuation. Bytes that are not UTF-8 become U+FFFD.
+
+    Windows line endings are read as one newline, as in training. Of a prompt longer than
+    data.length the end is kept, with a warning. Once the text grows past that length, every
+    position moves, so further tokens are computed without the cache, and are slower. A prompt that
+    is empty or not UTF-8 is refused. But a model of a corpus begins a new document after an empty
+    one, and stops where it ends a document.
+    """
     from wideattn.trained import files
     from wideattn.trained.run import load_run
 
@@ -196,7 +225,13 @@ def export(
         typer.Option("--set", metavar="data.path=PATH", help="Where a study's data is now."),
     ] = None,
 ) -> None:
-    """Write the model in a form that runs without wideattn: for JAX, ONNX or transformers."""
+    """Write the model in a form that runs without wideattn: for JAX, ONNX or transformers.
+
+    It replaces only the files of an earlier export, whose hashes are in its config.json. If --out
+    holds another file of the same name, or one that you have edited, nothing is written. But
+    config.json itself is replaced even if you have edited it, and an export without hashes has only
+    its script checked.
+    """
     from wideattn.config.loading import parse_overrides
     from wideattn.store import storage
     from wideattn.store.study_folder import StudyFolder

@@ -26,7 +26,17 @@ def scaling(
     ] = 0.005,
     out: Annotated[str, typer.Option(metavar="DIR", help="The output folder.")] = "results/law",
 ) -> None:
-    """Fit the loss to width, depth, parameters and tokens, and predict larger models."""
+    """Fit the loss to width, depth, parameters and tokens, and predict larger models.
+
+    A CSV file needs the columns width, layers, parameters, tokens and loss. A column model groups
+    the rows of one run, which otherwise are those of one shape. A column flops takes the place of 6
+    × parameters × tokens. A size is the weights in the blocks for a study, and parameters for a
+    file. Where studies trained one model in several ways, the best on validation counts.
+
+    With --flops, ratios are searched up to four times beyond the table's, and a shape's parameters
+    and FLOPs are fitted to the table's. The answer carries a warning if its tokens a parameter are
+    more than four times outside the table's, or its FLOPs a thousand times above.
+    """
     from wideattn.report.render.formats import show
     from wideattn.scaling import command
     from wideattn.store import storage

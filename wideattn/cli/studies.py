@@ -27,9 +27,9 @@ Overrides = Annotated[
 Hosts = Annotated[
     str | None,
     typer.Option(
-        metavar="auto|I/N",
-        help="Share one mesh with other processes: those that JAX finds on a Cloud TPU slice or "
-        "in a Slurm job, or as host I of N.",
+        metavar="I/N",
+        help='Share one mesh with other processes, as host I of N. With "auto", JAX finds them on '
+        "a Cloud TPU slice or in a Slurm job.",
     ),
 ]
 Coordinator = Annotated[
@@ -88,7 +88,11 @@ def compare(
     hosts: Hosts = None,
     coordinator: Coordinator = None,
 ) -> None:
-    """Train every run, profile, and report. Run it again to resume."""
+    """Train every run, profile, and report. Run it again to resume.
+
+    --rerun clears its runs as the command starts, so if you stop it, leave the flag out when you go
+    on. It also removes the report, so that an old one never looks current.
+    """
     loaded, share = _load(study, overrides), _place("--shard", shard) if shard else None
     with _among(hosts, coordinator):
         from wideattn.study import runner
@@ -119,7 +123,17 @@ def prepare(
 def status(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A study's folder.")],
 ) -> None:
-    """Show the runs done, running, stopped, failed and left, scores so far, and the time left."""
+    """Show the runs done, running, stopped, failed and left, scores so far, and the time left.
+
+    A stopped run was begun, and no process trains it now; its step is that of its checkpoint. A
+    killed run shows as stopped at once on its own machine, and after two minutes elsewhere. The
+    command only reads and needs no JAX, so it is safe beside a running study, from any machine that
+    sees DIR, which may be a gs:// path.
+
+    The time left is rough until the first seed is done, since a model that has not run is estimated
+    from the timed one nearest in FLOPs. It leaves out profiling, and assumes that as many runs go
+    on training side by side as do now.
+    """
     from wideattn.report.render.formats import show
     from wideattn.report.status import describe
     from wideattn.store import storage
@@ -163,7 +177,17 @@ def plan(
         typer.Option(metavar="DIR", help="With --target: write plan.csv and each compiled step."),
     ] = None,
 ) -> None:
-    """Show shapes, parameters, FLOPs, memory and the number of runs. Trains nothing."""
+    """Show shapes, parameters, FLOPs, memory and the number of runs. Trains nothing.
+
+    Under hold = "params" it says how close each shape comes to the budget, and gives the depth that
+    Levine et al. (arXiv 2006.12467) suggest for a language model of that size. For a corpus, which
+    it prepares, it gives the passes over the data and the size of the logits.
+
+    A target is a100, a100-80gb, h100 or h200 with a count, or a TPU slice of up to 256 chips. For a
+    shape that does not fit there, it names the train.accumulate, model.remat or mesh.fsdp that
+    would make it. It warns of a setting that costs the fused kernel, and of sizes that fill the
+    chip's tiles badly. It also reads and checks the study's data.
+    """
     if out and not target:
         raise UserError("--out needs --target, such as --target h100-8.")
     loaded = _load(study, overrides)
@@ -208,9 +232,17 @@ def report(
 
 @app.command()
 def check_attention(
-    name: Annotated[str, typer.Argument(help='A built-in name, or "my_module:MyClass".')],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help='A built-in name, or "my_module:MyClass".')
+    ],
 ) -> None:
-    """Hold an attention type or a block to the laws of all. Exit status 1 if it breaks one."""
+    """Hold an attention type or a block to the laws of all. Exit status 1 if it breaks one.
+
+    Padding and the other examples in a batch must not change an example's output. An empty input
+    must give finite gradients, and every parameter a gradient. The fast readout must equal the full
+    one, a new process must give the same bits, the model must overfit 32 examples, and a causal
+    type must hide later positions.
+    """
     # A second process must be able to start, and to give the same bits.
     os.environ["JAX_PLATFORMS"] = "cpu"
     from wideattn.checks.laws import LAWS, Subject

@@ -10,19 +10,19 @@ from wideattn.system.errors import UserError
 app = typer.Typer()
 
 Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder.")]
-Seed = Annotated[int, typer.Option(min=0)]
+Seed = Annotated[int, typer.Option(min=0, help="Another gives other samples.")]
 
 
 @app.command()
 def covariance(
     out: Out = "results/covariance",
-    width: Annotated[int, typer.Option(min=4)] = 200,
-    depth: Annotated[int, typer.Option(min=1)] = 150,
+    width: Annotated[int, typer.Option(min=4, help="Of each network.")] = 200,
+    depth: Annotated[int, typer.Option(min=1, help="Its layers.")] = 150,
     samples: Annotated[int, typer.Option(min=2, help="Networks, and paths of the SDE.")] = 4096,
     gamma: Annotated[float, typer.Option(help="The weight of a branch, in (0, 1].")] = 8**-0.5,
     tau0: Annotated[float, typer.Option(help="The temperature of attention.")] = 1.0,
     c_plus: Annotated[float, typer.Option(help="Shapes the ReLU's slope above 0.")] = 0.0,
-    c_minus: Annotated[float, typer.Option(help="Likewise below 0.")] = -1.0,
+    c_minus: Annotated[float, typer.Option(help="Shapes its slope below 0.")] = -1.0,
     covariance: Annotated[
         str, typer.Option(metavar="MATRIX", help="Of the input's tokens.")
     ] = "[[1, 0.2], [0.2, 1]]",

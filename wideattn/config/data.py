@@ -35,17 +35,32 @@ class DataConfig(Section):
     task: Annotated[str, Field(min_length=1)] = "imdb-byte"
     """What to learn: a built-in task, or your own as "my_module:TASK"."""
     path: Name | None = None
-    """A local archive or folder; without it the data is downloaded or generated."""
+    """The data's file, archive or folder; without it the data is downloaded or generated.
+
+    A relative path in a study's file is looked for beside that file, and then in the working
+    folder.
+    """
     extra_texts: Annotated[Name | None, OR_NONE] = None
-    """Texts without labels, for train.teacher to label: a table, or a .txt with a text a line."""
+    """Texts without labels, for train.teacher to label: a table, or a .txt with a text a line.
+
+    A table needs the training file's name for the text column. A line has a tab between the texts
+    of a pair.
+    """
     length: Length = 1000
     """Tokens in an input, before CLS; longer inputs keep their start."""
     fit_length: bool = False
-    """For text: lower data.length to what holds 99% of the training inputs, and every class."""
+    """For text: lower data.length to what holds 99% of the training inputs.
+
+    It also holds 99% of any class that would otherwise be mostly cut. It is off for texts in a
+    bucket, and if you give `data.length` with `--set` or in a file that extends the preset.
+    """
     train_examples: Cap = None
     """Train on a seeded sample of this size, or on "all"."""
     eval_examples: Cap = None
-    """Likewise for the validation set and for the test set."""
+    """Validate and test on seeded samples of this size, or on "all".
+
+    Of a corpus, they are evenly spaced windows.
+    """
     seed: Seed = 0
     """Fixes generated data, the validation split and samples, for all runs alike."""
     tokens: Literal["byte", "word", "bpe"] = "byte"
@@ -53,13 +68,29 @@ class DataConfig(Section):
     tokeniser: Name | None = None
     """For corpus: a name on the hub, a folder or a tokenizer.json. model.pretrained sets it too."""
     lowercase: bool = False
-    """For text and IMDb: ignore letter case, in training and in prediction."""
+    """For text and IMDb: ignore letter case, in training and in prediction.
+
+    Case is folded as by Python's `str.casefold`.
+    """
     vocabulary: Annotated[int, Field(ge=3, le=2**24)] = 20_000
-    """For words and a BPE: the most ids. The commonest of the training split are kept."""
+    """For words and a BPE: the most ids. The commonest of the training split are kept.
+
+    A word is a run of letters, digits and underscores. A BPE learns from 2,000 characters for each
+    id, from the starts of files all over the corpus, so shuffle a corpus that is one large file.
+    """
     held_out: Annotated[float, Field(gt=0, le=0.25)] = 0.05
-    """For corpus: the share of documents for validation, and for test, unless files name them."""
+    """For corpus: the share of documents for validation, and for test, unless files name them.
+
+    A hash of the text and `data.seed` decides, so copies stay together. A long text file is held
+    out in passages of 4,000 characters or more, and a long run of ids in pieces of 4,096, each of
+    which counts as a document.
+    """
     train_unknown: bool = True
-    """For words: if train has no unknown word, let rare ones stand in for it now and then."""
+    """For words: if train has no unknown word, let rare ones stand in for it now and then.
+
+    Otherwise that token would never be trained. A word that occurs c times is read as unknown with
+    probability 0.25 / (0.25 + c).
+    """
     columns: Annotated[tuple[Name, ...], AS_TUPLE] = ()
     """For text: names the columns of a file that has no header, such as ["text", "label"]."""
     text_column: Name = "text"
@@ -81,23 +112,45 @@ class DataConfig(Section):
     skip_lines: Annotated[int, Field(ge=0)] = 0
     """For text: lines above the header, such as a title."""
     unlabelled: Annotated[tuple[Name, ...], AS_TUPLE] = ()
-    """For text: labels that mean "none", such as ["-1"]. Only a teacher uses their rows."""
+    """For text: labels that mean "none", such as ["-1"]. Only a teacher uses their rows.
+
+    If it is set, an empty label means the same. The report counts these rows. A test split whose
+    labels are all hidden, as in GLUE, gives way to a tenth of train.
+    """
     labels_as_text: bool = False
-    """For text: take labels as written, scores too; sort 10 before 2; ignore class names."""
+    """For text: take labels as written, scores too; sort 10 before 2; ignore class names.
+
+    Otherwise classes are numbered by the names in a Hugging Face file's metadata, which then name
+    the labels, or in numeric order if all are whole numbers, or else as sorted text. `1.0` and `1`
+    are then one class.
+    """
     label_separator: Name | None = None
     """For text: it stands between several labels in one cell. Each combination is one class."""
     bad_rows: Literal["refuse", "skip"] = "refuse"
-    """On a broken line; and for text on an empty text, or a label that is missing or unknown."""
+    """On a broken line; and for text on an empty text, or a label that is missing or unknown.
+
+    They are listed with their lines, as is a repeated header. The report counts those that are
+    skipped.
+    """
     rules: Literal[1, 2] = 2
-    """The version of the rules that read, split and size. An output folder keeps its first."""
+    """The version of the rules that read, split and size. An output folder keeps its first.
+
+    Under version 1, only exact copies stay together, scores and sets of labels are classes, and
+    `data.fit_length` overrides `data.length`. Where a folder's `study.toml` lacks them, this
+    setting counts as 1, `data.train_unknown` as false, and `data.labels_as_text` as true. Use a new
+    `--out` to get today's rules.
+    """
     side: Count = 32
-    """For pathfinder: the release's image size; 128 is Path-X."""
+    """For pathfinder: the release's image size. Path-X is 128, with data.length = 16384."""
     level: Name = "curv_contour_length_14"
-    """For pathfinder: or curv_contour_length_9, or curv_baseline."""
+    """For pathfinder: curv_contour_length_14, curv_contour_length_9 or curv_baseline."""
     shrink: Count = 1
     """For image and pathfinder: average squares of this side into one pixel."""
     group: Literal["a5", "s5", "a4", "s4", "s3", "z2", "z60"] = "a5"
-    """For a5: whose elements are multiplied. All but a5 and s5 are solvable, and so easier."""
+    """For a5: whose elements are multiplied. All but a5 and s5 are solvable, and so easier.
+
+    A model of fixed depth can compute the products of a solvable group at any length.
+    """
     chain: Annotated[int, Field(ge=0)] = 0
     """For a5: evenly spaced prefix products that the model writes out before its answer."""
     nodes: Annotated[int, Field(ge=4, le=32_768)] = 16

@@ -12,11 +12,16 @@ from wideattn.config.shapes import Proportions
 
 class LoopConfig(Section):
     repeats: Annotated[int, Field(ge=1, le=1024)] | Literal["log"] = 1
-    """Times that the shared layers are applied; "log" is ceil(log2(the model's length))."""
+    """Times that the shared layers are applied; "log" is ceil(log2(the model's length)).
+
+    A loop gives depth without more weights (arXiv 2503.03961). With 3 layers, `before = 1` and
+    `repeats = 2`, their order is 1, 2, 3, 2, 3. An input's own or padded length does not matter. A
+    looped model cannot be pipelined.
+    """
     before: Annotated[int, Field(ge=0)] = 0
     """A shape's first layers, which are applied once."""
     after: Annotated[int, Field(ge=0)] = 0
-    """Likewise its last layers."""
+    """A shape's last layers, which are applied once."""
 
 
 class ModelDefinition(Section):
@@ -27,43 +32,81 @@ class ModelDefinition(Section):
     head_dim: Count = 64
     """Size of one head, whatever the number of heads."""
     queries_per_key: Count = 1
-    """Heads that share their keys and values. The decoding cache is this many times smaller."""
+    """Heads that share their keys and values. The decoding cache is this many times smaller.
+
+    It needs softmax attention. It must divide a shape's heads, and `mesh.tensor` must divide what
+    remains.
+    """
     mlp_dim: Count = 2048
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
     classifier_dim: Count | None = None
     """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
     compare_pairs: bool = False
-    """The classifier of a pair also sees the difference and the product of the two encodings."""
+    """The classifier of a pair also sees the difference and the product of the two encodings.
+
+    The difference is absolute, as in InferSent (arXiv 1705.02364).
+    """
     block: Annotated[str, one_of_or_own("block", BLOCKS, "my_module:MyBlock")] = "pre-ln"
-    """Or "llama", "post-ln", "parallel", "shaped", "unshaped", or your own as "module:MyBlock"."""
+    """One of pre-ln, llama, post-ln, parallel, shaped and unshaped, or yours as module:MyBlock."""
     norm_eps: Positive = 1e-6
     """What a norm adds to the variance."""
     positions: Literal["sinusoidal", "learned", "rotary", "none"] = "sinusoidal"
-    """How the model knows the order of its tokens."""
+    """How the model knows the order of its tokens.
+
+    Rotary positions need softmax attention.
+    """
     pool: Literal["cls", "mean", "none"] = "cls"
-    """Classify from CLS, from the mean of what is not padding, or at every position."""
+    """Classify from CLS, from the mean of what is not padding, or at every position.
+
+    The mean includes CLS. "none" drops CLS and puts a linear classifier at every position, as
+    corpus, lm, a5 and hops need. A causal model cannot pool at CLS, which comes first and would see
+    nothing.
+    """
     parameterisation: Literal["standard", "completep"] = "standard"
     """CompleteP scales the model and its optimiser, so that one rate suits every size."""
     base_width: Count = 256
     """For CompleteP: the width at which nothing is scaled."""
     base_depth: Count = 2
-    """For CompleteP: likewise the depth."""
+    """For CompleteP: the depth at which nothing is scaled."""
     causal: bool = False
     """A position attends only to itself and earlier ones."""
     scale_embeddings: bool = False
     """Multiply token embeddings by sqrt(width), so that they outweigh the positions."""
     tie_embeddings: bool = False
-    """For a language model: the table of tokens also gives the logits."""
+    """For a language model: the table of tokens also gives the logits.
+
+    They are divided by `model.embedding_std` × √width, or under CompleteP × √`model.base_width`, so
+    that they start as small as those of a separate matrix.
+    """
     embedding_std: Positive = 1.0
     """The standard deviation of the token embeddings at the start. With n-grams, make it 0.02."""
     ngrams: Annotated[tuple[Annotated[int, Field(ge=2, le=32)], ...], *NUMBERS] = ()
-    """Add to each token the embeddings of the n-grams that end at it, such as [3, 5]."""
+    """Add to each token the embeddings of the n-grams that end at it, such as [3, 5].
+
+    So even one layer reads words and their parts (CANINE, arXiv 2103.06874). They are hashed, so
+    there is no vocabulary, and a typo changes only a few rows. Their table starts at a standard
+    deviation of 0.02, so that a row that training never meets adds almost nothing. Set
+    `model.embedding_std = 0.02` too, and use no sinusoids, which would drown the n-grams. The table
+    is quick to memorise a small data set, which `model.token_dropout` counters.
+    """
     ngram_rows: Annotated[int, Field(ge=1, le=2**24)] = 65_536
     """Rows of the one table into which all n-grams are hashed."""
     patch: Literal[0, 3, 5, 7, 9] = 0
-    """For images: add to each pixel a convolution of the square of this side around it."""
+    """For images: add to each pixel a convolution of the square of this side around it.
+
+    So even one layer sees edges. The square's mean is taken out, and a ReLU follows. It needs a
+    whole image, and cannot be combined with denoising or a causal mask, since it would show what
+    those hide.
+    """
     convolution: Annotated[int, Field(ge=0, le=32)] = 0
-    """Add to the embeddings a gated convolution over this many tokens, such as 3."""
+    """Add to the embeddings a gated convolution over this many tokens, such as 3.
+
+    One layer weighs tokens one by one, so without it, it cannot read "not good". The embeddings are
+    projected to at most 64 channels and convolved into twice as many, of which one half gates the
+    other. The projection back starts at zero, so a pretrained model begins as it was. The window is
+    centred, or in a causal model looks only left, and padding reads as zeros. It keeps the fast
+    readout, the decoding cache and ONNX, but a Llama export cannot hold it.
+    """
     token_dropout: Rate = 0.0
     """The share of tokens whose whole embedding is dropped in training, n-grams included."""
     dropout: Rate = 0.1
@@ -71,9 +114,18 @@ class ModelDefinition(Section):
     attention_dropout: Rate = 0.1
     """Dropout on attention weights."""
     shared_attention_dropout: bool = False
-    """All queries of a head drop the same keys, so that a fused kernel can train with dropout."""
+    """All queries of a head drop the same keys, so that a fused kernel can train with dropout.
+
+    Ordinary attention dropout draws a mask for every score, which no fused kernel takes. This kind
+    equals dropping those keys' values before the kernel.
+    """
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32."""
+    """Compute type; "auto" is bfloat16 on GPU and TPU. Parameters stay float32.
+
+    The compiler may still sum gradients over chips in bfloat16. Under "float32", matrix products
+    keep JAX's default precision, which is TensorFloat-32 on an A100 or later, and bfloat16 on a
+    TPU. `JAX_DEFAULT_MATMUL_PRECISION=highest` gives full float32, which is slower.
+    """
     fast_readout: bool = True
     """With CLS pooling, compute only the row of the last layer that is read. Exact."""
     shaped: ShapedConfig = ShapedConfig()
@@ -138,17 +190,32 @@ class ModelConfig(ModelDefinition):
     """A model's settings, with those of where its weights come from and how it is run."""
 
     pretrained: Annotated[str, Field(min_length=1)] | None = None
-    """A BERT, DistilBERT or RoBERTa to start from: a name on the Hugging Face hub, or a folder."""
+    """A BERT, DistilBERT or RoBERTa to start from: a name on the Hugging Face hub, or a folder.
+
+    XLM-RoBERTa works too. A folder needs `config.json`, `model.safetensors`, and `tokenizer.json`
+    or `vocab.txt`; pickled weights are never read. The width, the sizes of heads and MLPs, the
+    block and the tokeniser come from it, and other values are refused. `data.length` is at most,
+    and by default, one less than its positions, since CLS takes one.
+    """
     revision: Annotated[str, Field(min_length=1)] | None = None
-    """Its branch, tag or commit on the hub; by default the latest commit."""
+    """The branch, tag or commit of model.pretrained on the hub; by default the latest commit.
+
+    Each run records the commit. If the model has changed on the hub since a study began, set this
+    to that commit.
+    """
     sha256: str | None = None
-    """The hash of its files. It is filled in, and other files are then refused."""
+    """The hash of model.pretrained's files. It is filled in, and other files are then refused."""
     kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
     """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
     remat: bool = False
     """Recompute each layer in the backward pass: less memory, and a third more work."""
     unroll: Literal["auto"] | bool = "auto"
-    """Compile each layer on its own, not as a loop; "auto" does on a GPU, for up to 32 layers."""
+    """Compile each layer on its own, not as a loop; "auto" does on a GPU, for up to 32 layers.
+
+    A loop copies all that its gradient needs into a stack and out again. "auto" keeps the loop
+    under `model.remat`, and for deeper models, whose compilation would take too long. Results are
+    the same either way.
+    """
 
     @property
     def checkpoint(self) -> str | None:

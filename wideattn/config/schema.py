@@ -58,11 +58,17 @@ class MeshConfig(Section):
     pipeline: AxisSize = 1
     """Stages that split the layers."""
     microbatches: Count | None = None
-    """Parts of the batch in a pipeline; by default up to four a stage."""
+    """Parts of the batch in a pipeline; by default up to four a stage.
+
+    A pipeline of S stages and M micro-batches is idle for (S − 1) / (M + S − 1) of the time.
+    """
     shapes: dict[ShapeName, dict[Axis, AxisSize]] = {}
     """Other sizes for single shapes, such as 6x8.pipeline = 2."""
     memory_gb: Positive | None = None
-    """Memory that a run may use on one device; by default what the device reports."""
+    """Memory that a run may use on one device; by default what the device reports.
+
+    A plan for a GPU allows the 75% of its memory that JAX takes by default.
+    """
 
 
 class ProfileConfig(Section):
@@ -81,18 +87,34 @@ class ProfileConfig(Section):
     peak_memory: bool = True
     """Measure each program's peak of memory in a fresh process, which takes seconds."""
     budget_ms: Positive | None = None
-    """Recommend only a model whose 95th percentile of latency at batch 1 is within this."""
+    """Recommend only a model whose 95th percentile of latency at batch 1 is within this.
+
+    That is on inputs of the full `data.length`. Inference then gets at least 100 calls, and up to
+    2,000 if `profile.seconds` allows, and the whole 95% interval of the percentile must be within
+    the budget. The report calls the timings too noisy if the budget lies inside that interval, or
+    if the median is within the budget and the percentile over twice the median: a model does the
+    same work in every call, so such a tail comes from the machine.
+    """
 
 
 class CompareConfig(Section):
     reference: ShapeName | None = None
     """The shape that the others are compared with; by default the deepest."""
     metric: Literal["accuracy", "balanced_accuracy", "bits_per_byte"] = "accuracy"
-    """Chooses checkpoints and rates, and decides the verdict. The second is the mean recall."""
+    """Chooses checkpoints and rates, and decides the verdict.
+
+    Balanced accuracy is the mean of the classes' accuracies. A finished run keeps the weights that
+    it chose, so after a change the report says which runs chose by another metric.
+    """
     margin: Rate = 0.01
     """Differences within this fraction, or this many bits, do not matter."""
     control: dict[str, Any] = {}
-    """Swept keys and values. The other points are judged against that one, shape by shape."""
+    """Swept keys and values. The other points are judged against that one, shape by shape.
+
+    Pairs have one seed, and are alike in the other swept settings. Where equal weights give two
+    blocks different shapes, those of one requested depth or aspect ratio are paired. The report
+    names what it cannot pair, such as points that were scored on different examples.
+    """
 
 
 class Study(Section):
@@ -103,17 +125,30 @@ class Study(Section):
     total_heads: Annotated[int, Field(ge=1, le=4096)] | None = None
     """In place of shapes: every factorisation of this number."""
     depths: Annotated[list[Count], *_LIST] | None = None
-    """In place of shapes, under hold = "params": layer counts, whose heads are chosen."""
+    """In place of shapes, under hold = "params": layer counts, whose heads are chosen.
+
+    Each depth gets about width / head size heads.
+    """
     aspect_ratios: Annotated[list[Annotated[float, Field(ge=0.25)]], *_LIST] | None = None
-    """In place of depths: values of width / layers, from which each size gets its depths."""
+    """In place of depths: values of width / layers, from which each size gets its depths.
+
+    Each gives the whole number of layers that comes nearest.
+    """
     hold: Literal["heads", "heads+mlp", "params", "none"] = "heads"
     """Equal across shapes: layers x heads; layers x MLP size too; parameters; or nothing."""
     parameters: LargeCount | None = None
-    """Under hold = "params": weights in the blocks' matrices; by default the deepest shape's."""
+    """Under hold = "params": weights in the blocks' matrices; by default the deepest shape's.
+
+    A budget that no width meets within 5% is refused. In tables a swept one is called
+    `sweep.parameters`, since `parameters` is the measured size.
+    """
     sizes: Annotated[list[LargeCount], *_LIST] | None = None
     """A ladder, in place of parameters: hold = "params" at each of these in turn."""
     width_multiple: Annotated[int, Field(ge=2, multiple_of=2)] | None = None
-    """Under hold = "params": the widths and MLP sizes that are chosen are multiples of this."""
+    """Under hold = "params": the widths and MLP sizes that are chosen are multiples of this.
+
+    The MLP makes up for what rounding does to the width.
+    """
     seeds: Annotated[list[Seed], *_LIST] = [0, 1, 2]
     """Each shape is trained once a seed. An interval needs two; three or more is better."""
     fitted: list[Annotated[list[str | int], Field(min_length=3, max_length=3)]] = []
@@ -125,7 +160,13 @@ class Study(Section):
     profile: ProfileConfig = ProfileConfig()
     compare: CompareConfig = CompareConfig()
     sweep: dict[str, Annotated[list[Any], *_LIST]] = {}
-    """Keys and their values, crossed with shapes and seeds. A learning rate is tuned per shape."""
+    """Keys and their values, crossed with shapes and seeds. A learning rate is tuned per shape.
+
+    It may cover `hold`, `parameters` and any key of `data`, `model` and `train`, except the task
+    and the pretrained checkpoint. A swept value gives the runs that setting it alone would give.
+    Setting a swept key with `--set` ends the sweep over it. A sweep over a setting that has no
+    effect is refused, or gets a warning if it matters at some points.
+    """
 
     @property
     def grid(self) -> dict[str, list[Any]]:

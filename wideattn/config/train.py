@@ -29,31 +29,70 @@ class TrainConfig(Section):
     tokens: LargeCount | None = None
     """In place of steps, each of batch × data.length tokens. It caps warmup at a tenth of them."""
     tokens_per_parameter: Positive | None = None
-    """Likewise, for each weight in the blocks' matrices, as the setting parameters counts them."""
+    """In place of steps: tokens for each weight in the blocks' matrices.
+
+    So every shape of one size gets the same tokens. It caps warmup at a tenth of the steps.
+    """
     equal: Literal["steps", "flops"] = "steps"
-    """With "flops", the reference shape takes the steps, and the others as many FLOPs as it."""
+    """With "flops", the reference shape takes the steps, and the others as many FLOPs as it.
+
+    Warm-up, validations and checkpoints stretch by the same factor. FLOPs are those of matrix
+    products at `data.length`, so equal FLOPs are not equal time. An output folder then refuses a
+    change of reference.
+    """
     patience: Count | None = None
     """Stop after this many validations without a new best."""
     curriculum: bool = False
-    """For a5: train on lengths 2, 4, 8 and so on up to data.length, for equal times."""
+    """For a5: train on lengths 2, 4, 8 and so on up to data.length, for equal times.
+
+    FLOPs and times are still given for the full length, and so are upper bounds.
+    """
     class_weight: Literal["none", "balanced"] = "none"
     """With "balanced", every class weighs the same in the loss."""
     batch: Count = 32
     """Examples a step, over all devices."""
     group_lengths: bool = False
-    """Put examples of similar length in one batch, which then needs less padding."""
+    """Put examples of similar length in one batch, which then needs less padding.
+
+    The examples of 50 batches are sorted at a time, and the batches shuffled. They then hold other
+    examples, so results change.
+    """
     accumulate: Count = 1
     """Sum gradients over this many parts of the batch: less memory, the same result."""
     label_smoothing: Rate = 0.0
-    """The share of a training target that is spread over all classes."""
+    """The share of a training target that is spread over all classes.
+
+    The losses of validation and test are not smoothed.
+    """
     denoise: Rate = 0.0
-    """The share of tokens that are hidden in training, and predicted beside the label."""
+    """The share of tokens that are hidden in training, and predicted beside the label.
+
+    Labels alone do not teach attention to look at neighbours, so a model of bytes never forms words
+    (Amos et al., arXiv 2310.02980). A linear head predicts the hidden tokens, and the sum of the
+    two losses is minimised. Training then computes every row, and scores the whole vocabulary at
+    each, which is cheap for bytes and expensive for words. Inference hides nothing, and keeps the
+    fast readout. It works with every task.
+    """
     teacher: Annotated[Annotated[str, Field(min_length=1)] | None, OR_NONE] = None
-    """Learn the logits of a shape of this study, or of a run's folder, and not the labels."""
+    """Learn the logits of a shape of this study, or of a run's folder, and not the labels.
+
+    "none" turns a preset's teacher off, or is the control of a sweep. A teacher cannot be combined
+    with `train.denoise` or `train.equal = "flops"`.
+    """
     augment: Annotated[int, Field(ge=0, le=1000)] = 0
-    """Made-up texts for the teacher to label, for each training text."""
+    """Made-up texts for the teacher to label, for each training text.
+
+    `data.seed` fixes them. Four in ten are a span of the text, four in ten join its start to the
+    end of another, and the rest have a quarter of their words replaced. In scripts without spaces,
+    a letter counts as a word.
+    """
     optimiser: Annotated[str, one_of_or_own("optimiser", OPTIMISERS, "my_module:make")] = "adamw"
-    """Or "lion", "muon", or your own function of the rate, as "my_module:make"."""
+    """One of adamw, lion and muon, or your own function of the rate, as "my_module:make".
+
+    AdamW has ε = 1e-9. Lion moves every weight by the whole rate, and so needs a lower one. Muon
+    orthogonalises each matrix of each layer on its own, scaled so that AdamW's rates suit it (arXiv
+    2502.16982), and gives embeddings, norms, biases and the head to AdamW with Nesterov momentum.
+    """
     beta1: Rate | None = None
     """The decay of momentum; by default 0.9, and for Muon's matrices 0.95."""
     beta2: Rate | None = None
@@ -67,19 +106,30 @@ class TrainConfig(Section):
     embedding_rate: Positive = 1.0
     """The rate of the table of tokens, as a multiple of the others'."""
     sparse_rows: Literal["auto"] | bool = "auto"
-    """Update only the rows of a pretrained table that a batch uses; "auto" does above 65,536."""
+    """Update only the rows of a pretrained table that a batch uses; "auto" does above 65,536.
+
+    A step's time then does not depend on the table's size. As in PyTorch's SparseAdam, a row's
+    momentum and weight decay stand still between its uses, so rare tokens move less. It cannot be
+    combined with n-grams or denoising. Checkpoints and exports hold the whole table.
+    """
     head_rate: Positive = 1.0
-    """Likewise the rate of the classifier."""
+    """The rate of the classifier, as a multiple of the others'."""
     warmup: Annotated[int, Field(ge=0)] = 8000
     """Steps over which the rate rises linearly to its peak."""
     schedule: Literal["rsqrt", "cosine", "constant", "wsd"] = "rsqrt"
-    """How the rate falls after the warm-up; "wsd" holds it, and lowers it in the last fifth."""
+    """How the rate falls after the warm-up; "wsd" holds it, and lowers it in the last fifth.
+
+    That fall is linear (Hägele et al., arXiv 2405.18392).
+    """
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
     """Decoupled decay, on every parameter."""
     eval_every: Count = 200
     """Steps between validations; the best one chooses the weights that are tested."""
     checkpoint_every: Count = 1000
-    """Steps between checkpoints."""
+    """Steps between checkpoints.
+
+    Spot TPUs promise no notice, so choose it by what you can afford to lose.
+    """
     steps_per_call: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Steps that the device takes without the host; by default up to 32 on an accelerator."""
 

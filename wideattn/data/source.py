@@ -17,10 +17,12 @@ SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(
 
 Sequences = Int[np.ndarray, "examples length"]
 UNSCORED = -1
-"""The target of padding, and of a position that has none."""
+"""The target -1, of padding and of a position that has none."""
 
 
 class Example(NamedTuple):
+    """`Example(split, inputs, label)`, whose split is "train", "validation" or "test"."""
+
     split: str
     inputs: tuple[Any, ...]
     """One or two, uncut: strings for a text task, and otherwise tokens, none of which is 0."""
@@ -36,6 +38,8 @@ class Example(NamedTuple):
 
 
 class Source(NamedTuple):
+    """`Source(examples, labels, origin)`: a task's examples, and the names of their labels."""
+
     examples: Iterable[Example]
     """A validation or test split that is missing is held out of train."""
     labels: list[str]
@@ -48,7 +52,7 @@ class Source(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """What a model has to know of its task."""
+    """`Signature(vocabulary, classes, inputs=1)`: what a model has to know. Pairs have 2 inputs."""
 
     vocabulary: int
     classes: int

@@ -26,18 +26,27 @@ class Target(Enum):
 
 @dataclass(frozen=True)
 class Task:
+    """`Task(read, signature)`: how a kind of data is read, and what a model is asked for."""
+
     read: Callable[[DataConfig], Source]
+    """Reads or generates the examples, given the study's `[data]` settings."""
     signature: Signature | Callable[[DataConfig], Signature] | None
-    """None if only the data can tell."""
+    """The sizes that a model must have; None if only the data can tell."""
     without_path: Literal["downloaded", "generated", "unavailable"] = "generated"
     """Where the data comes from if `data.path` is not set."""
     options: tuple[str, ...] = ("path",)
-    """The settings of [data] that it reads, beside the length, the seed and the two sizes."""
+    """The settings of [data] that it reads, beside the length, the seed and the two sizes.
+
+    By default that is `("path",)`.
+    """
 
     # What is learned.
 
     per_position: bool = False
-    """It has a target at every position, and not a label an example."""
+    """It has a target at every position, and not a label an example.
+
+    The study then needs `model.pool = "none"`.
+    """
     metrics: tuple[str, ...] = ("accuracy", "balanced_accuracy")
     """What `compare.metric` may be. Balancing needs a label an example."""
     continues_text: bool = False
@@ -50,15 +59,24 @@ class Task:
     # How inputs become tokens.
 
     text: Literal["byte", "word", "chosen"] | None = None
-    """The tokens that its strings become, if it yields strings."""
+    """The tokens that its strings become, if it yields strings.
+
+    `text="byte"` needs `Signature(257, classes)`.
+    """
     clean: Callable[[str], str] = str
     """What reading did to each text, and `predict` must do too."""
     parse: Callable[[str, DataConfig], Tokens] | None = None
-    """If it yields tokens, those of an input as a user types it. By default, numbers from 0."""
+    """If it yields tokens, a function from a typed input and the settings to its tokens.
+
+    By default it reads numbers from 0.
+    """
     spell: Callable[[Tokens], str] | None = None
     """If a model of it can write, the text of the tokens that it wrote."""
     image_side: Callable[[DataConfig], int] | None = None
-    """If its tokens are the pixels of a square image, row by row, the pixels in a row."""
+    """If its tokens are a square image, a function from the settings to the pixels in a row.
+
+    It allows `model.patch`.
+    """
     symbols: tuple[str, ...] | None = None
     """The names of its tokens, by id, where numbers would not do."""
 

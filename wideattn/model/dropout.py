@@ -14,6 +14,8 @@ from jaxtyping import Array, Bool, Float, UInt32
 
 
 class Site(IntEnum):
+    """The places where dropout is drawn, such as `ATTENTION_OUTPUT` and `MLP_OUTPUT`."""
+
     EMBEDDING = 0
     ATTENTION_WEIGHTS = 1
     ATTENTION_OUTPUT = 2

@@ -49,6 +49,8 @@ def product(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"
 
 
 class Dense(nnx.Module):
+    """A linear layer. The names of its two axes say how a mesh splits its matrix."""
+
     def __init__(
         self,
         inputs: int,
@@ -69,6 +71,8 @@ class Dense(nnx.Module):
 
 
 class LayerNorm(nnx.Module):
+    """Layer normalisation, with a scale and a bias."""
+
     def __init__(self, width: int, eps: float = LAYER_NORM_EPS) -> None:
         self.eps = eps
         self.scale = nnx.Param(jnp.ones(width), axes=("width",))

@@ -2,7 +2,7 @@
 
 Position j holds T[token] + P[j]. LayerNorm centres that sum and divides it by a number, so both
 the scores and the weighted sum split into a part for the tokens and a part for the positions.
-docs/model.md has the derivation.
+docs/guides/model.md has the derivation.
 """
 
 from typing import Any, NamedTuple

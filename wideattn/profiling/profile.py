@@ -1,4 +1,32 @@
-"""profile.csv: latency and memory of every shape, on random full-length inputs."""
+"""profile.csv: latency and memory of every shape, on random full-length inputs.
+
+`profile.csv` has a row a shape, mode, readout and batch.
+
+- `latency_ms`, `latency_p25_ms`, `latency_p75_ms`, `latency_p95_ms`: The median and percentiles of
+  `calls` calls, after one to warm up. `tokens_per_s` follows from the median.
+- `latency_p95_low_ms`, `latency_p95_high_ms`: A 95% interval of that percentile.
+- `flops_utilisation`, `bandwidth_utilisation`: Shares of the chip's peaks, where those are known.
+  They count the products of the readout that ran, without a causal mask's hidden half, and one pass
+  over the weights.
+- `weights_mb`, `optimiser_mb`, `activations_mb`, `memory_mb`: The compiler's figures for one
+  device, and their sum. On a CPU they miss the libraries' scratch space.
+- `peak_mb`: The measured peak, inputs included. On a CPU it is how far the process grows in one
+  call. On an accelerator it is a fresh process's peak in use plus its peak reserved, since a TPU
+  reportedly counts activations as reserved. `compare` holds the accelerator, and leaves it empty
+  there, so use `wideattn profile`.
+- `collectives`, `communication_mb`, `pipeline_idle`: What the mesh costs.
+- `device`, `kernel`, `readout`: What really ran.
+- `compile_s`: Short if the program was in the compilation cache.
+
+A causal model with a target at every position also has rows whose `mode` is `decode`:
+
+- `first_token_ms`: The time to read a full-length prompt and write one token, which is linear in
+  the length for one layer. It needs more than `memory_mb`, and is empty if that does not fit.
+- `latency_ms`: The time of each further token against a full cache, from calls that write up to 32.
+- `cache_mb`: The full cache on one device, which `activations_mb` includes; 0 if there is none.
+- `collectives`: Those of one token, without any that gather the weights once a call. Batch 1 is
+  timed on one device, and has none.
+"""
 
 import itertools
 import os

@@ -1,4 +1,20 @@
-"""A plan for hardware that is not here: its tables, warnings and files."""
+"""A plan for hardware that is not here: its tables, warnings and files.
+
+`SHAPE.hlo` is a compiled step, and `plan.csv` has a row a shape:
+
+- `memory_bytes`, `fits`: What a run needs on one chip, and whether `mesh.memory_gb` allows it.
+- `collectives`, `collective_bytes`: The exchanges between chips in a step, such as the sum of their
+  gradients, and what they leave on one chip.
+- `kernel`: The attention kernel of training.
+- `bytes_moved`, `kernels`: The traffic to and from one chip's memory in a step, and the number of
+  kernels that cause it.
+- `least_step_ms`, `most_flops_utilisation`, `least_chip_hours`: A lower bound on a step's time, the
+  share of the peak FLOP/s that it would mean, and the cost of a run at that speed.
+- `least_inference_ms`, `least_batch_inference_ms`: The same bound for inference on one chip, for
+  one example and for `train.batch`.
+- `source`: Whether the row was compiled or estimated. On a TPU, and for a step that the compiler
+  refuses, times are by formula.
+"""
 
 import math
 from typing import Any

@@ -7,6 +7,7 @@ from functools import cached_property
 import matplotlib.figure
 import pandas as pd
 
+from wideattn.config.schema import Study
 from wideattn.config.sweep import expand
 from wideattn.report.render.document import Block, Figure
 from wideattn.report.sections import (
@@ -30,7 +31,10 @@ Folder = str | os.PathLike[str]
 
 
 def load_results(path: Folder | Sequence[Folder], *more: Folder) -> "Results | SeveralResults":
-    """The studies in these folders, as far as they have come. It only reads, and needs no JAX."""
+    """The studies in these folders, as far as they have come. It only reads, and needs no JAX.
+
+    Several folders, or a list of them, give `SeveralResults`.
+    """
     is_one = isinstance(path, str | os.PathLike)
     paths = [path, *more] if isinstance(path, str | os.PathLike) else [*path, *more]
     if not paths:
@@ -63,6 +67,8 @@ class SeveralResults:
 class Results:
     """What the folder held when it was loaded. Load it again to see newer runs."""
 
+    study: Study
+    """The resolved study."""
     runs: pd.DataFrame
     """As results.csv, with rows too for the runs whose `status` is running, stopped or left."""
     comparison: pd.DataFrame
@@ -87,7 +93,11 @@ class Results:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row a run and step, with all that metrics.jsonl holds. It is read on first use."""
+        """A row a run and step, with all that metrics.jsonl holds. It is read on first use.
+
+        It also has `run`, `shape`, `seed` and the swept keys. A metric that was not logged at a
+        step is NaN, and a running run's curve can be half a minute behind its training.
+        """
         return records.curves(self._folder, [one.run for one in self._statuses])
 
     @property

@@ -1,4 +1,17 @@
-"""`wideattn scaling`: a law is fitted, checked, used, and written into a folder."""
+"""`wideattn scaling`: a law is fitted, checked, used, and written into a folder.
+
+- `report.html`, `report.md`: The answer, the law, its check and three figures.
+- `law.json`: The coefficients and their intervals, the errors on the held-out size, and with
+  `--flops` the `best` shape.
+- `predictions.csv`: The rows of `--predict`, with `predicted`, `low` and `high`. If they have a
+  `loss`, the report gives the error and the coverage.
+- `best.toml`: With `--flops`, the study that trains the best shape. It has the settings of the
+  largest run, or for a CSV file those of the preset corpus. Once you edit it, the folder refuses
+  another fit.
+- `shapes.csv`: With `--flops`, the shapes that are as good.
+- `compute.csv`, `valley.csv`, `fit.csv`: The numbers of the figures: loss against compute, loss
+  against shape at one budget, and predicted against actual.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,25 @@
-"""A run's folder. It stands alone, and can be read without JAX."""
+"""A run's folder. It stands alone, and can be read without JAX.
+
+- `config.toml`: The run as a study of its own.
+- `run.json`: `format_version`, the fingerprints of the data and of its held-out examples, the label
+  names, code hashes, library versions, and a pretrained checkpoint's commit and hash.
+- `metrics.jsonl`: A row a step: `loss` in nats, `learning_rate`, `gradient_norm` before clipping,
+  with denoising `token_loss`, and validation scores. TensorBoard's events stand beside it.
+- `predictions.csv`: A row a test example: `example`, its label, the prediction, its probability,
+  and that probability `calibrated`; or with a target at every position, its mean scores. `example`
+  counts from 0 in its own file, skipped rows included, so it is the row's index in pandas. Shards
+  count as one table. For IMDb and generated data it counts the prepared data, and for Pathfinder
+  the metadata.
+- `result.json`: Scores and the temperature, or the reason for failure, and the processor's model.
+  It is written last.
+- `progress.json`: The step and the speed, every 2 seconds, or every 15 in a bucket. No result
+  depends on it.
+- `training-hashes.bin`: Eight bytes for each training text, by which `evaluate --file` knows it.
+- `vocabulary.json`, `tokenizer.json`: The words or the tokeniser, if it does not read bytes.
+- `teacher.json`: The fingerprints of a student's teacher and texts.
+- `checkpoints/`: One Orbax checkpoint, with the latest state and the best weights.
+- `stable/`: The checkpoint from which a longer run of a ladder branches off.
+"""
 
 import json
 from collections.abc import Mapping, Sequence

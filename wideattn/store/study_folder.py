@@ -1,4 +1,29 @@
-"""A study's output folder, and the checks that keep two studies out of one."""
+"""A study's output folder, and the checks that keep two studies out of one.
+
+- `report.html`, `report.md`: The recommendation, the score against latency, the verdict and its
+  tables, and then diagnostics. The page is self-contained.
+- `figures/`, `tables/`: Each figure as PNG and PDF, and each table as LaTeX.
+- `recommendation.json`: The model to use: `choice` (a shape, a baseline's name, or null), `run`
+  (its folder, or null), `run_name`, `reason`, and if undecided `needs`, the seeds and test examples
+  that would decide it. `best_shape` and `best_shape_run` name a shape even when a baseline is the
+  choice. `final` is false while `pending` lists a reason why the choice may change.
+- `results.csv`: A row a run, with its `layers` and `width`, and the `tokens` and `flops` that it
+  trained on, padding included. The FLOPs include a teacher's. Accuracies are fractions.
+- `comparison.csv`, `effects.csv`: A row a shape and sweep point, with `difference`, `low`, `high`
+  and `verdict`. The first is against the reference, and the second against `compare.control`.
+- `scores.csv`: Each shape's and baseline's score.
+- `likeness.csv`: The tokens' correlation and effective rank, by layer.
+- `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
+- `profile.csv`: Latency and memory.
+- `faithfulness.csv`: The table of `wideattn faithfulness`.
+- `study.toml`: The resolved study.
+- `baselines/`: Each baseline's test predictions, and the latency and size of those that read texts.
+- `teaching/`: Teachers' logits, in chunks of 4,096 texts. It may go once the students are done.
+- `runs/`: A folder a run.
+
+In CSV files, text that starts like a spreadsheet formula gets a leading apostrophe. A number, such
+as the label -1, stays as it is.
+"""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

@@ -1,4 +1,16 @@
-"""`wideattn covariance`: random finite networks beside the SDE, as tables."""
+"""`wideattn covariance`: random finite networks beside the SDE, as tables.
+
+- `correlation.csv`: The first two tokens' mean correlation by layer: shaped, the SDE, unshaped and
+  pre-LN.
+- `distribution.csv`, `agreement.csv`: The final correlation's histogram, and its Kolmogorov-Smirnov
+  distance from the SDE's.
+- `gamma.csv`: That agreement for six values of γ.
+- `ablation.csv`: Without the identity, the centring or the temperature.
+- `stopping.csv`: When an eigenvalue first leaves [1e-4, 1e4], for attention alone, from 100 times
+  the covariance, up to depth = width.
+
+The last three take at most 1,024 samples. Figures and `report.html` stand beside them.
+"""
 
 import math
 from collections.abc import Iterator

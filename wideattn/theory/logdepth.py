@@ -1,4 +1,7 @@
-"""`wideattn logdepth`: the longest input that a constructed model solves, by its loops."""
+"""`wideattn logdepth`: the longest input that a constructed model solves, by its loops.
+
+`logdepth.csv` holds the numbers of the figure in `report.html`.
+"""
 
 from collections.abc import Iterator
 from typing import Any

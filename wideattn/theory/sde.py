@@ -66,8 +66,11 @@ def sde_coefficients(
 ) -> Coefficients:
     """The drift b and the diffusion Σ of dV = b dt + Σ^½ dB, over V's upper triangle by rows.
 
-    Without `heads` it is the paper's attention: one head, and no output projection. With `heads`
-    it is that of `model.block = "shaped"`, where heads × head size = MLP size = width.
+    Both are in float64, and V may have leading axes. The `part` "block" is the sum of "attention"
+    and "resnet", the shaped-ReLU MLP. Without `heads` it is the paper's attention: one head, and no
+    output projection. With `heads` it is that of `model.block = "shaped"`, where heads × head size
+    = MLP size = width. With `causal`, each token attends to, and is centred over, itself and
+    earlier ones.
     """
     if part not in ("block", "attention", "resnet"):
         raise UserError(f'part must be "block", "attention" or "resnet", not {part!r}.')

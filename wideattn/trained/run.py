@@ -54,6 +54,13 @@ def load_run(path: str | os.PathLike[str]) -> "TrainedRun":
 
 
 class TrainedRun:
+    """A finished run's model, as `load_run` gives it."""
+
+    study: Study
+    """The run's settings."""
+    labels: list[str]
+    """The names of the classes, in the order of the logits."""
+
     def __init__(self, folder: RunFolder, shared: MeshLayout | None = None) -> None:
         """On `shared` devices, which all hosts open together, only `inference` can be used."""
         self.folder, (record, self.result) = folder, finished(folder)
@@ -70,7 +77,7 @@ class TrainedRun:
         by_words = self.task.tokens(data) == "word"
         self.words = _words(folder, self.task, self.card["vocabulary"]) if by_words else None
         self.tokeniser = self.task.tokeniser(data, self.words)
-        self.labels: list[str] = self.card["labels"]
+        self.labels = self.card["labels"]
         if isinstance(self.tokeniser, Subwords):
             if self.tokeniser.hash != self.card["tokeniser"]:
                 raise UserError(f"{folder.path / hub.TOKENISER} is damaged, or of another run.")

@@ -57,7 +57,11 @@ def to_heads(z: Stream, weight: nnx.Variable) -> Heads:
 
 
 class Attention(nnx.Module):
-    """A type defines `attend`. The rest is optional."""
+    """The base of an attention type, which defines `attend`. The rest is optional.
+
+    A type may add parameters in `__init__(self, architecture, rngs)`, and applies attention dropout
+    with `context.noise.drop(weights, self.architecture.attention_dropout)`.
+    """
 
     can_be_causal: ClassVar[bool] = False
     """It honours `architecture.causal`."""
@@ -80,6 +84,7 @@ class Attention(nnx.Module):
         )
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
+        """Each head's output. `context.valid` is false at padding."""
         raise NotImplementedError
 
     def __call__(self, z: Stream, context: Context) -> Stream:

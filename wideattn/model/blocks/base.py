@@ -21,8 +21,9 @@ Hidden = Float[Array, "batch rows mlp_dim"]
 class Block(nnx.Module):
     """Attention, and what comes before and after it.
 
-    Those two parts treat each position on its own, which is what allows the fast readout. A block
-    that does not fit that form defines `__call__` in their place, and computes every row.
+    `self.attention` is the study's type of attention. The other two parts treat each position on
+    its own, which is what allows the fast readout. A block that does not fit that form defines
+    `__call__` in their place, and computes every row.
     """
 
     ends_in_a_norm: ClassVar[bool] = False
@@ -47,6 +48,7 @@ class Block(nnx.Module):
         return cls.__call__ is Block.__call__
 
     def attention_input(self, x: Rows) -> Rows:
+        """What attention reads, which by default is the stream itself."""
         return x
 
     def after_attention(self, x: Rows, attended: Rows, context: Context) -> Rows:
@@ -91,8 +93,10 @@ class MlpBlock(Block):
         self.mlp_out = Dense(mlp_dim, width, ("mlp", "width"), rngs, by_fan_in)
 
     def hidden(self, z: Rows) -> Hidden:
+        """The MLP's hidden layer."""
         return jax.nn.gelu(self.mlp_in(z))
 
     def mlp(self, z: Rows, context: Context) -> Rows:
+        """The whole MLP, with the study's dropout on its hidden layer."""
         hidden = recomputed(lambda z: self.drop(self.hidden(z), context, Site.MLP_HIDDEN))
         return self.mlp_out(hidden(z))

@@ -13,6 +13,8 @@ from wideattn.model.layers import Dense, RMSNorm, recomputed
 
 
 class Llama(Block):
+    """A whole block, with RMSNorm and a gated MLP. Override whatever differs, such as `mlp`."""
+
     norm_type = RMSNorm
     has_biases = False
 

@@ -10,6 +10,8 @@ from wideattn.model.layers import LayerNorm
 
 
 class Parallel(MlpBlock):
+    """A whole block, whose attention and MLP read the same norm."""
+
     sums_in_turn = 1
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:

@@ -14,6 +14,8 @@ from wideattn.model.layers import LayerNorm
 
 
 class PostLN(MlpBlock):
+    """A whole block, with BERT's own attention. Another `model.attention` is refused."""
+
     ends_in_a_norm = True
 
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:

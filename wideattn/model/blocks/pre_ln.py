@@ -10,6 +10,8 @@ from wideattn.model.layers import LayerNorm
 
 
 class PreLN(MlpBlock):
+    """A whole block, with a norm on each branch. Override whatever differs, such as `hidden`."""
+
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
         self.attention_norm = LayerNorm(config.width, config.norm_eps)

@@ -14,7 +14,11 @@ from wideattn.study.loading.pretrained import with_checkpoint
 
 
 def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
-    """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`."""
+    """A preset's name or a TOML file, with overrides such as `{"train.steps": 100}`.
+
+    Here and in every other function, a mistake in the input raises a `ValueError` with the
+    command's message.
+    """
     loaded = with_checkpoint(read_study(study, overrides))
     models = models_of(loaded)
     for run in models:

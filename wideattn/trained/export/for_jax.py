@@ -1,4 +1,16 @@
-"""The export for JAX: the weights, and a serialised function from tokens to logits."""
+"""The export for JAX: the weights, and a serialised function from tokens to logits.
+
+- `model.jaxexport`: The function from tokens to logits, weights included, for a CPU in float32. It
+  takes int32 `[batch, data.length]`, or `[batch, 2, data.length]` for pairs, at any batch size. A
+  chain adds to the length. A model with a target at every position gives logits at each.
+- `model.safetensors`: The weights, in float32. Those of blocks have a leading layer axis.
+- `config.json`: The task, the label names in the order of the logits, and the architecture.
+- `vocabulary.json`: Tokens by id. 0 is padding, a byte is its value plus 1, and an unknown word is
+  1.
+- `tokenizer.json`: The tokeniser of a corpus, to whose ids you add 1. Or that of a pretrained
+  model, whose `[CLS]` you leave out, since the model adds it. Where that pads with another id than
+  0, as RoBERTa's does, the two have changed places, here and in an ONNX export.
+"""
 
 import json
 

@@ -1,4 +1,14 @@
-"""An ONNX export's files, checked against the run before any is written."""
+"""An ONNX export's files, checked against the run before any is written.
+
+- `model.onnx`: The function from `tokens`, int64 `[batch, n]`, to `logits`, in float32 and with the
+  fast readout, for any batch size and any n up to `data.length`. Pairs are `[batch, 2, n]`, unless
+  the model is pretrained. A linear baseline takes the numbers of a text's features as `tokens`, and
+  their `values`.
+- `config.json`: The labels in the order of the logits, how texts are read, the temperature and the
+  threshold.
+- `predict.py`, `tokenizer.json`: For classifiers of texts. A model of bytes needs no tokeniser.
+- `terms.json`: For a linear baseline, the terms that `predict.py` counts.
+"""
 
 import json
 import tempfile
