@@ -11,7 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/wideattn compare hops-small
+	$(BIN)/wideattn compare hops-tiny
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile

@@ -43,16 +43,17 @@ def python(checkout: Path, folder: Path, *arguments: str) -> str:
 
 
 def measure(checkout: Path, texts: Path) -> dict[str, float]:
-    of_texts = ["--set", f"data.path={texts}", "--set", "data.label_column=category"]
+    settings = (f"data.path={texts}", "data.label_column=category", "seeds=[0,1]", "train.epochs=2")
+    options = [word for setting in settings for word in ("--set", setting)]
     found = {}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for preset, options in (("demo", []), ("text", of_texts)):
-            began = time.perf_counter()
-            python(checkout, folder, "-m", "wideattn", "compare", preset, "--out", preset, *options)
-            found[f"compare {preset}, s"] = time.perf_counter() - began
-            results = pd.read_csv(folder / preset / "results.csv")
-            found[f"mean accuracy of {preset}, %"] = 100 * results.test_accuracy.mean()
+        folder, began = Path(name), time.time()
+        python(checkout, folder, "-m", "wideattn", "compare", "text", "--out", "text", *options)
+        found["compare text, s"] = time.time() - began
+        last = max(file.stat().st_mtime for file in folder.glob("text/runs/*/result.json"))
+        found["until its last run ends, s"] = last - began
+        results = pd.read_csv(folder / "text/results.csv")
+        found["its mean accuracy, %"] = 100 * results.test_accuracy.mean()
         found["loading 1,000 seeds, ms"] = float(python(checkout, folder, "-c", LOADING))
         found["predict, ms"] = float(python(checkout, folder, "-c", PREDICTING))
     return found

@@ -29,7 +29,7 @@ COMMON_SETTINGS = (
     *("train.batch", "mesh.platform", "profile.budget_ms"),
 )
 COMMON_PRESETS = {
-    "hops-small": "See a study and its report, with no data",
+    "hops-tiny": "See a study and its report, with no data",
     "classify": "Classify your own texts, from scratch",
     "distil": "Get the most accurate fast classifier of them",
     "corpus-small": "Train language models on your own documents",

@@ -179,6 +179,14 @@ def test_a_bug_in_a_worker_comes_back_with_its_traceback():
         child.call(math.sqrt, -1).result()
 
 
+@pytest.mark.slow
+def test_the_profile_does_not_compile_the_workers_step_again(tmp_path, empty_cache):
+    settings = sets("shapes=1x2", "train.epochs=1", "train.schedule=cosine", "profile.enabled=true")
+    done = cli("compare", TINY, "--out", tmp_path / "out", "--jobs", 2, *settings, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert len(list(empty_cache.glob("compiled/jit_step-*-cache"))) == 2  # one a readout
+
+
 def test_gpus_are_shared_out_only_when_asked(monkeypatch):
     gpus = [SimpleNamespace(platform="gpu", process_index=0, local_hardware_id=i) for i in (0, 1)]
     monkeypatch.setattr(mesh, "devices_of", lambda platform: gpus)

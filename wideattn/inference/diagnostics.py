@@ -25,7 +25,8 @@ def token_correlation(
 ) -> Callable[[Weights, Tokens], ByLayer]:
     """A function that says how alike the tokens of a few examples are, layer by layer."""
 
-    options = compiler.options(layout.device.platform, blueprint.architecture.width)
+    width = blueprint.architecture.width
+    options = compiler.options(layout.device.platform, width, runs_often=False)
 
     @jax.jit(out_shardings=layout.sharding(), compiler_options=options)
     def on_device(weights: Weights, tokens: Array) -> collapse.Correlation:

@@ -1,8 +1,6 @@
 """A model's parameters, and the FLOPs of its matrix products."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, wraps
 from typing import Any
 
 import jax
@@ -10,56 +8,41 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from wideattn.model import attention, blocks, decoding, tables
+from wideattn.model import blocks, decoding, tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.kernels import COUNTED
 from wideattn.model.context import Context
 from wideattn.model.embedding import EMBEDDINGS
 from wideattn.model.execution import Execution
 from wideattn.model.heads import HEADS
-from wideattn.model.weights import Blueprint, is_stacked
+from wideattn.model.remembering import remembered
+from wideattn.model.weights import blueprint_of, is_stacked
 
 
-def _remembered(count: Callable[..., int]) -> Callable[..., int]:
-    """Caches a count, by the classes too: reloading one's own block leaves its name the same."""
-    cached = lru_cache(lambda types, *arguments, **named: count(*arguments, **named))
-
-    @wraps(count)
-    def lookup(config: Architecture, *arguments: bool, **named: bool) -> int:
-        types = blocks.type_of(config.block), attention.type_of(config.attention)
-        return cached(types, config, *arguments, **named)
-
-    return lookup
-
-
-@_remembered
 def parameters(config: Architecture) -> int:
-    blueprint = Blueprint(config)
+    blueprint = blueprint_of(config)
     return sum(blueprint.variables[name].size for name in blueprint.trainable)
 
 
-@_remembered
 def embedding_parameters(config: Architecture) -> int:
-    variables = Blueprint(config).variables
+    variables = blueprint_of(config).variables
     return sum(one.size for name, one in variables.items() if name.startswith("embedding."))
 
 
-@_remembered
 def block_parameters(config: Architecture) -> int:
     """The parameters of one layer."""
-    variables = Blueprint(config).variables
+    variables = blueprint_of(config).variables
     return sum(one.size for name, one in variables.items() if is_stacked(name)) // config.layers
 
 
-@_remembered
 def block_weights(config: Architecture) -> int:
     """The weights in all layers' matrices, which `hold = "params"` keeps equal."""
-    blueprint = Blueprint(config)
+    blueprint = blueprint_of(config)
     stacked = (blueprint.variables[name] for name in blueprint.trainable if is_stacked(name))
     return sum(one.size for one in stacked if one.ndim > 2)
 
 
-@_remembered
+@remembered
 def forward_flops(config: Architecture, fast: bool) -> int:
     """The FLOPs of one full-length example. With `fast`, the last block computes one row."""
     n = config.longest

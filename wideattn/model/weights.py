@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.execution import PLAIN, Axes, Execution
+from wideattn.model.remembering import remembered
 from wideattn.model.transformer import Transformer
 
 Weights = dict[str, Array]
@@ -50,3 +51,8 @@ class Blueprint:
     def model(self, weights: Weights) -> Transformer:
         leaves = [weights[name] for name in self.variables]
         return nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
+
+
+@remembered
+def blueprint_of(config: Architecture, execution: Execution = PLAIN) -> Blueprint:
+    return Blueprint(config, execution)

@@ -21,6 +21,8 @@ def options(platform: str, width: int, runs_often: bool = True) -> dict[str, Any
     elif platform == "cpu":
         # LLVM's higher levels take a third longer, and the programs run no faster.
         wanted["xla_backend_optimization_level"] = 1 if runs_often else 0
+        if not runs_often:  # the older emitters take half as long, and write slower loops
+            wanted["xla_cpu_use_fusion_emitters"] = False
         if width < _WIDE:  # only products go to YNNPACK, which is slow at short sums
             wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     flags = os.getenv("XLA_FLAGS", "")

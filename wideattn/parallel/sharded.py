@@ -11,7 +11,7 @@ from jax.stages import Compiled, Lowered, Wrapped
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.model.architecture import Architecture
 from wideattn.model.execution import Execution
-from wideattn.model.weights import Blueprint, Weights
+from wideattn.model.weights import Weights, blueprint_of
 from wideattn.parallel import compiler
 from wideattn.parallel.layout import MeshLayout
 
@@ -50,7 +50,7 @@ class ShardedModel:
     ) -> None:
         assert isinstance(execution.layout, MeshLayout)
         self.architecture, self.execution, self.layout = config, execution, execution.layout
-        self.blueprint = Blueprint(config, execution)
+        self.blueprint = blueprint_of(config, execution)
         self._compiler_options = dict(compiler_options)
 
     def abstract(self, shape: tuple[int, ...], dtype: Any, *axes: str | None) -> Any:

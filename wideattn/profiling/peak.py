@@ -47,13 +47,14 @@ def here(case: Case, programs: Programs) -> float:
 def growth(call: Callable[[], Any]) -> int:
     """The bytes that a call adds to this process. The system's peak would include compiling."""
     process = psutil.Process()
-    gc.collect()  # or what is freed during the call would hide what the call takes
+    gc.freeze()  # or old garbage, if freed during the call, would hide what the call takes
     allocator.release_freed_memory()
     before = peak = process.memory_info().rss
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(lambda: jax.block_until_ready(call()))
         while wait([running], timeout=2e-4).not_done:
             peak = max(peak, process.memory_info().rss)
+    gc.unfreeze()
     running.result()
     return max(peak, process.memory_info().rss) - before
 

@@ -41,7 +41,7 @@ import pandas as pd
 from etils import epath
 
 from wideattn.config.schema import ProfileConfig, Study
-from wideattn.config.sweep import as_columns, distinct_models, expand, model_key, untuned
+from wideattn.config.sweep import Run, as_columns, distinct_models, expand, model_key, untuned
 from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts, mesh, stopping
@@ -73,7 +73,7 @@ _TRACED_CALLS = 3
 _FEWEST_FOR_A_BUDGET, _MOST_FOR_A_BUDGET = 100, 2000
 
 
-def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) -> None:
+def ensure(study: Study, folder: StudyFolder, trained_with: Callable[[Run], Programs]) -> None:
     """Measures again only if the shapes, the code or the machine have changed."""
     earlier, conditions = hosts.on_main(lambda: (folder.profile(), _conditions(study)))
     if earlier is None or set(earlier.get("conditions", [])) != {conditions}:
@@ -81,6 +81,8 @@ def ensure(study: Study, folder: StudyFolder, compiled: Mapping[str, Programs]) 
         cases = itertools.chain(*_groups(study))
         of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
         peaks = {} if allocator.has_glibc() else _fresh_peaks(of_cpu)
+        # If a worker compiled these, they are in the compilation cache.
+        compiled = {model_key(run): trained_with(run) for run in distinct_models(expand(study))}
         _write(folder, measure(study, compiled, peaks))
 
 

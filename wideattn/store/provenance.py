@@ -14,7 +14,7 @@ LEARNING = (
 """These, and all that they use, decide what a run learns."""
 # A run records the data's own fingerprints.
 _OF_THE_DATA = ("load", "signature", "task_of", "transfer_set")
-SAME_RESULTS = {"4bc0272b32304bf7": "62f6040163cdf7f6"}
+SAME_RESULTS = {"3c508fae03132912": "62f6040163cdf7f6"}
 """Today's hash of them, and the released one whose results they give, which runs then record."""
 
 

@@ -31,11 +31,17 @@ class Worker:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._data = cache(dataset.load)
-        self.programs: dict[str, Programs] = {}
+        self._programs: dict[str, Programs] = {}
+
+    def programs(self, run: Run) -> Programs:
+        key = model_key(run)
+        if key not in self._programs:
+            self._programs[key] = programs_for(run, train=budget(run))
+        return self._programs[key]
 
     def complete(self, run: Run, listen: tracking.Listener) -> str:
         """Takes a run to its result, and says in a few words how that went."""
-        plan, key, data = self._plan, model_key(run), self._data(run.study.data)
+        plan, data = self._plan, self._data(run.study.data)
         folder, planned = plan.folder.run(run), plan[run]
         if data.fingerprint != planned.fingerprint or code_hash(run) != planned.code:
             raise UserError(
@@ -48,9 +54,8 @@ class Worker:
                 return f"{summary(earlier)} (finished earlier)"
             began = time.monotonic()
             watched = held.enter_context(tracking.following(run, folder, plan, listen))
-            if key not in self.programs:
-                self.programs[key] = programs_for(run, train=budget(run))
-            programs, facts = self.programs[key], _facts(self.programs[key])
+            programs = self.programs(run)
+            facts = _facts(programs)
             try:
                 with memory.exhaustion_as_failure():
                     memory.check_training(programs, run.study.mesh)
