@@ -26,6 +26,11 @@ def test_a_setting_that_does_nothing_is_named(preset, key, value, capsys):
     assert f"warning: {key} does nothing, since" in capsys.readouterr().err
 
 
+def test_turning_such_a_setting_off_ends_the_warning(capsys):
+    load_study("distil", {"train.teacher": "none", "train.augment": 0})
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize("preset", sorted(file.stem for file in PRESETS.glob("*.toml")))
 def test_a_preset_and_its_printed_form_warn_of_nothing(preset, tmp_path, capsys):
     (tmp_path / "copy.toml").write_text(to_toml(load_study(preset)))

@@ -24,7 +24,7 @@ _OF_EVERY_TASK = (
 
 
 def check(study: Study, models: list[Run], given: Collection[str]) -> None:
-    """Warns of each that was `given` or differs from its default. A sweep over one is refused."""
+    """Warns of each that is not at its default, or is `given` and on. Refuses a sweep of one."""
     by_model = [dict(_unused(run.study)) for run in models]
     settings = settings_of(study)
     if (
@@ -41,7 +41,7 @@ def check(study: Study, models: list[Run], given: Collection[str]) -> None:
                     f"The sweep over {key} would train identical runs, since {reason}. Remove it."
                 )
             warn(f"the sweep over {key} trains identical runs where {reason}.")
-        elif everywhere and (key in given or settings[key] != defaults()[key]):
+        elif everywhere and (settings[key] != defaults()[key] or (key in given and settings[key])):
             warn(f"{key} does nothing, since {reason}.")
 
 
