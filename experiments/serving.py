@@ -38,6 +38,7 @@ ms = [[] for _ in classifiers]
 sample = texts[:: len(texts) // 1000 + 1]
 for start in range(0, len(sample), 100):  # a hundred at a time, so that each has warm caches
     for classifier, own in zip(classifiers, ms):
+        time.sleep(0.3)  # the last session's threads go on spinning for a while
         for text in sample[start : start + 100]:
             began = time.perf_counter()
             classifier.predict([text])
