@@ -190,7 +190,11 @@ def _serve(keeps_memory: bool) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_receive, args=(requests, calls), daemon=True).start()
     while True:
-        function, arguments = pickle.loads(calls.get())
+        try:  # a signal that reaches another thread is handled only when this one wakes
+            call = calls.get(timeout=0.5)
+        except queue.Empty:
+            continue
+        function, arguments = pickle.loads(call)
         try:
             _write(_replies, ("returned", function(*arguments)))
         except UserError as error:
