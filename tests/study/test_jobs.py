@@ -1,3 +1,4 @@
+import ctypes
 import importlib
 import math
 import os
@@ -22,7 +23,7 @@ from wideattn.store.run_folder import RunFolder
 from wideattn.store.storage import path_of
 from wideattn.study import jobs
 from wideattn.study.plan import Plan, Planned
-from wideattn.system.errors import UserError
+from wideattn.system.errors import UserError, WorkerDied
 from wideattn.system.processes import Child
 from wideattn.training import optimisers
 
@@ -177,6 +178,16 @@ def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_p
 def test_a_bug_in_a_worker_comes_back_with_its_traceback():
     with Child() as child, pytest.raises(RuntimeError, match=r"(?s)Traceback.*ValueError"):
         child.call(math.sqrt, -1).result()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="signals a thread by its id")
+def test_an_idle_worker_ends_whichever_thread_gets_the_signal():
+    with Child() as child:
+        pid = child.call(os.getpid).result()
+        thread = next(one.id for one in psutil.Process(pid).threads() if one.id != pid)
+        assert ctypes.CDLL(None).tgkill(pid, thread, signal.SIGTERM) == 0
+        with pytest.raises(WorkerDied, match="exit status 143"):
+            child.result(deadline=time.monotonic() + 30)
 
 
 @pytest.mark.slow
