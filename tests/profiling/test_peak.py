@@ -1,7 +1,9 @@
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
+import wideattn
 from tests.studies import ONE_RUN, tiny
 from wideattn.config.sweep import expand
 from wideattn.profiling import memory, peak
@@ -22,7 +24,17 @@ def test_inference_on_a_cpu_needs_no_sight_of_the_accelerators_that_trained(plat
 
 @pytest.mark.slow
 def test_a_peak_is_measured_on_the_cpu_for_a_study_that_trains_on_a_gpu():
-    assert peak.in_a_fresh_process(served_on_a_cpu({"mesh.platform": "gpu"})) is not None
+    (size,) = peak.in_other_processes([served_on_a_cpu({"mesh.platform": "gpu"})])
+    assert size is not None
+
+
+@pytest.mark.slow
+def test_a_peak_from_python_counts_pages_that_earlier_calls_used(tmp_path):
+    settings = {"profile.enabled": True, "profile.peak_memory": True, "train.batch": 64}
+    wideattn.compare(tiny(ONE_RUN | settings | {"data.length": 200}), tmp_path)
+    steps = pd.read_csv(tmp_path / "profile.csv").query("mode == 'training'")
+    assert (steps.memory_mb > 2).all()
+    assert (steps.peak_mb > 0.8 * steps.memory_mb).all()
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,8 @@ class ProfileConfig(Section):
     typical_length: Length | None = None
     """Measure inference at this length too. data.fit_length sets it to the inputs' mean."""
     peak_memory: bool = True
-    """Measure each program's peak of memory in a fresh process, which takes seconds."""
+    """Measure each program's peak of memory. On an accelerator, or from Python, that takes other
+    processes, which compile the programs again."""
     budget_ms: Positive | None = None
     """Recommend only a model whose 95th percentile of latency at batch 1 is within this.
 

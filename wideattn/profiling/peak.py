@@ -1,12 +1,14 @@
 """A program's measured peak of memory.
 
-A device's counter cannot be reset, so each program needs a fresh process. On a CPU with glibc this
-process will do, once it has given its free pages back.
+A device's counter cannot be reset, so each program needs a fresh process. On a CPU one process
+will do for all, if glibc gives its free pages back. It does so only with one arena, which the
+command and its workers have. With more, a call reuses pages unseen, and its peak seems too low.
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from typing import Any
 
 import jax
@@ -21,19 +23,29 @@ from wideattn.system.processes import Child
 from wideattn.training.programs import Programs
 
 
-def in_a_fresh_process(case: Case) -> float | None:
-    """The peak in MB on one device. This process must not hold an accelerator."""
-    with Child({"JAX_PLATFORMS": "cpu"} if case.platform == "cpu" else {}) as child:
-        try:
-            return child.call(_measure, case).result(printed=lambda _: None)
-        except (UserError, RuntimeError) as error:
-            reason = str(error).strip().rpartition("\n")[2]
-            warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason}")
-            return None
+def in_other_processes(cases: Iterable[Case]) -> Iterator[float | None]:
+    """Each peak in MB on one device. This process must not hold an accelerator that they need."""
+    shared = None
+    with ExitStack() as children:
+        for case in cases:
+            on_cpu = case.platform == "cpu" or allocator.computes_on_cpu()
+            environment = {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
+            if on_cpu and allocator.has_glibc():
+                if shared is None or not shared.is_alive:
+                    shared = children.enter_context(Child(environment))
+                yield _ask(shared, case)
+            else:
+                with Child(environment) as fresh:
+                    yield _ask(fresh, case)
 
 
-def can_be_measured_here(programs: Programs) -> bool:
-    return programs.layout.device.platform == "cpu" and allocator.has_glibc()
+def _ask(child: Child, case: Case) -> float | None:
+    try:
+        return child.call(_measure, case).result(printed=lambda _: None)
+    except (UserError, RuntimeError) as error:
+        reason = str(error).strip().rpartition("\n")[2]
+        warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason}")
+        return None
 
 
 def here(case: Case, programs: Programs) -> float:

@@ -80,7 +80,7 @@ def ensure(study: Study, folder: StudyFolder, trained_with: Callable[[Run], Prog
         # This process holds the accelerator by now.
         cases = itertools.chain(*_groups(study))
         of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
-        peaks = {} if allocator.has_glibc() else _fresh_peaks(of_cpu)
+        peaks = _peaks_elsewhere(of_cpu)
         # If a worker compiled these, they are in the compilation cache.
         compiled = {model_key(run): trained_with(run) for run in distinct_models(expand(study))}
         _write(folder, measure(study, compiled, peaks))
@@ -90,10 +90,7 @@ def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
     study = folder.continuing(study)
     folder.check(study)
-    cases = list(itertools.chain(*_groups(study)))
-    if allocator.has_glibc():  # then this process can measure those on a CPU
-        cases = [] if allocator.computes_on_cpu() else [c for c in cases if c.platform != "cpu"]
-    peaks = _fresh_peaks(cases)  # before this process takes a device
+    peaks = _peaks_elsewhere(itertools.chain(*_groups(study)))  # before this process takes a device
     traces = storage.absolute(folder.path) / "trace" if trace else None
     _write(folder, table := measure(study, {}, peaks, traces))
     if hosts.is_main():
@@ -117,13 +114,15 @@ def _key(case: Case) -> tuple[Any, ...]:
     return model_key(case.run), *case[1:]
 
 
-def _fresh_peaks(cases: Iterable[Case]) -> Peaks:
+def _peaks_elsewhere(cases: Iterable[Case]) -> Peaks:
+    if allocator.has_one_arena:  # this process measures them as it goes
+        return {}
     if jax.distributed.is_initialized():  # a lone process cannot join the mesh
         return {}
     wanted, peaks = [case for case in cases if case.run.study.profile.peak_memory], {}
     with progress("Measuring peaks of memory", len(wanted)) as update:
-        for case in wanted:
-            peaks[_key(case)] = peak.in_a_fresh_process(case)
+        for case, size in zip(wanted, peak.in_other_processes(wanted), strict=True):
+            peaks[_key(case)] = size
             update(len(peaks))
     return peaks
 
@@ -288,7 +287,7 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
     memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
     wants_peak = case.run.study.profile.peak_memory and jax.process_count() == 1
-    if wants_peak and peak.can_be_measured_here(programs):
+    if wants_peak and allocator.has_one_arena and programs.layout.device.platform == "cpu":
         row["peak_mb"] = peak.here(case, programs)
     return calls.prepared(case, programs)
 
