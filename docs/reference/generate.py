@@ -256,7 +256,9 @@ def _signature(thing: Any) -> str:
         elif one.kind is griffe.ParameterKind.var_keyword:
             parts.append(f"**{one.name}")
         elif one.name != "self":
-            parts.append(one.name if one.default is None else f"{one.name}={one.default}")
+            constant = thing.module.attributes.get(str(one.default))
+            default = constant.value if constant else one.default
+            parts.append(one.name if default is None else f"{one.name}={default}")
     return f"{thing.name}({', '.join(parts)})"
 
 
