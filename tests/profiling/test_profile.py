@@ -1,8 +1,11 @@
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 
 import wideattn
-from tests.studies import ONE_RUN, tiny
+from tests.studies import ONE_RUN, TINY, tiny
 from wideattn.profiling import latency, profile
 
 
@@ -63,3 +66,16 @@ def test_lengths_traces_and_peaks(tmp_path):
     assert list(table.length) == [16, 16, 8, 8]
     assert (table.peak_mb / table.memory_mb).between(0.5, 3).all()
     assert len(list(tmp_path.glob("trace/*/**/*.xplane.pb"))) == 4
+
+
+@pytest.mark.slow
+def test_peaks_are_measured_on_the_devices_that_a_script_asked_jax_for(tmp_path):
+    settings = ONE_RUN | {"profile.peak_memory": True, "mesh.tensor": 2, "model.pool": "mean"}
+    script = f"""
+import jax, wideattn
+from wideattn.profiling import profile
+jax.config.update("jax_num_cpu_devices", 2)
+profile.command(wideattn.load_study({str(TINY)!r}, {settings}), {str(tmp_path)!r})
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert pd.read_csv(tmp_path / "profile.csv").peak_mb.notna().all()

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import psutil
 
+from wideattn.parallel import jax_settings
 from wideattn.profiling import calls, memory
 from wideattn.profiling.calls import Case
 from wideattn.system import allocator
@@ -32,11 +33,17 @@ def in_other_processes(cases: Iterable[Case]) -> Iterator[float | None]:
             environment = {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
             if on_cpu and allocator.has_glibc():
                 if shared is None or not shared.is_alive:
-                    shared = children.enter_context(Child(environment))
+                    shared = children.enter_context(_child(environment))
                 yield _ask(shared, case)
             else:
-                with Child(environment) as fresh:
+                with _child(environment) as fresh:
                     yield _ask(fresh, case)
+
+
+def _child(environment: dict[str, str]) -> Child:
+    child = Child(environment).call(jax_settings.adopt, jax_settings.current())
+    child.result(printed=lambda _: None)
+    return child
 
 
 def _ask(child: Child, case: Case) -> float | None:

@@ -1,21 +1,17 @@
 """Runs side by side: workers in processes of their own, which this one feeds and displays."""
 
-import os
 import queue
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import jax
-
 from wideattn.config.sweep import Run, model_key
-from wideattn.parallel import stopping
+from wideattn.parallel import jax_settings, stopping
 from wideattn.study.jobs import Seat
 from wideattn.study.plan import Plan
 from wideattn.study.tracking import News, StudyTracker
 from wideattn.study.worker import Worker
 from wideattn.system import console, processes
-from wideattn.system.cache_folder import cache_folder, replace_damaged_programs
 from wideattn.system.console import say, warn
 from wideattn.system.errors import Stopped, WorkerDied
 from wideattn.system.processes import Child, Event, Events
@@ -30,7 +26,7 @@ def train(runs: list[Run], seats: list[Seat], plan: Plan, tracker: StudyTracker)
         pool = _Pool(runs, plan, tracker, bars)
         for seat in seats:
             child = children.enter_context(Child(seat.environment, seat.cores, pool.events))
-            child.call(_begin, plan, _jax_settings(), console.console.is_terminal)
+            child.call(_begin, plan, jax_settings.current(), console.console.is_terminal)
             pool.give_work(child)
         try:
             pool.follow(check)
@@ -157,16 +153,6 @@ class _Pool:
             event.child.stop()
 
 
-def _jax_settings() -> dict[str, Any]:
-    """JAX's settings in a script or a notebook, which hold in its workers too."""
-    plain = bool | int | float | str
-    settings = {name: v for name, v in jax.config.values.items() if isinstance(v, plain)}
-    settings.pop("jax_platforms", None)
-    # Workers share what they compile.
-    settings.setdefault("jax_compilation_cache_dir", os.fspath(cache_folder() / "compiled"))
-    return settings
-
-
 # The rest runs in a worker's process.
 
 _worker: Worker
@@ -175,10 +161,7 @@ _worker: Worker
 def _begin(plan: Plan, settings: dict[str, Any], parent_has_bars: bool) -> None:
     global _worker
     _worker = Worker(plan)
-    for name, value in settings.items():
-        if jax.config.values.get(name, value) != value:
-            jax.config.update(name, value)
-    replace_damaged_programs(settings["jax_compilation_cache_dir"])
+    jax_settings.adopt(settings)
     if parent_has_bars:
         console.hide_progress()
 
