@@ -19,11 +19,13 @@ has_one_arena = False
 def keep_freed_memory() -> None:
     """Tells glibc and Python to free less often. Call it before a thread starts its own arena."""
     global has_one_arena
-    if has_glibc() and computes_on_cpu():
+    if not computes_on_cpu():
+        return
+    gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
+    if has_glibc():
         has_one_arena = True
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
-        gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
 
 
 def computes_on_cpu() -> bool:
