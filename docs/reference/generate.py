@@ -36,7 +36,13 @@ COMMON_PRESETS = {
     "ladder-small": "Choose the shape of a larger language model",
     "imdb-byte-fused": "Repeat the wide-attention paper on a GPU or a TPU",
 }
-LIMITS = {"maximum": "At most", "exclusiveMaximum": "Below", "multipleOf": "A multiple of"}
+LIMITS = {
+    "minimum": "At least",
+    "exclusiveMinimum": "Above",
+    "maximum": "At most",
+    "exclusiveMaximum": "Below",
+    "multipleOf": "A multiple of",
+}
 # Each module's docstring lists the files that it writes.
 FILES = {
     "A study": "store.study_folder",
@@ -73,6 +79,7 @@ MEMBERS = {
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
+    assert not any("|" in cell for line in lines for cell in line), "a | would end its cell"
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

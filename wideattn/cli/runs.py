@@ -207,7 +207,7 @@ def export(
     path: Annotated[
         str,
         typer.Argument(
-            metavar="RUN|DIR", help="A run's folder, or a study's for what it recommends."
+            metavar="FOLDER", help="A run's folder, or a study's for what it recommends."
         ),
     ],
     out: Annotated[
