@@ -167,6 +167,17 @@ def test_no_text_for_the_teacher_is_held_out_or_of_a_held_out_group(tmp_path):
     assert len(made_up) == 30 and not held_out & {text for own in made_up for text in own}
 
 
+def test_a_broken_unlabelled_row_is_left_out_with_a_warning(tmp_path, capsys):
+    more = [{"text": text, "label": "?"} for text in ("whole", "cut \ud83d", "")]
+    rows = [*ROWS.to_dict("records"), *more]
+    (file := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    settings = {"data.path": str(file), "data.unlabelled": ["?"]}
+    _, unlabelled = transfer_set(dataset.load(study(tmp_path, settings).data), 0).chunks(999)
+    assert [text for (text,) in unlabelled] == ["whole"]
+    warned = capsys.readouterr().err
+    assert "half of a character" in warned and "line 202" in warned and "line 203" in warned
+
+
 @pytest.mark.parametrize("space", [" ", ""])
 def test_made_up_texts_are_spans_joins_and_replacements_in_any_script(space):
     texts = [space.join(chr(0x4E00 + 10 * n + i) for i in range(10)) for n in range(500)]

@@ -87,10 +87,16 @@ def unlabelled(
     """The texts of the training rows that have no label, but for those of a held-out group."""
     grouped = (row for row in _rows(config) if row.group and row.label is not None)
     groups = {row.group for row in grouped if is_held_out(row.texts)} if config.group_column else ()
+    bad = []
     for row in _rows(config):
-        is_wanted = row.split == "train" and row.label is None and row.group not in groups
-        if is_wanted and all(row.texts) and not any(map(SURROGATE.search, row.texts)):
+        if row.split != "train" or row.label is not None or row.group in groups:
+            continue
+        if all(row.texts) and not any(map(SURROGATE.search, row.texts)):
             yield row.texts
+        else:
+            bad.append(f"{row.record.place} of {row.record.file}")
+    if bad:
+        warn(f"left out: unlabelled rows with an empty text or half of a character, at {some(bad)}")
 
 
 def _check_splits_have_labels(
