@@ -27,7 +27,8 @@ from wideattn.data.bag import Bag, Terms
 from wideattn.data.dataset import Dataset
 from wideattn.data.metrics import example_scores
 from wideattn.profiling import hardware
-from wideattn.trained.export import export_folder, for_onnx
+from wideattn.store.owned import write_export
+from wideattn.trained.export import for_onnx
 from wideattn.trained.run import TrainedRun
 
 IN_THE_EXPORT = """
@@ -92,7 +93,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         places = [Path(folder, str(number)) for number in range(len(made))]
         for place, export in zip(places, made.values(), strict=True):
-            export_folder.write(place, *export)
+            write_export(place, *export)
         line = [options.python, "-c", IN_THE_EXPORT, *places]
         printed = subprocess.check_output(line, cwd=places[0], input=json.dumps(texts), text=True)
     rows = [

@@ -100,4 +100,5 @@ def _check_folder(study: Study, folder: str) -> None:
 
     if "://" not in folder and "://" not in (study.data.path or ""):
         place = StudyFolder.of(study, folder)
-        place.check(place.continuing(study))
+        place.check(study)
+        place.check_can_write(study)

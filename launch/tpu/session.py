@@ -15,6 +15,7 @@ import platformdirs
 from launch import studies
 from launch.tpu import gcloud
 from launch.tpu.job import Job
+from wideattn.store import provenance
 from wideattn.system.errors import UserError
 
 CHECKOUT = Path(__file__).parents[2]
@@ -67,6 +68,9 @@ class Session:
         with tarfile.open(self.bundle, "w:gz", compresslevel=1) as bundle:
             for name in SHIPPED:
                 bundle.add(CHECKOUT / name, name, filter=_without_caches)
+            commit = self.folder / provenance.COMMIT_FILE  # the hosts get no .git
+            commit.write_text(provenance.commit())
+            bundle.add(commit, f"wideattn/{commit.name}")
             for name in ("job.json", "studies"):
                 bundle.add(self.folder / name, name)
 

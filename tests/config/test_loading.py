@@ -108,3 +108,29 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         load_study(tmp_path / "bad.toml")
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("corpus", {"parameters": 1e18}),
+        ("corpus", {"parameters": 1e13, "depths": [1]}),
+        ("corpus", {"train.tokens": 1e30}),
+        ("corpus", {"train.tokens": 1e16}),
+        ("corpus", {"data.vocabulary": 16_000_000}),
+        ("imdb-word", {"data.vocabulary": 16_000_000}),
+        ("ladder", {"sizes": [1e6, 1e18]}),
+        ("demo", {"model.width": 1_000_000_000}),
+        ("demo", {"model.width": 2**17, "model.mlp_dim": 2**24}),
+        ("demo", {"shapes": ["1000000x1"]}),
+        ("demo", {"train.steps": 10**12}),
+        ("demo", {"train.batch": 10**9}),
+        ("demo", {"seeds": list(range(10**6))}),
+        ("demo", {"seeds": list(range(1000)), "sweep.train.warmup": list(range(1000))}),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_an_absurd_size_is_refused_in_a_short_message_with_its_limit(preset, changes):
+    with pytest.raises(UserError, match="limit") as refusal:
+        load_study(preset, changes)
+    assert len(str(refusal.value)) < 250

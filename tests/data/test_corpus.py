@@ -15,7 +15,7 @@ import pyarrow
 import pytest
 from etils import epath
 from fsspec.implementations.memory import MemoryFileSystem
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from tests import corpora
 from tests.corpora import lines, saved, texts
@@ -25,9 +25,7 @@ from wideattn.baselines.ngrams import Trigrams
 from wideattn.data import dataset
 from wideattn.data.batches import training_batches
 from wideattn.data.corpus import sharding, windows
-from wideattn.data.corpus.files import files_of
 from wideattn.data.tokens import subwords
-from wideattn.results.coverage import gaps
 from wideattn.system.errors import UserError
 
 TEXTS = texts()
@@ -79,22 +77,6 @@ def test_every_format_and_layout_gives_the_same_corpus(tmp_path, tokeniser):
     )
 
 
-@pytest.mark.parametrize(
-    ("names", "splits"),
-    [
-        (["fw_train_01.txt", "fw_val_00.txt"], ["train", "validation"]),
-        (["test/a.txt", "train/test-drive.txt"], ["test", "train"]),
-        (["shard-0.txt", "val-00000-of-00001.txt"], ["train", "validation"]),
-        (["driving-test.txt", "other.txt"], ["train", "train"]),
-    ],
-)
-def test_names_give_splits(tmp_path, names, splits):
-    for name in names:
-        saved(tmp_path / "test" / name, [])
-    for path in ("test", "test/**/*.txt"):
-        assert [file.split for file in files_of(str(tmp_path / path))] == splits
-
-
 def test_copies_stay_together_and_the_tokeniser_sees_only_training_text(tmp_path):
     copies = [text.upper().replace(" ", "  ") for text in TEXTS]
     saved(tmp_path / "train.jsonl", TEXTS + copies)
@@ -109,26 +91,14 @@ def test_copies_stay_together_and_the_tokeniser_sees_only_training_text(tmp_path
     assert not any("zz" in name for name in data.tokeniser.names)
 
 
-@pytest.mark.parametrize(("most", "off_by"), [(2**17, 0), (100, 15)])
-def test_test_documents_that_train_has_too_are_counted(tmp_path, monkeypatch, most, off_by):
-    monkeypatch.setattr("wideattn.data.corpus.manifest.MOST_ESSENCES", most)
-    saved(tmp_path / "train.jsonl", TEXTS)
-    saved(tmp_path / "val.jsonl", texts(9, 1))
-    saved(tmp_path / "test.jsonl", TEXTS[:100] + texts(100, 2))
-    card = load(tmp_path).card()
-    assert abs(card["also_in_train"]["test"] - 100) <= off_by
-    assert "of the 200 test documents have a copy in train" in next(gaps(card))
-
-
 def test_a_long_text_is_held_out_in_passages_and_otherwise_stays_whole(tmp_path):
-    book = "\n\n".join(texts(3000)) + subwords.END
+    book = "\n\n".join(texts(3000))
     (tmp_path / "book.raw").write_text(book)
     data = load(tmp_path / "book.raw")
     parts = {name: documents(data, name) for name in data.splits}
     assert sum(len(one) for own in parts.values() for one in own) == len(book)
     assert all(one in book for own in parts.values() for one in own)
     assert len(parts["train"]) <= 1 + len(parts["validation"]) + len(parts["test"])
-    assert any("read as text" in warning for warning in data.warnings)
 
 
 def llm_c(file, ids, header=(20240520, 1), dtype="<u2"):
@@ -249,13 +219,13 @@ def test_a_prepared_folder_stands_for_its_documents(tmp_path, tokeniser):
 
 
 def test_another_process_prepares_where_the_allocator_is_tuned(tmp_path, monkeypatch, capsys):
-    documents = [*TEXTS, f"It ends with {subwords.END}"]
+    documents = [*TEXTS, ""]
     here = load(saved(tmp_path / "a.jsonl", documents))
     capsys.readouterr()
     monkeypatch.setattr("wideattn.system.allocator.has_one_arena", True)
     monkeypatch.setattr(subwords.Subwords, "ids", None)  # which only this process would call
     assert load(saved(tmp_path / "b.jsonl", documents)).fingerprint == here.fingerprint
-    assert capsys.readouterr().err.count("is read as text") == 1
+    assert capsys.readouterr().err.count("1 row(s) with no text") == 1
 
 
 class Bucket(MemoryFileSystem):
@@ -322,9 +292,8 @@ def test_an_epoch_has_every_window_once_from_any_step_on_any_host(
     np.testing.assert_array_equal(tokens(0, range(7, steps), np.arange(4, 8)), whole[7:, 4:])
 
 
-def sentencepiece_like(file, lowercase=False):
+def sentencepiece_like(file):
     library = Tokenizer(models.BPE())
-    library.normalizer = normalizers.Replace("good", "GOOD") if lowercase else None
     library.pre_tokenizer, library.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     trainer = trainers.BpeTrainer(vocab_size=60, special_tokens=["<unk>", "</s>"])
     library.train_from_iterator(TEXTS, trainer)
@@ -344,8 +313,6 @@ def test_the_scored_bytes_are_the_texts_under_any_tokeniser(tmp_path, small_part
             data.test.shards
         )
         assert not data.warnings
-    lossy = load(tmp_path / "data", sentencepiece_like(tmp_path / "lossy.json", lowercase=True))
-    assert "flattered" in lossy.warnings[0]
 
 
 def test_ids_past_16_bits(tmp_path, tokeniser):

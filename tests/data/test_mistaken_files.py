@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -47,10 +46,72 @@ def test_the_split_does_not_depend_on_how_a_model_reads(with_copies, changes):
     assert other.scored == plain.scored != load(with_copies, seed=1).scored
 
 
-def test_a_given_test_set_that_repeats_train_is_named(tmp_path):
-    saved(tmp_path, [0, 1] * 20, name="train.csv")
-    saved(tmp_path, [0, 1] * 5, [f"Text  {n}" for n in range(10)], "test.csv")
-    assert re.match(r"[89] of the 10 test examples have a copy", *gaps(load(tmp_path).card()))
+def test_a_given_test_set_stays_whole_and_its_copies_leave_train_and_validation(tmp_path):
+    saved(tmp_path, [0, 1] * 30, name="train.csv")
+    saved(tmp_path, [0, 1] * 10, [f"Text  {n}" for n in range(50, 70)], "test.csv")
+    data = load(tmp_path)
+    assert len(data.test) == 20
+    kept = {text for text, _ in content(data, ["train", "validation"])}
+    assert kept == {f"text {n}" for n in range(50)}
+    assert "left out of training: 10 row(s)" in data.card()["notes"][0]
+
+
+@pytest.mark.parametrize(("rows", "message"), [(0, "no row to score"), (1, "has one example")])
+def test_a_given_test_set_that_is_too_small_is_refused(tmp_path, rows, message):
+    saved(tmp_path, [0, 1] * 30, name="train.csv")
+    saved(tmp_path, [0] * rows, ["another"] * rows, "test.csv")
+    with pytest.raises(UserError, match=message):
+        load(tmp_path)
+
+
+CLASSES = ["positive", "not sure"] * 50
+
+
+def test_a_label_in_another_spelling_gives_the_clean_file(tmp_path):
+    slipped = ["Positive", "not_sure", "POSITIVE.", "Not  sure", *CLASSES[4:]]
+    data = load(saved(tmp_path, slipped))
+    assert data.fingerprint == load(saved(tmp_path, CLASSES, name="clean.csv")).fingerprint
+    assert '"Positive" as "positive" in 1 row(s)' in data.card()["notes"][0]
+    assert len(load(tmp_path / "data.csv", labels_as_text=True).labels) == 6
+
+
+@pytest.mark.parametrize("slip", ["N/A", "nan", "?", "postive"])
+def test_a_slip_is_refused_by_its_rows_and_each_way_out_works(tmp_path, slip):
+    file = saved(tmp_path, [*CLASSES, slip, slip, slip])
+    with pytest.raises(UserError, match=r"line 102, line 103, line 104.*unlabelled.*bad_rows=skip"):
+        load(file)
+    for way_out in ({"bad_rows": "skip"}, {"unlabelled": [slip]}):
+        assert load(file, **way_out).labels == ["not sure", "positive"]
+    assert slip in load(file, labels_as_text=True).labels
+    (note,) = load(file, bad_rows="skip").card()["notes"]
+    assert "data.csv has the label" in note and str(tmp_path) not in note
+
+
+@pytest.mark.parametrize(
+    "labels", [["none", "abuse"], ["A", "A-", "B"], ["-1", "1"], ["C", "C++", "C#"]], ids=str
+)
+def test_classes_that_only_look_like_slips_are_kept(tmp_path, labels):
+    assert sorted(load(saved(tmp_path, labels * 30)).labels) == sorted(labels)
+
+
+def test_a_letter_that_is_common_in_both_cases_is_ambiguous(tmp_path):
+    with pytest.raises(UserError, match=r'"Y", from line 2 on, and "y".*labels_as_text'):
+        load(saved(tmp_path, ["Y", "y", "n"] * 20))
+
+
+def test_a_row_for_each_of_a_texts_labels_is_refused_or_read_as_the_sets_in_cells(tmp_path):
+    rows = [(f"text {n}", one) for n, cell in enumerate(SETS) for one in cell.split(",")]
+    texts, labels = map(list, zip(*rows, strict=True))
+    file = saved(tmp_path, labels, texts)
+    with pytest.raises(UserError, match=r"40 text.*line 4 and line 5.*data.label_separator"):
+        load(file)
+    in_cells = load(saved(tmp_path, SETS, name="cells.csv"), label_separator=",")
+    assert content(load(file, label_separator=",")) == content(in_cells)
+
+
+def test_a_few_texts_with_two_labels_are_noise_and_are_reported(tmp_path):
+    data = load(saved(tmp_path, CLASSES, [f"text {n % 99}" for n in range(100)]))
+    assert "1 text(s) have rows with different labels, as at line 2" in data.card()["notes"][0]
 
 
 SCORES = [round(n / 10, 1) for n in range(40)] * 5
@@ -131,7 +192,7 @@ def test_a_folder_a_configuration_is_not_a_folder_a_class(tmp_path, name):
 
 
 def test_every_data_file_that_is_not_read_is_named(tmp_path):
-    others = ["data/part-00000-of-00001.parquet", "more.xlsx", "testing/a.csv"]
+    others = ["data/part-00000-of-00001.parquet", "more.xlsx", "raw/a.csv"]
     for name in ("train.csv", "README.txt", "load.py", *others):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         table().to_csv(tmp_path / name, index=False)
@@ -183,10 +244,18 @@ def test_folders_that_hold_the_same_folders_are_not_taken_for_classes_in_silence
     splits = with_texts(
         tmp_path / "a", "training/pos", "training/neg", "testing/pos", "testing/neg"
     )
-    with pytest.raises(UserError, match="so they are splits"):
-        as_classes(splits)
+    assert (as_classes(splits).labels, len(as_classes(splits).test)) == (["neg", "pos"], 40)
     languages = with_texts(tmp_path / "b", "en/pos", "en/neg", "de/pos", "de/neg")
-    assert "each hold the folders neg, pos" in " ".join(as_classes(languages).warnings)
+    with pytest.raises(UserError, match="each hold the folders neg, pos"):
+        as_classes(languages)
+    assert as_classes(languages, labels_as_text=True).labels == ["de", "en"]
+
+
+def test_a_class_may_be_called_training_but_splits_are_no_classes(tmp_path):
+    classes = ["billing", "blood-test", "training"]
+    assert as_classes(with_texts(tmp_path / "a", *classes)).labels == classes
+    with pytest.raises(UserError, match="hold texts and no labels"):
+        as_classes(with_texts(tmp_path / "b", "train", "test"))
 
 
 def test_partitions_keep_the_splits_that_their_files_name(tmp_path):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 
 import pandas as pd
 import pyarrow
@@ -11,7 +10,6 @@ import pytest
 
 import wideattn
 from tests.data.test_text import content, load
-from tests.studies import ONE_RUN, tiny
 from wideattn.system.errors import UserError
 
 ROWS = pd.DataFrame({"text": [f"a film, no. {n}; yes" for n in range(80)], "label": [0, 1] * 40})
@@ -126,19 +124,6 @@ def test_classes_keep_the_files_own_numbers(tmp_path):
     assert load(save(tmp_path / "a.parquet", ROWS, named=True)).labels == ["pos", "neg"]
     twelve = save(tmp_path / "b.parquet", ROWS.assign(label=ROWS.index % 12))
     assert load(twelve).labels == list(map(str, range(12)))
-
-
-@pytest.mark.slow
-def test_a_folder_from_before_that_rule_keeps_its_order(tmp_path):
-    file = save(tmp_path / "a.parquet", ROWS.assign(label=ROWS.index % 12))
-    settings, out = ONE_RUN | {"data.task": "text", "data.path": str(file)}, tmp_path / "out"
-    wideattn.compare(tiny(settings | {"data.labels_as_text": True, "data.rules": 1}), out)
-    for stored in out.rglob("*.toml"):
-        stored.write_text(re.sub(r"\n(labels_as_text|rules) .*", "", stored.read_text()))
-    run = wideattn.load_run(out / "runs/1x2-seed0")
-    assert run.own_data(run.study.data).labels[:3] == ["0", "1", "10"]
-    wideattn.compare(tiny(settings | {"seeds": [0, 1]}), out)
-    assert wideattn.load_run(out / "runs/1x2-seed1").labels == run.labels
 
 
 def test_minus_one_is_a_class_with_a_warning_until_it_is_declared(tmp_path, capsys):

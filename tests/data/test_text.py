@@ -83,7 +83,7 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, saved, message):
 @pytest.mark.parametrize(
     ("saved", "warning"),
     [
-        (CLEAN + "x,Spam.\n", "look alike"),
+        (CLEAN + "x,Spam.\n", '"Spam." as "spam" in 1 row'),
         (CLEAN + "x,other\n", '"other" counts as a class, with 1 row(s) from line 122'),
         (table().to_csv(sep="\t") + '1\t"Wow\tspam\n2\tno"\tspam\n', "data.quoted = false"),
         ("text,label\n" + "".join(f"电影{n},{n % 2}\n" for n in range(40)), "data.tokens = byte"),
@@ -119,12 +119,11 @@ def test_the_split_is_stratified_ignores_order_and_keeps_duplicates_and_groups_t
     assert content(backwards, ["test"]) == content(data, ["test"])
 
 
-def test_a_folder_of_splits_keeps_them_and_reports_overlap_and_unseen_labels(tmp_path):
+def test_a_folder_of_splits_keeps_them_and_names_unseen_labels(tmp_path):
     written(tmp_path, CLEAN, "train.csv")
     written(tmp_path, table(6).to_json(orient="records", lines=True), "Test.jsonl")
     data = load(tmp_path)
-    assert (content(data, ["train", "validation"]), len(data.test)) == (EXPECTED, 6)
-    assert data.card()["also_in_train"]["test"] >= 4
+    assert (content(data), len(data.test)) == (EXPECTED, 6)
     written(tmp_path, '\n{"text": "a", "label": 7.0}', "Test.jsonl")
     with pytest.raises(UserError, match='the label "7", which train lacks, at line 2'):
         load(tmp_path)

@@ -54,7 +54,7 @@ def test_a_gpu_is_planned_by_formula_and_says_so(empty_cache, tmp_path):
     assert "wideattn[cuda-compiler]" in memory.caption
     assert "NOT CHECKED" in data.text
 
-    assert [file.name for file in (tmp_path / "plan").iterdir()] == ["plan.csv"]
+    assert [file.name for file in (tmp_path / "plan").glob("[!.]*")] == ["plan.csv"]
     row = pd.read_csv(tmp_path / "plan/plan.csv").iloc[0]
     assert (row["shape"], row.kernel, row.least_step_ms) == ("6x8", "blocked", bound)
     assert pd.isna(row.bytes_moved)

@@ -22,9 +22,10 @@ QUICK = ("pre-ln", "pairs", "positions")
 def test_the_same_seed_gives_the_same_losses(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = "".join(f"{n**2},{n**3},{n % 3}\n" for n in range(200))
-    Path("pairs.csv").write_text(f"text,pair,label\n{rows}")
-    first_rules = {"data.rules": 1} if name == "lm" else {}  # which read a table as plain text
-    run = expand(tiny(CASES[name]["settings"] | first_rules))[0]
+    for file in ("pairs.csv", "pairs.txt"):
+        Path(file).write_text(f"text,pair,label\n{rows}")
+    as_plain_text = {"data.path": "pairs.txt"} if name == "lm" else {}  # as that release read it
+    run = expand(tiny(CASES[name]["settings"] | as_plain_text))[0]
     programs, data = programs_for(run), dataset.load(run.study.data)
     state, losses = programs.training.initial(np.int32(0)), []
     for batch in batches_for(data, programs.train, 0, range(6)):

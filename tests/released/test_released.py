@@ -1,9 +1,11 @@
 """Each archive holds a study file, its data, and the folder that a release made of them.
 
-Never make one again: add others when `FORMAT_VERSION` rises. A `-finished` study has a profile.
+Never make one again: add others for each release. Those of no named release are the first's.
+ A `-finished` study has a profile.
 The `-stopped` ones had SIGTERM at step 14, and stand beside the metrics of an unbroken run.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -11,18 +13,21 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from etils import epath
 
 import wideattn
 from tests.studies import cli, sets
-from wideattn.store.run_folder import FORMAT_VERSION
+from wideattn.store import storage
+from wideattn.store.study_folder import StudyFolder
+from wideattn.system.errors import UserError
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def unpack(request, tmp_path, monkeypatch):
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda kind: shutil.unpack_archive(HERE / f"format-{request.param}{kind}.zip", tmp_path)
+    return lambda kind: shutil.unpack_archive(HERE / f"format-1{kind}.zip", tmp_path)
 
 
 @pytest.fixture
@@ -45,8 +50,9 @@ def test_a_study_keeps_its_runs_and_finishes_one_from_its_checkpoint(released):
     broken = released / "runs" / "1x2-seed0"
     steps = (broken / "metrics.jsonl").read_text()
     (broken / "result.json").unlink()
-    study = wideattn.load_study("reviews.toml", {"profile.enabled": False})
-    wideattn.compare(study, released)
+    with pytest.raises(UserError, match=f"data.train_unknown is false.*compare {released}`"):
+        wideattn.compare(wideattn.load_study("reviews.toml"), released)
+    wideattn.compare(wideattn.load_study(released, {"profile.enabled": False}), released)
     after = pd.read_csv(released / "results.csv")
     pd.testing.assert_frame_equal(after[before.columns], before, rtol=1e-4)
     assert (broken / "metrics.jsonl").read_text() == steps
@@ -98,12 +104,14 @@ def test_a_stopped_study_resumes_as_the_release_would_have(unpack, later_release
     unpack("-stopped")
     (run,) = Path(name).glob("runs/*")
     begun = (run / "metrics.jsonl").read_text().splitlines()
-    later_release("compare", f"{name}.toml", "--out", name)
+    # The first release read a table for `lm` as plain text, which today takes that name.
+    path = shutil.copy("reviews.csv", "reviews.txt") if name == "language" else "reviews.csv"
+    later_release("compare", name, *sets(f"data.path={path}"))
     assert (run / "metrics.jsonl").read_text().splitlines()[:14] == begun
     found = pd.read_json(run / "metrics.jsonl", lines=True)
     unbroken = pd.read_json(f"{name}-unbroken.jsonl", lines=True)
     pd.testing.assert_frame_equal(found[unbroken.columns], unbroken, rtol=2e-3, atol=1e-5)
-    assert "pools runs made by different code" in Path(name, "report.md").read_text()
+    assert "it pools runs that differ in wideattn" in Path(name, "report.md").read_text()
 
 
 @pytest.mark.slow
@@ -115,9 +123,7 @@ def test_a_stopped_study_resumes_as_the_release_would_have(unpack, later_release
         ("plug-ins", {}, "1 0 1 1"),
     ],
 )
-def test_the_second_releases_folders_report_predict_and_resume_without_a_warning(
-    unpack, name, settings, text
-):
+def test_the_second_releases_folders_report_predict_and_resume(unpack, name, settings, text):
     """Its `stopped` had SIGTERM at step 6 of seed 1. Its plug-ins are the examples of its docs."""
     unpack("-second-release")
     finished, stopped = Path(name, "finished"), Path(name, "stopped")
@@ -144,5 +150,113 @@ def test_the_second_releases_folders_report_predict_and_resume_without_a_warning
         pd.testing.assert_frame_equal(
             pd.read_csv(stopped / "baselines" / file.name), pd.read_csv(file)
         )
-    for done in (reported, predicted, resumed):
-        assert " code" not in done.stdout + done.stderr
+    assert "provisional" not in reported.stdout and not predicted.stderr
+    if (profile := finished / "profile.csv").exists():
+        assert len(wideattn.load_results(finished).profile) == len(pd.read_csv(profile))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_the_third_releases_corpus_opens_without_a_write_and_then_reports_and_exports(unpack):
+    unpack("-third-release")
+    before, run = contents("corpus"), wideattn.load_run("corpus/runs/1x2-seed0")
+    written = json.loads(Path("generated.jsonl").read_text())
+    assert run.generate(written["prompt"], tokens=8) == [written["continuation"]]
+    for path in ("documents.jsonl", "tokens"):  # the second was prepared by that release
+        data = run.own_data(run.study.data.model_copy(update={"path": path}))
+        assert len(data.test) == run.result["test_examples"]
+    assert len(wideattn.load_results("corpus").profile) == len(pd.read_csv("corpus/profile.csv"))
+    assert contents("corpus") == before
+
+    Path("corpus/figures/mine.pdf").write_text("mine")
+    Path("corpus/report.md").write_text(edited := before[Path("corpus/report.md")].decode() + "Hm")
+    scores = pd.read_csv("corpus/scores.csv")
+    assert cli("report", "corpus").returncode == 0
+    pd.testing.assert_frame_equal(pd.read_csv("corpus/scores.csv"), scores)
+    assert Path("corpus/earlier-release/report.md").read_text() == edited
+    assert Path("corpus/figures/mine.pdf").read_text() == "mine"
+    assert cli("export", run.folder.path, "--format", "hf").returncode == 0
+    weights = Path("corpus/runs/1x2-seed0/export-hf/model.safetensors")
+    assert weights.read_bytes() == before[weights]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "run", "went_on"),
+    [
+        ("ladder", "1x2-steps=20-seed0", "resuming from step 13"),
+        ("ladder", "1x2-steps=20-seed0", "branching off 1x2-steps=10-seed0 at step 8"),
+        ("student", "1x2-seed0", "resuming from step 6"),
+    ],
+)
+def test_the_third_releases_branch_and_student_resume_as_it_would_have(unpack, name, run, went_on):
+    unpack("-third-release")
+    if "branching" in went_on:
+        shutil.rmtree(f"{name}/runs/{run}")
+    assert name != "ladder" or "both a preset and" in cli("compare", name).stderr
+    done = cli("compare", f"./{name}")
+    assert done.returncode == 0 and went_on in done.stderr, done.stderr
+    found, unbroken = (
+        pd.read_json(file, lines=True)
+        for file in (f"{name}/runs/{run}/metrics.jsonl", f"{name}-unbroken.jsonl")
+    )
+    pd.testing.assert_frame_equal(found, unbroken, rtol=2e-4, atol=1e-6)
+    assert not json.loads(Path(name, "recommendation.json").read_text())["final"]
+    assert cli("compare", f"{name}.toml", "--out", name).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "folder", "cause"),
+    [
+        ("-third-release", "overlapping", "train had 90 examples.*earlier release.*10 row"),
+        ("-first-rules", "out", "are scores"),
+    ],
+)
+def test_data_that_is_now_read_otherwise_is_refused_and_the_results_and_models_open(
+    unpack, kind, folder, cause
+):
+    unpack(kind)
+    before, run = contents(folder), wideattn.load_run(f"{folder}/runs/1x2-seed0")
+    with pytest.raises(UserError, match=cause):
+        wideattn.compare(wideattn.load_study(folder, {"seeds": [0, 1]}), folder)
+    with pytest.raises(UserError, match=cause):
+        run.own_data(run.study.data)
+    assert {k: v for k, v in contents(folder).items() if k.name != ".lock" or k in before} == before
+    assert run.predict(["a fine film"]).label[0] in run.labels
+    scores = pd.read_csv(f"{folder}/scores.csv")
+    assert cli("report", folder).returncode == 0
+    pd.testing.assert_frame_equal(pd.read_csv(f"{folder}/scores.csv")[scores.columns], scores)
+
+
+def test_a_study_file_that_the_third_release_printed_is_the_study(unpack):
+    unpack("-third-release")
+    place = {"data.path": "reviews.csv"}
+    assert wideattn.load_study("printed.toml", place) == wideattn.load_study("student.toml", place)
+
+
+def test_a_migration_that_is_killed_at_any_write_loses_nothing(unpack, tmp_path, monkeypatch):
+    unpack("-third-release")
+    original, write = StudyFolder(epath.Path("ladder")).study(), storage.write
+    runs = wideattn.load_results("ladder").runs
+
+    def migrated(path, writes):
+        def dying(*arguments):
+            if next(writes) == 0:
+                raise InterruptedError
+            write(*arguments)
+
+        monkeypatch.setattr(storage, "write", dying)
+        folder = StudyFolder(epath.Path(path))
+        folder.check_can_write(original)
+        folder.claim(original)
+
+    for allowed in range(4):  # the copy, the record, study.toml and the record again
+        copy = shutil.copytree("ladder", tmp_path / f"copy-{allowed}")
+        with pytest.raises(InterruptedError):
+            migrated(copy, itertools.count(allowed, -1))
+        pd.testing.assert_frame_equal(wideattn.load_results(copy).runs, runs)
+        migrated(copy, itertools.repeat(1))
+        assert (copy / "study.toml").read_text().startswith("# format 2")
+        assert wideattn.load_results(copy).study == original

@@ -6,7 +6,7 @@ import pytest
 
 from tests.report.folders import made_up
 from tests.studies import tiny
-from wideattn.config.sweep import model_key, models_of
+from wideattn.config.sweep import models_of
 from wideattn.profiling import latency
 from wideattn.report import publish
 from wideattn.report.sections.verdict import verdict
@@ -72,12 +72,12 @@ def test_nothing_is_recommended_if_nothing_learned(tmp_path):
 
 def timed(folder, times):
     rows = [
-        {"model": model_key(run), "mode": "inference", "batch": 1, "length": 16}
+        {"model": run.model_name, "mode": "inference", "batch": 1, "length": 16}
         | {"readout": "fast", "status": "measured"}
         | latency.summary(times[run.shape.layers])
         for run in models_of(folder.study())
     ]
-    pd.DataFrame(rows).assign(conditions="c").to_csv(folder.path / "profile.csv", index=False)
+    folder.write_profile(folder.study(), pd.DataFrame(rows).assign(conditions="c"))
     return folder
 
 

@@ -154,7 +154,7 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path):
 def test_other_files_are_not_written_over(tmp_path):
     (tmp_path / "law").mkdir()
     (tmp_path / "law/report.html").write_text("A study's.")
-    with pytest.raises(UserError, match="not a law's"):
+    with pytest.raises(UserError, match="is not from `wideattn scaling`"):
         run(tmp_path, models())
 
 

@@ -1,8 +1,6 @@
 """What was asked for is what runs, and what is recorded."""
 
-import json
 import random
-import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -21,7 +19,7 @@ from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.model.weights import weights_of
 from wideattn.report import publish
-from wideattn.store.provenance import code_hash
+from wideattn.store.provenance import code_of
 from wideattn.store.study_folder import StudyFolder
 from wideattn.study import runner
 from wideattn.study.cautions import cautions
@@ -130,18 +128,17 @@ def test_equal_parameters_are_counted_on_ones_own_block(own):
 def test_the_hash_covers_a_helper_in_the_users_next_file(own):
     Path("asked_child.py").write_text("from asked_blocks import Gated\nclass Block(Gated): ...\n")
     run = expand(read_study(TINY, {"model.block": "asked_child:Block"}))[0]
-    before = code_hash(run)
+    before = code_of(run)
     Path("asked_blocks.py").write_text(OWN + "# a comment\n")
-    assert code_hash(run) == before
+    assert code_of(run) == before
     Path("asked_blocks.py").write_text(OWN.replace("silu", "relu"))
-    assert code_hash(run) != before
+    assert code_of(run) != before
 
 
-@pytest.mark.parametrize("key", ["data.labels_as_text", "data.train_unknown"])
-def test_a_started_folder_refuses_a_change_to_how_data_is_read(tmp_path, key):
+def test_a_started_folder_refuses_a_change_and_names_the_command_that_goes_on(tmp_path):
     made_up(tmp_path, tiny(), lambda run: (0.8, 0.8))
-    with pytest.raises(UserError, match=f"another study: {key}"):
-        wideattn.compare(tiny({key: not defaults()[key]}), tmp_path)
+    with pytest.raises(UserError, match=f"study: train.clip .* `wideattn compare {tmp_path}` goes"):
+        wideattn.compare(tiny({"train.clip": 1}), tmp_path)
 
 
 def test_of_two_studies_that_start_together_one_is_refused(tmp_path, monkeypatch):
@@ -175,17 +172,3 @@ def test_thousands_of_passes_over_the_data_get_a_warning():
 
     assert "over the 200 examples 2,000 times" in warnings(50_000)
     assert "passes over" not in warnings(500)
-
-
-@pytest.mark.slow
-def test_a_folder_of_the_second_release_resumes_with_its_split_and_its_length(
-    tmp_path, monkeypatch
-):
-    """Its file has copies in other spacing, and scores as labels; its length was overridden."""
-    monkeypatch.chdir(tmp_path)
-    shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1-first-rules.zip")
-    wideattn.compare(wideattn.load_study("study.toml", {"seeds": [0, 1], "data.length": 99}), "out")
-    old, new = (Path(f"out/runs/1x2-seed{seed}") for seed in (0, 1))
-    cards = [json.loads((run / "run.json").read_text())["data"] for run in (old, new)]
-    assert cards[0]["fingerprint"] == cards[1]["fingerprint"]
-    assert len({tuple(pd.read_csv(run / "predictions.csv").example) for run in (old, new)}) == 1

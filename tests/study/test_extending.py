@@ -77,9 +77,9 @@ def test_a_block_an_optimiser_and_a_task_train_together_and_join_the_record(tmp_
     assert list(run.predict(["1 " * 16, "0 " * 16]).label) == ["ones", "zeros"]
 
     (recorded,) = json.loads((tmp_path / "out/runs/1x2-seed0/run.json").read_text())["code"]
-    assert recorded.count("+") == 3
+    assert set(recorded) == {"wideattn", "my_block", "my_optimiser", "my_task"}
     (tmp_path / "my_optimiser.py").write_text(EXAMPLES["my_optimiser"].replace("0.9", "0.8"))
-    assert "other model code" in cli("report", "out").stdout
+    assert "my_optimiser changed after the runs were trained" in cli("report", "out").stdout
 
 
 def test_a_gate_is_counted():

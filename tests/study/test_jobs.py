@@ -14,11 +14,11 @@ import pytest
 import wideattn
 from tests.studies import TINY, cli, command, outcome, sets, tiny
 from wideattn.baselines import fitting
-from wideattn.config.sweep import expand, model_key
+from wideattn.config.sweep import expand
 from wideattn.parallel import mesh
 from wideattn.store import progress
 from wideattn.store.progress import Workload
-from wideattn.store.provenance import code_hash
+from wideattn.store.provenance import code_of
 from wideattn.store.run_folder import RunFolder
 from wideattn.store.storage import path_of
 from wideattn.study import jobs
@@ -136,7 +136,7 @@ def test_a_workers_refusal_ends_the_study_with_its_message(tmp_path):
 def seats(asked, flops=10**12, settings=None):
     runs = expand(tiny(settings))
     jobs.check(asked, runs)
-    models = {model_key(run): Planned(Workload(1, flops), "", "") for run in runs}
+    models = {run.model_name: Planned(Workload(1, flops), {}, "", "") for run in runs}
     return jobs.seats(asked, runs, Plan(None, models))
 
 
@@ -163,16 +163,16 @@ def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_p
     module, own = tmp_path / "edited_optimiser.py", {"train.optimiser": "edited_optimiser:make"}
     module.write_text("from optax import sgd as make\n")
     optimisers.factory_of(own["train.optimiser"])
-    recorded = code_hash(expand(tiny(own))[0])
+    recorded = code_of(expand(tiny(own))[0])
     assert seats(None, settings=own) == []
     assert len(seats(2, settings=own)) == 2
 
     module.write_text("from optax import adam as make\n")
-    assert code_hash(expand(tiny(own))[0]) == recorded
+    assert code_of(expand(tiny(own))[0]) == recorded
     with pytest.raises(UserError, match="reload that after an edit"):
         seats(2, settings=own)
     importlib.reload(sys.modules["edited_optimiser"])
-    assert code_hash(expand(tiny(own))[0]) != recorded
+    assert code_of(expand(tiny(own))[0]) != recorded
 
 
 def test_a_bug_in_a_worker_comes_back_with_its_traceback():

@@ -10,11 +10,10 @@ import wideattn
 from tests import corpora
 from tests.studies import outcome
 from wideattn.config.branches import shared_steps, trunks
-from wideattn.config.loading import stored_study
-from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand, models_of, own_weights
 from wideattn.profiling import ladder
 from wideattn.scaling import tables
+from wideattn.store import stored_study
 from wideattn.system.errors import UserError
 
 BUDGETS = {"train.steps": None, "sweep.train.steps": [20, 10], "train.checkpoint_every": 100}
@@ -32,8 +31,8 @@ def test_a_presets_models_have_their_sizes_and_ratios_and_can_give_a_law(preset,
             found, is_widest = run.study.model.width / run.shape.layers, run.shape.layers == 1
             assert found < ratio * 2.1 and (found > ratio / 2.1 or is_widest)
     assert {len(trunk) for trunk in trunks(expand(study))} == {len(models) // 9}
-    (tmp_path / "study.toml").write_text(to_toml(study))
-    assert stored_study(epath.Path(tmp_path / "study.toml")) == study
+    (tmp_path / "study.toml").write_text(stored_study.text_of(study))
+    assert stored_study.read(epath.Path(tmp_path / "study.toml")) == study
 
 
 def test_a_size_of_a_ladder_gives_the_runs_that_it_gives_alone():

@@ -13,10 +13,9 @@ import wideattn
 from tests import corpora
 from tests.corpora import saved, texts
 from tests.studies import cli, outcome, tiny
-from wideattn.config.loading import stored_study
-from wideattn.config.printing import to_toml
 from wideattn.config.sweep import models_of
 from wideattn.profiling import target
+from wideattn.store import stored_study
 from wideattn.store.progress import Workload
 from wideattn.system.errors import Stopped, UserError
 from wideattn.trained import evaluate
@@ -96,8 +95,8 @@ def test_a_budget_in_tokens_is_the_same_for_all_shapes(tmp_path):
         "corpus-small", sizes | {"sweep.train.tokens_per_parameter": [2, 5]}
     )
     assert [budget(run).steps for run in models_of(study)] == [2000] * 3 + [5000] * 3
-    (tmp_path / "study.toml").write_text(to_toml(study))
-    assert stored_study(epath.Path(tmp_path / "study.toml")) == study
+    (tmp_path / "study.toml").write_text(stored_study.text_of(study))
+    assert stored_study.read(epath.Path(tmp_path / "study.toml")) == study
     (run, *_) = models_of(wideattn.load_study("corpus-small", sizes | {"train.tokens": 30_001}))
     assert (budget(run).steps, budget(run).warmup) == (31, 3)
     with pytest.raises(UserError, match=r"Both train\.steps and train\.tokens"):

@@ -82,7 +82,7 @@ def test_an_interrupted_rerun_leaves_no_report(out, monkeypatch):
     monkeypatch.setattr(loop, "train", interrupted)
     with pytest.raises(KeyboardInterrupt):
         wideattn.compare(tiny(ONE_RUN), out, rerun=["*"])
-    left = [file for file in out.rglob("?*.*") if not {"runs", "baselines"} & set(file.parts)]
+    left = [file for file in out.rglob("[!.]*.*") if not {"runs", "baselines"} & set(file.parts)]
     assert [file.name for file in left] == ["study.toml"]
 
 

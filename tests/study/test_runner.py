@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +5,7 @@ from etils import epath
 
 import wideattn
 from tests.data.files import imdb_folder
-from tests.studies import ONE_RUN, TINY, outcome, tiny
+from tests.studies import ONE_RUN, TINY, tiny
 from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.inference import evaluation
@@ -79,20 +77,6 @@ def test_a_run_in_use_is_refused(out):
     with RunFolder(epath.Path(out / RUN)).locked(), pytest.raises(UserError, match="in use"):
         wideattn.compare(tiny(ONE_RUN | {"seeds": [5, 0]}), out)
     assert wideattn.load_study(out / "study.toml").seeds == [0]
-
-
-@pytest.mark.slow
-def test_other_code_is_announced_until_the_run_is_trained_afresh(out, original, capsys):
-    record = out / RUN / "run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"code": ["older"]}))
-    wideattn.compare(tiny(ONE_RUN), out)
-    assert "other model code" in capsys.readouterr().err
-    assert "other model code" in (out / "report.html").read_text()
-    with pytest.raises(UserError, match="matches no run"):
-        wideattn.compare(tiny(ONE_RUN), out, rerun=["9x9"])
-    wideattn.compare(tiny(ONE_RUN), out, rerun=["1x2"])
-    assert "other model code" not in (out / "report.html").read_text()
-    assert outcome(out / RUN) == outcome(original / RUN)
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 import pytest
 
 from wideattn import load_study
-from wideattn.config.loading import PRESETS, stored_study
+from wideattn.config.loading import PRESETS
 from wideattn.config.printing import to_toml
+from wideattn.store import stored_study
 from wideattn.system.errors import UserError
 
 
@@ -41,9 +42,9 @@ def test_a_preset_and_its_printed_form_warn_of_nothing(preset, tmp_path, capsys)
 def test_a_sweep_over_one_is_refused_but_a_stored_one_still_opens(tmp_path):
     with pytest.raises(UserError, match=r"sweep over data\.tokens would train identical runs"):
         load_study("imdb-byte", {"sweep.data.tokens": ["byte", "word"]})
-    stored = to_toml(load_study("imdb-byte")) + '"data.tokens" = ["byte", "word"]\n'
+    stored = stored_study.text_of(load_study("imdb-byte")) + '"data.tokens" = ["byte", "word"]\n'
     (tmp_path / "study.toml").write_text(stored)
-    assert stored_study(tmp_path / "study.toml").sweep == {"data.tokens": ["byte", "word"]}
+    assert stored_study.read(tmp_path / "study.toml").sweep == {"data.tokens": ["byte", "word"]}
 
 
 def test_a_sweep_that_matters_at_some_points_only_warns(capsys):

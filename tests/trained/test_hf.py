@@ -8,16 +8,18 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
+from tokenizers import Tokenizer
 
 import wideattn
 from tests import corpora
 from tests.corpora import saved, texts
 from tests.studies import TINY, cli
+from wideattn.data.tokens import subwords
 from wideattn.system.errors import UserError
 from wideattn.trained.export import export, for_hf
 
 TEST = texts(12, seed=1)
-PROMPTS = ["the film was", "a 映画"]
+PROMPTS = ["the film was", "a 映画", "it ends <|endoftext|> well"]
 
 
 def trained(folder, changes=None):
@@ -46,6 +48,25 @@ def test_the_files_of_a_tied_llama_whose_heads_do_not_divide_its_width(run, tmp_
         export(run, "jax", tmp_path, False, 0)
 
 
+@pytest.mark.parametrize("form", ["hf", "jax"])
+def test_an_exports_tokeniser_reads_a_special_tokens_name_as_training_does(run, tmp_path, form):
+    export(run, form, tmp_path, False, 0)
+    library = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert library.encode(PROMPTS[2]).ids == (run.tokens_of(PROMPTS[2]) - 1).tolist()
+    assert library.token_to_id(subwords.END) == run.tokeniser.end
+    assert form == "jax" or subwords.load(str(tmp_path)).key == run.tokeniser.key
+
+
+def test_filler_ids_are_never_written(tmp_path):
+    run = trained(tmp_path, {"data.vocabulary": 1000, "train.steps": 1})
+    assert len(run.tokeniser.fillers) > 500
+    written = "".join(run.generate(["a", "the", "it", "but"], tokens=12, temperature=50))
+    assert len(written) > 30 and "unused" not in written
+    export(run, "hf", tmp_path / "hf", False, 0)
+    settings = json.loads((tmp_path / "hf/generation_config.json").read_text())
+    assert settings["suppress_tokens"] == list(run.tokeniser.fillers)
+
+
 def test_an_export_that_differs_is_not_written(run, tmp_path, monkeypatch):
     original = for_hf._config
     monkeypatch.setattr(for_hf, "_config", lambda run: original(run) | {"rope_theta": 2.0})
@@ -72,9 +93,12 @@ found = {"kind": type(model).__name__, "logits": [], "written": [], "nats": 0.0}
 for prompt in prompts:
     given = tokeniser(prompt, return_tensors="pt")
     found["logits"].append(model(**given).logits[0].tolist())
-    whole = model.generate(**given, max_new_tokens=20, do_sample=False)
+    whole = model.generate(**given, max_new_tokens=8, do_sample=False)
     written = whole[0, given.input_ids.shape[1] :]
     found["written"].append(tokeniser.decode(written, skip_special_tokens=True))
+given = tokeniser(prompts, return_tensors="pt", padding=True)
+together = model.generate(**given, max_new_tokens=8, do_sample=False)[:, given.input_ids.shape[1] :]
+found["together"] = tokeniser.batch_decode(together, skip_special_tokens=True)
 stream = [one for text in texts for one in (tokeniser.eos_token_id, *tokeniser.encode(text))]
 for start in range(0, len(stream) - 1, 32):
     window = torch.tensor([stream[start : start + 33]])
@@ -112,7 +136,8 @@ def test_transformers_gives_the_same_logits_text_and_bits_per_byte(tmp_path, cha
     assert found["kind"] == "LlamaForCausalLM"
     for prompt, logits in zip(PROMPTS, found["logits"], strict=True):
         np.testing.assert_allclose(logits, run.model(run.tokens_of(prompt)[None])[0], atol=1e-4)
-    assert found["written"] == run.generate(PROMPTS, tokens=20) and all(found["written"])
+    assert found["written"] == found["together"] == run.generate(PROMPTS, tokens=8)
+    assert any(found["written"])
     if scored:
         in_bits = found["nats"] / math.log(2) / len("".join(TEST).encode())
         assert in_bits == pytest.approx(run.result["test_bits_per_byte"], rel=1e-5)

@@ -116,7 +116,7 @@ def test_the_temperature_is_the_best_on_validation_and_changes_no_label(run):
     assert not np.allclose(plain.probability, calibrated.probability)
 
     unrecorded = wideattn.load_run(run.folder.path)
-    del unrecorded.result["temperature"]
+    unrecorded.result["temperature"] = None
     assert unrecorded.temperature == run.temperature
 
 
@@ -159,6 +159,12 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(run, tmp_path, expor
         export(run, tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ['{"labels": "mine"}']
 
+    export(run, tmp_path / "edited")
+    config = tmp_path / "edited/config.json"
+    config.write_text(config.read_text().replace('"task": "text"', '"task": "mine"'))
+    with pytest.raises(UserError, match=r"config\.json .* edited since"):
+        export(run, tmp_path / "edited")
+
     names = export(run, tmp_path / "new")
     assert export(run, tmp_path / "new") == names
     (tmp_path / "new" / names[1]).write_text("my edit")
@@ -191,4 +197,5 @@ def test_evaluating_a_file_says_how_much_of_it_was_trained_on(run, tmp_path, cap
     table.assign(text=table.text.str.upper().str.replace(" ", "  ")).to_csv(tmp_path / "b.csv")
     found = evaluate.on_file(wideattn.load_run(copy), run.study.data, str(tmp_path / "b.csv"))
     assert found["in_train"] == run.card["examples"]["train"]
+    assert found["examples"] == len(table) - found["in_train"]
     assert "are training texts" in capsys.readouterr().err

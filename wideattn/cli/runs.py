@@ -47,11 +47,11 @@ def evaluate(
     On the hardware that trained the run they equal the recorded ones. Elsewhere rounding can change
     a close example, and a warning gives the recorded score.
 
-    --file takes any layout of your own texts or documents, and scores all of it. For lm it takes a
+    --file takes any layout of your own texts or documents, whatever its splits. For lm it takes a
     text file of at least three whole windows. It is read with the training file's names of columns,
-    and the default encoding, delimiter and so on, unless --set changes them. in_train counts the
-    examples that the run has trained on, whatever their spacing and letter case. For a corpus of
-    over 131,072 documents that is a lower bound.
+    and the default encoding, delimiter and so on, unless --set changes them. Examples that the
+    run has trained on, whatever their spacing and letter case, are left out, and in_train counts
+    them. Of a corpus, a run remembers at most 131,072 documents.
     """
     if split and file:
         raise UserError("Give --split or --file, not both.")
@@ -171,7 +171,7 @@ def explain(
     out: Annotated[str, typer.Option(metavar="FILE", help="The page.")] = "explanation.html",
 ) -> None:
     """Write a page that shows the text coloured by each head's attention."""
-    from wideattn.store import storage
+    from wideattn.store import owned, storage
     from wideattn.trained.explain.page import page
     from wideattn.trained.run import load_run
 
@@ -179,7 +179,7 @@ def explain(
     if len(texts) > trained.inputs:
         raise UserError(f"That is {len(texts)} texts. Put a text with spaces in quotes.")
     html, summary = page(trained, texts)
-    storage.write(storage.path_of(out), html)
+    owned.write_page(storage.path_of(out), html)
     typer.echo("\n".join([*summary, f"Page: {out}"]))
 
 
@@ -198,7 +198,7 @@ def faithfulness(
 
     study = StudyFolder(storage.path_of(folder))
     table = by_shape(study, examples, parse_overrides(overrides or []))
-    storage.write_csv(study.path / "faithfulness.csv", table)
+    study.write("faithfulness", {"faithfulness.csv": storage.as_csv(table)})
     formats.show([document.Table("faithfulness", table.round(4), CAPTION)])
 
 
@@ -228,9 +228,7 @@ def export(
     """Write the model in a form that runs without wideattn: for JAX, ONNX or transformers.
 
     It replaces only the files of an earlier export, whose hashes are in its config.json. If --out
-    holds another file of the same name, or one that you have edited, nothing is written. But
-    config.json itself is replaced even if you have edited it, and an export without hashes has only
-    its script checked.
+    holds another file of the same name, or one that you have edited, nothing is written.
     """
     from wideattn.config.loading import parse_overrides
     from wideattn.store import storage

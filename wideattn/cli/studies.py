@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,9 +15,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A preset's name or a TOML file.")]
+StudyName = Annotated[
+    str, typer.Argument(metavar="STUDY", help="A preset's name, a TOML file, or a study's folder.")
+]
 Out = Annotated[
-    str | None, typer.Option(metavar="DIR", help="The output folder; by default results/NAME.")
+    str | None,
+    typer.Option(
+        metavar="DIR", help="The output folder; by default results/NAME, or STUDY itself."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -63,6 +69,19 @@ def _load(study: str, overrides: list[str] | None) -> "Study":
     return load_study(study, parse_overrides(overrides or []))
 
 
+def _out(study: str, out: str | None) -> str | None:
+    """The output folder, which by default for a study's own folder is that folder."""
+    from wideattn.config.loading import presets
+    from wideattn.store.study_folder import StudyFolder
+
+    if out is None and study in presets() and Path(study, "study.toml").exists():
+        raise UserError(
+            f"{study} is both a preset and a study's folder. Write ./{study} for the folder, or "
+            "give the preset an --out."
+        )
+    return study if out is None and StudyFolder.named(study) else out
+
+
 @app.command()
 def compare(
     study: StudyName,
@@ -90,9 +109,13 @@ def compare(
 ) -> None:
     """Train every run, profile, and report. Run it again to resume.
 
+    Given a study's folder, it goes on with the study that is stored there, whatever its preset or
+    its file has since become.
+
     --rerun clears its runs as the command starts, so if you stop it, leave the flag out when you go
     on. It also removes the report, so that an old one never looks current.
     """
+    out = _out(study, out)
     loaded, share = _load(study, overrides), _place("--shard", shard) if shard else None
     with _among(hosts, coordinator):
         from wideattn.study import runner
@@ -154,7 +177,7 @@ def profile(
     coordinator: Coordinator = None,
 ) -> None:
     """Measure latency and memory only. Needs no data; your own, if given, sizes the model."""
-    loaded = _load(study, overrides)
+    out, loaded = _out(study, out), _load(study, overrides)
     with _among(hosts, coordinator):
         from wideattn.profiling.profile import command
 

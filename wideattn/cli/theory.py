@@ -16,8 +16,8 @@ Seed = Annotated[int, typer.Option(min=0, help="Another gives other samples.")]
 @app.command()
 def covariance(
     out: Out = "results/covariance",
-    width: Annotated[int, typer.Option(min=4, help="Of each network.")] = 200,
-    depth: Annotated[int, typer.Option(min=1, help="Its layers.")] = 150,
+    width: Annotated[int, typer.Option(min=4, max=16_384, help="Of each network.")] = 200,
+    depth: Annotated[int, typer.Option(min=1, max=100_000, help="Its layers.")] = 150,
     samples: Annotated[int, typer.Option(min=2, help="Networks, and paths of the SDE.")] = 4096,
     gamma: Annotated[float, typer.Option(help="The weight of a branch, in (0, 1].")] = 8**-0.5,
     tau0: Annotated[float, typer.Option(help="The temperature of attention.")] = 1.0,
@@ -34,12 +34,12 @@ def covariance(
     except ValueError:
         raise UserError('--covariance takes a matrix, such as "[[1, 0.2], [0.2, 1]]".') from None
     from wideattn.report import theory
-    from wideattn.store import storage
     from wideattn.theory.covariance import Experiment, tables
     from wideattn.theory.networks import Network
     from wideattn.theory.sde import Shaping
 
-    network, folder = Network(width, Shaping(gamma, tau0, c_plus, c_minus)), storage.path_of(out)
+    network = Network(width, Shaping(gamma, tau0, c_plus, c_minus))
+    folder = theory.output(out, "covariance")
     found = tables(Experiment(network, depth, samples, start, seed).checked())
     title = f"The tokens' covariance at width {width} and depth {depth}"
     theory.publish(folder, title, found, theory.covariance(found))
@@ -54,7 +54,9 @@ def logdepth(
     ] = None,
     length: Annotated[int, typer.Option(min=1, max=8192, help="The longest string.")] = 1024,
     nodes: Annotated[int, typer.Option(min=2, max=64, help="The largest graph.")] = 16,
-    samples: Annotated[int, typer.Option(min=1, help="Strings, and graphs of each size.")] = 32,
+    samples: Annotated[
+        int, typer.Option(min=1, max=100_000, help="Strings, and graphs of each size.")
+    ] = 32,
     seed: Seed = 0,
 ) -> None:
     """Run looped Transformers whose weights are set by hand to need log n loops."""
@@ -66,7 +68,7 @@ def logdepth(
     from wideattn.theory import automata
     from wideattn.theory.logdepth import of_graphs, of_language
 
-    rng, folder = np.random.default_rng(seed), storage.path_of(out)
+    rng, folder = np.random.default_rng(seed), theory.output(out, "logdepth")
     file = storage.path_of(automaton) if automaton else None
     name, language = (file.stem, automata.read(file)) if file else ("A5", automata.a5())
     rows = [*of_language(name, language, length, samples, rng)]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from wideattn.config.section import Count, Positive, Section, one_of_or_own
+from wideattn.config.section import Positive, Section, Size, one_of_or_own
 
 
 class Traits(NamedTuple):
@@ -38,7 +38,7 @@ OF_OWN_TYPE = Traits(can_be_causal=True)  # its class is asked when the model is
 NAMES = tuple(TYPES)
 CAUSAL = tuple(name for name in TYPES if TYPES[name].can_be_causal)
 
-Even = Annotated[int, Field(ge=2, multiple_of=2)]
+Even = Annotated[int, Field(ge=2, le=2**17, multiple_of=2)]
 
 
 def owner_of(key: str) -> str | None:
@@ -54,14 +54,14 @@ AttentionName = Annotated[str, one_of_or_own("type", NAMES, "my_module:MyAttenti
 
 
 class Local(Section):
-    block: Count = 50
+    block: Size = 50
     """Positions that see each other."""
 
 
 class Sparse(Section):
-    block: Count = 128
+    block: Size = 128
     """Positions that see each other."""
-    summary: Count = 8
+    summary: Size = 8
     """Positions at the end of each block that all others see."""
 
 
@@ -71,33 +71,33 @@ class Longformer(Section):
 
 
 class BigBird(Section):
-    block: Count = 64
+    block: Size = 64
     """Positions in a block."""
-    random: Annotated[int, Field(ge=0)] = 3
+    random: Annotated[int, Field(ge=0, le=1024)] = 3
     """Random blocks that each block sees, in each head."""
 
 
 class Linformer(Section):
-    rank: Count = 256
+    rank: Size = 256
     """Keys and values are projected to this many."""
 
 
 class Performer(Section):
-    features: Count = 256
+    features: Size = 256
     """Random features of a query or key."""
 
 
 class Sinkhorn(Section):
-    block: Count = 50
+    block: Size = 50
     """Positions in a block."""
     temperature: Positive = 0.75
     """Lower is nearer to a permutation."""
-    iterations: Count = 8
+    iterations: Annotated[int, Field(ge=1, le=1024)] = 8
     """Rounds of normalising columns and rows."""
 
 
 class Synthesizer(Section):
-    rank: Count = 32
+    rank: Size = 32
     """Of the learned matrix of scores."""
     dot_product: bool = False
     """Add the usual scores of queries and keys."""
@@ -106,7 +106,7 @@ class Synthesizer(Section):
 class Reformer(Section):
     buckets: Even = 32
     """Of the hash."""
-    chunk: Count = 64
+    chunk: Size = 64
     """Sorted positions in a chunk."""
-    rounds: Count = 2
+    rounds: Annotated[int, Field(ge=1, le=1024)] = 2
     """Independent hashes."""

@@ -77,6 +77,7 @@ class DataConfig(Section):
 
     A word is a run of letters, digits and underscores. A BPE learns from 2,000 characters for each
     id, from the starts of files all over the corpus, so shuffle a corpus that is one large file.
+    The limit is 1,048,576, except for the words of your own texts, where this is only a cap.
     """
     held_out: Annotated[float, Field(gt=0, le=0.25)] = 0.05
     """For corpus: the share of documents for validation, and for test, unless files name them.
@@ -131,14 +132,6 @@ class DataConfig(Section):
 
     They are listed with their lines, as is a repeated header. The report counts those that are
     skipped.
-    """
-    rules: Literal[1, 2] = 2
-    """The version of the rules that read, split and size. An output folder keeps its first.
-
-    Under version 1, only exact copies stay together, scores and sets of labels are classes, and
-    `data.fit_length` overrides `data.length`. Where a folder's `study.toml` lacks them, this
-    setting counts as 1, `data.train_unknown` as false, and `data.labels_as_text` as true. Use a new
-    `--out` to get today's rules.
     """
     side: Count = 32
     """For pathfinder: the release's image size. Path-X is 128, with data.length = 16384."""

@@ -76,7 +76,13 @@ def validate(settings: Settings) -> Study:
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
         key = next((name for name in settings if key.startswith(f"{name}.")), key)  # of a union
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        at_fault = f"{key} = {show(settings[key])}: " if key in settings else ""
+        if error["type"] == "less_than_equal" and (most := error["ctx"]["le"]) > 1000:
+            reason = f"the limit is {most:,.0f}"
+        elif error["type"] == "too_long":
+            reason = f"the limit is {error['ctx']['max_length']:,} values"
+        shown = show(settings.get(key))
+        shown = shown if len(shown) < 200 else f"{shown[:60]}..."
+        at_fault = f"{key} = {shown}: " if key in settings else ""
         raise UserError(f"{at_fault}{reason}.") from None
 
 

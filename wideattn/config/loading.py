@@ -3,7 +3,7 @@
 import glob
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,40 @@ from pydantic_core import to_jsonable_python
 
 from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, flatten, validate
-from wideattn.config.released import BEFORE_CORRECTION
 from wideattn.config.schema import OF_SHAPES, Study
-from wideattn.config.sweep import models_of
+from wideattn.config.sweep import check_count, models_of
 from wideattn.config.train import BUDGETS
 from wideattn.system.errors import UserError
 
 PRESETS = Path(__file__).parent.parent / "presets"
 
+Upgrade = Callable[[Settings], Settings]
 
-def read_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Study:
-    file = _find(os.fspath(study), epath.Path())
+
+def read_study(
+    study: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    upgrade: Upgrade = dict,
+) -> Study:
+    """A preset or a file. `upgrade` gets the settings of each file that is read."""
+    return resolved(_read(_find(os.fspath(study), epath.Path()), upgrade), overrides)
+
+
+def resolved(settings: Settings, overrides: Mapping[str, Any] | None = None) -> Study:
     changes = flatten(to_jsonable_python(overrides or {}, fallback=lambda value: value.tolist()))
     _check_one_budget(changes)
-    settings = _merge(_read(file), changes)
+    settings = _merge(settings, changes)
     loaded = validate({"hold": "params"} | settings if settings.get("sizes") else settings)
+    check_count(loaded)
     models_of(loaded)  # every point of the sweep must be valid too
     return loaded
 
 
-def stored_study(file: epath.Path) -> Study:
-    """One that `to_toml` wrote. Cut short, it would still be TOML, and would take the defaults."""
+def parse(content: bytes, file: epath.Path) -> Settings:
     try:
-        content = file.read_bytes()
-        if b"\n[sweep]" not in content or not content.endswith(b"\n"):
-            raise UserError("it is cut short.")
-        lacking = [name for name in BEFORE_CORRECTION if f"\n{name} = ".encode() not in content]
-        return read_study(file, {f"data.{name}": BEFORE_CORRECTION[name] for name in lacking})
-    except (OSError, UserError) as error:
-        raise UserError(f"{file} is damaged: {error}") from None
+        return flatten(tomllib.loads(content.decode("utf-8-sig")))
+    except ValueError as error:
+        raise UserError(f"Cannot read {file} as TOML in UTF-8: {error}.") from None
 
 
 def parse_overrides(assignments: Iterable[str]) -> Settings:
@@ -63,23 +68,26 @@ def _parse_value(text: str) -> Any:
         return text
 
 
+def presets() -> list[str]:
+    return sorted(file.stem for file in PRESETS.glob("*.toml"))
+
+
 def _find(name: str, folder: epath.Path) -> epath.Path:
-    presets = sorted(file.stem for file in PRESETS.glob("*.toml"))
-    if name in presets:
+    if name in presets():
         return epath.Path(PRESETS / f"{name}.toml")
     file = folder / epath.Path(name).expanduser()
     if not file.is_file():
-        raise UserError(f'"{name}" is neither a file nor a preset ({", ".join(presets)}).')
+        raise UserError(f'"{name}" is neither a file nor a preset ({", ".join(presets())}).')
     return file if "://" in os.fspath(file) else file.resolve()
 
 
-def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
+def _read(file: epath.Path, upgrade: Upgrade, children: tuple[epath.Path, ...] = ()) -> Settings:
     if file in children:
         raise UserError(f"{file} extends itself, directly or through another file.")
     try:
-        settings = flatten(tomllib.loads(file.read_bytes().decode("utf-8-sig")))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {file} as TOML in UTF-8: {error}.") from None
+        settings = upgrade(parse(file.read_bytes(), file))
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error}.") from None
     settings.setdefault("name", file.stem)
     for key in (
         "data.path",
@@ -96,7 +104,7 @@ def _read(file: epath.Path, children: tuple[epath.Path, ...] = ()) -> Settings:
     if "extends" not in settings:
         return settings
     parent = _find(str(settings.pop("extends")), file.parent)
-    return _merge(_read(parent, (*children, file)), settings)
+    return _merge(_read(parent, upgrade, (*children, file)), settings)
 
 
 def _beside(file: epath.Path, path: Any) -> Any:
@@ -141,7 +149,7 @@ def _merge(base: Settings, changes: Settings) -> Settings:
         replaced |= {"data.tokens", "data.vocabulary"}
     if {"data.length", "sweep.data.length"} & changes.keys():
         replaced |= {"data.fit_length", "sweep.data.fit_length"}
-    if changes.keys() - {"name", *(f"data.{name}" for name in BEFORE_CORRECTION)}:
+    if any(key not in ("name", "seeds") and not key.startswith("mesh.") for key in changes):
         replaced.add("fitted")
     if used := changes.get("sweep.model.attention", changes.get("model.attention")):
         base = only_options_of(used if isinstance(used, list) else [used], base)

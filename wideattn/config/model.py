@@ -27,9 +27,9 @@ class LoopConfig(Section):
 class ModelDefinition(Section):
     attention: types.AttentionName = "softmax"
     """A built-in type, or your own as "my_module:MyAttention"."""
-    width: Annotated[int, Field(ge=2, multiple_of=2)] = 512
+    width: Annotated[int, Field(ge=2, le=2**17, multiple_of=2)] = 512
     """Size of the residual stream. Under hold = "params", the MLP keeps mlp_dim / width."""
-    head_dim: Count = 64
+    head_dim: Annotated[int, Field(ge=1, le=2**14)] = 64
     """Size of one head, whatever the number of heads."""
     queries_per_key: Count = 1
     """Heads that share their keys and values. The decoding cache is this many times smaller.
@@ -37,9 +37,9 @@ class ModelDefinition(Section):
     It needs softmax attention. It must divide a shape's heads, and `mesh.tensor` must divide what
     remains.
     """
-    mlp_dim: Count = 2048
+    mlp_dim: Annotated[int, Field(ge=1, le=2**24)] = 2048
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
-    classifier_dim: Count | None = None
+    classifier_dim: Annotated[int, Field(ge=1, le=2**24)] | None = None
     """Hidden size of the classifier, the same for all shapes; by default mlp_dim."""
     compare_pairs: bool = False
     """The classifier of a pair also sees the difference and the product of the two encodings.

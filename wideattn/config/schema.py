@@ -8,7 +8,18 @@ from wideattn.config import attention as types
 from wideattn.config.blocks import ShapedConfig, block_traits
 from wideattn.config.data import DataConfig
 from wideattn.config.model import ModelConfig
-from wideattn.config.section import Count, LargeCount, Length, Positive, Rate, Section, Seed
+from wideattn.config.section import (
+    MOST_HEADS,
+    MOST_LISTED,
+    Count,
+    Depth,
+    Length,
+    Positive,
+    Rate,
+    Section,
+    Seed,
+    WeightCount,
+)
 from wideattn.config.shapes import Shape, factorisations
 from wideattn.config.train import BUDGETS, TrainConfig
 
@@ -28,11 +39,15 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 ShapeName = Annotated[str, AfterValidator(lambda text: str(Shape.parse(text)))]
-_LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
+_LIST = (
+    Field(min_length=1, max_length=MOST_LISTED),
+    BeforeValidator(_listed),
+    AfterValidator(_distinct),
+)
 
 
 def _axis_size(size: int) -> int:
-    if size < 1 and size != -1:
+    if not 1 <= size <= 2**20 and size != -1:
         raise ValueError("must be a number of devices, or -1 for all that remain")
     return size
 
@@ -74,7 +89,7 @@ class MeshConfig(Section):
 class ProfileConfig(Section):
     enabled: bool = True
     """Measure latency and memory after training."""
-    repeats: Annotated[int, Field(ge=3)] = 30
+    repeats: Annotated[int, Field(ge=3, le=10**6)] = 30
     """Timed calls of each program, at most. With budget_ms, inference at batch 1 gets 2,000."""
     seconds: Positive = 10.0
     """Stop repeating a measurement after this long, once it has 3 calls of each program."""
@@ -123,29 +138,29 @@ class Study(Section):
     """Titles the report and names the default output folder; by default the file's name."""
     shapes: Annotated[list[ShapeName], *_LIST] | None = None
     """The shapes to compare, as layers x heads."""
-    total_heads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    total_heads: Annotated[int, Field(ge=1, le=MOST_HEADS)] | None = None
     """In place of shapes: every factorisation of this number."""
-    depths: Annotated[list[Count], *_LIST] | None = None
+    depths: Annotated[list[Depth], *_LIST] | None = None
     """In place of shapes, under hold = "params": layer counts, whose heads are chosen.
 
     Each depth gets about width / head size heads.
     """
-    aspect_ratios: Annotated[list[Annotated[float, Field(ge=0.25)]], *_LIST] | None = None
+    aspect_ratios: Annotated[list[Annotated[float, Field(ge=0.25, le=2**20)]], *_LIST] | None = None
     """In place of depths: values of width / layers, from which each size gets its depths.
 
     Each gives the whole number of layers that comes nearest.
     """
     hold: Literal["heads", "heads+mlp", "params", "none"] = "heads"
     """Equal across shapes: layers x heads; layers x MLP size too; parameters; or nothing."""
-    parameters: LargeCount | None = None
+    parameters: WeightCount | None = None
     """Under hold = "params": weights in the blocks' matrices; by default the deepest shape's.
 
     A budget that no width meets within 5% is refused. In tables a swept one is called
     `sweep.parameters`, since `parameters` is the measured size.
     """
-    sizes: Annotated[list[LargeCount], *_LIST] | None = None
+    sizes: Annotated[list[WeightCount], *_LIST] | None = None
     """A ladder, in place of parameters: hold = "params" at each of these in turn."""
-    width_multiple: Annotated[int, Field(ge=2, multiple_of=2)] | None = None
+    width_multiple: Annotated[int, Field(ge=2, le=2**20, multiple_of=2)] | None = None
     """Under hold = "params": the widths and MLP sizes that are chosen are multiples of this.
 
     The MLP makes up for what rounding does to the width.

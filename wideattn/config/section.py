@@ -7,7 +7,15 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from wideattn.system.plugins import is_own
 
-Count = Annotated[int, Field(ge=1)]
+# The limits are far above what anyone trains. Past them a slip of the pen would hang, or overflow.
+MOST_COUNT, MOST_WEIGHTS, MOST_TOKENS = 10**9, 10**13, 10**16
+MOST_LAYERS = MOST_HEADS = 4096
+MOST_LISTED, MOST_RUNS = 1000, 20_000
+
+Count = Annotated[int, Field(ge=1, le=MOST_COUNT)]
+Size = Annotated[int, Field(ge=1, le=2**20)]
+"""Of one axis of an array."""
+Depth = Annotated[int, Field(ge=1, le=MOST_LAYERS)]
 Positive = Annotated[float, Field(gt=0)]
 Length = Annotated[int, Field(ge=1, le=65_536)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -18,8 +26,9 @@ def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-LargeCount = Annotated[Count, BeforeValidator(_whole)]
-"""A count that may be written as 2e9, which TOML takes for a float."""
+# These may be written as 2e9, which TOML takes for a float.
+WeightCount = Annotated[int, Field(ge=1, le=MOST_WEIGHTS), BeforeValidator(_whole)]
+TokenCount = Annotated[int, Field(ge=1, le=MOST_TOKENS), BeforeValidator(_whole)]
 
 
 def _as_tuple(value: object) -> tuple:

@@ -4,6 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
+from wideattn.config.section import MOST_HEADS, MOST_LAYERS
 from wideattn.system.errors import UserError
 
 PATTERN = re.compile(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*")
@@ -18,7 +19,15 @@ class Shape(NamedTuple):
         match = PATTERN.fullmatch(text)
         if not match:
             raise UserError(f'"{text}" is not a shape; write layers x heads, such as "6x8"')
-        return cls(int(match[1]), int(match[2]))
+        return cls(int(match[1]), int(match[2])).checked()
+
+    def checked(self) -> "Shape":
+        if self.layers > MOST_LAYERS or self.heads > MOST_HEADS:
+            raise UserError(
+                f"the shape {self} is past the limit of {MOST_LAYERS:,} layers of "
+                f"{MOST_HEADS:,} heads"
+            )
+        return self
 
     @property
     def total_heads(self) -> int:
@@ -66,7 +75,7 @@ class Proportions(NamedTuple):
     def shape_for(self, layers: int, budget: int) -> Shape:
         """The shape of this depth whose heads together are about as wide as the stream."""
         groups = math.sqrt(budget / layers / self._squares) / self.head_dim / self.queries_per_key
-        return Shape(layers, max(round(groups), 1) * self.queries_per_key)
+        return Shape(layers, max(round(groups), 1) * self.queries_per_key).checked()
 
     def width_for(self, shape: Shape, budget: int, multiple: int | None) -> tuple[int, int]:
         """The width and the MLP size that come nearest to the budget."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from wideattn.config.attention import only_options_of
 from wideattn.config.blocks import block_traits
-from wideattn.config.keys import Settings, defaults, settings_of, validate
-from wideattn.config.released import ALWAYS_HASHED, BEFORE_CORRECTION
+from wideattn.config.keys import Settings, settings_of, validate
 from wideattn.config.schema import OF_SHAPES, Study
+from wideattn.config.section import MOST_RUNS, MOST_WEIGHTS
 from wideattn.config.shapes import Shape
 from wideattn.system import plugins
 from wideattn.system.errors import UserError
@@ -36,7 +36,7 @@ _OF_THE_MACHINE = (
     *("mesh.", "data.path", "model.kernel", "model.remat", "model.unroll"),
     *("data.extra_texts", "train.teacher"),  # a student's teacher.json says what they hold
     *("model.pretrained", "model.revision", "data.tokeniser"),  # model.sha256 says what they hold
-    *(f"data.{name}" for name in BEFORE_CORRECTION),  # which follow the output folder
+    *("data.labels_as_text", "data.fit_length"),  # the data's fingerprint says what they did
     *("train.checkpoint_every", "train.accumulate", "train.steps_per_call"),
 )
 
@@ -114,12 +114,31 @@ def expand(study: Study) -> list[Run]:
         for shape in there.family:
             # A seed is valid wherever another is, so each model is validated once.
             first, rival = single_run(study, shape, study.seeds[0], point), None
+            _check_size(first)
             if first.study.train.equal == "flops" and shape != there.reference:
                 rival = single_run(study, there.reference, study.seeds[0], point)
             for seed in study.seeds:
                 alone = first.study.model_copy(update={"seeds": [seed]})
                 runs.append(Run(first.point, alone, rival))
     return runs
+
+
+def check_count(study: Study) -> None:
+    count = math.prod(map(len, [*study.grid.values(), study.family, study.seeds]))
+    if count > MOST_RUNS:
+        raise UserError(
+            f"The shapes, seeds and swept values make {count:,} runs, and the limit is "
+            f"{MOST_RUNS:,}. Take fewer, or make several studies."
+        )
+
+
+def _check_size(run: Run) -> None:
+    run.study.train.at_length(run.study.data.positions)  # which refuses too many steps
+    if (weights := own_weights(run.study)) > MOST_WEIGHTS * (1 + NEAR_ENOUGH):
+        raise UserError(
+            f"{run.shape} has {weights:.3g} weights in its blocks, and the limit is "
+            f"{MOST_WEIGHTS:.0e}. Lower model.width or model.mlp_dim."
+        )
 
 
 def _in_use(settings: Settings) -> Settings:
@@ -142,7 +161,7 @@ def at_point(study: Study, point: Settings) -> Study:
 
 def shapes_at(study: Study, point: Settings) -> Study:
     """The study whose `family` and `reference` hold at a point: `depths` follow swept sizes."""
-    return at_point(study, point) if study.chooses_shapes and study.data.rules > 1 else study
+    return at_point(study, point) if study.chooses_shapes else study
 
 
 def single_run(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
@@ -207,14 +226,9 @@ def parameter_budget(study: Study) -> int:
 def model_key(run: Run) -> str:
     """The same for runs that share programs: all but the seed and the learning rate agree.
 
-    It is stored in profiles, so it stays the same when a setting is added to the schema.
+    It changes with the schema, so folders name a model by its `model_name`.
     """
-    settings = {
-        key: value
-        for key, value in untuned(identity(run.study)).items()
-        if key in ALWAYS_HASHED or value != defaults()[key]
-    }
-    return digest(run.shape, untuned(run.point), settings)
+    return digest(run.shape, untuned(run.point), untuned(identity(run.study)))
 
 
 def distinct_models(runs: list[Run]) -> list[Run]:

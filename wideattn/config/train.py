@@ -6,15 +6,18 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from wideattn.config.section import (
+    MOST_COUNT,
     OR_NONE,
     Count,
-    LargeCount,
     Positive,
     Rate,
     Section,
+    Size,
+    TokenCount,
     one_of_or_own,
 )
 from wideattn.config.shapes import PATTERN, Shape
+from wideattn.system.errors import UserError
 
 OPTIMISERS = ("adamw", "lion", "muon")
 BUDGETS = ("steps", "epochs", "tokens", "tokens_per_parameter")
@@ -24,11 +27,11 @@ BUDGETS = ("steps", "epochs", "tokens", "tokens_per_parameter")
 class TrainConfig(Section):
     steps: Count = 30_000
     """Optimiser steps."""
-    epochs: Positive | None = None
+    epochs: Annotated[float, Field(gt=0, le=10**6)] | None = None
     """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
-    tokens: LargeCount | None = None
+    tokens: TokenCount | None = None
     """In place of steps, each of batch × data.length tokens. It caps warmup at a tenth of them."""
-    tokens_per_parameter: Positive | None = None
+    tokens_per_parameter: Annotated[float, Field(gt=0, le=10**6)] | None = None
     """In place of steps: tokens for each weight in the blocks' matrices.
 
     So every shape of one size gets the same tokens. It caps warmup at a tenth of the steps.
@@ -49,7 +52,7 @@ class TrainConfig(Section):
     """
     class_weight: Literal["none", "balanced"] = "none"
     """With "balanced", every class weighs the same in the loss."""
-    batch: Count = 32
+    batch: Size = 32
     """Examples a step, over all devices."""
     group_lengths: bool = False
     """Put examples of similar length in one batch, which then needs less padding.
@@ -114,7 +117,7 @@ class TrainConfig(Section):
     """
     head_rate: Positive = 1.0
     """The rate of the classifier, as a multiple of the others'."""
-    warmup: Annotated[int, Field(ge=0)] = 8000
+    warmup: Annotated[int, Field(ge=0, le=MOST_COUNT)] = 8000
     """Steps over which the rate rises linearly to its peak."""
     schedule: Literal["rsqrt", "cosine", "constant", "wsd"] = "rsqrt"
     """How the rate falls after the warm-up; "wsd" holds it, and lowers it in the last fifth.
@@ -157,7 +160,11 @@ class TrainConfig(Section):
         return self._taking(self.tokens / length) if self.tokens else self
 
     def _taking(self, examples: float) -> Self:
-        steps = math.ceil(examples / self.batch)
+        if (steps := math.ceil(examples / self.batch)) > MOST_COUNT:
+            raise UserError(
+                f"That budget is {steps:.3g} steps, and the limit is {MOST_COUNT:,}. Lower it, or "
+                "raise train.batch."
+            )
         return self.model_copy(update={"steps": steps, "warmup": min(self.warmup, steps // 10)})
 
     def stretched(self, factor: float) -> Self:

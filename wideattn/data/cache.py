@@ -13,7 +13,7 @@ from typing import IO
 from filelock import FileLock
 
 from wideattn.system.cache_folder import cache_folder
-from wideattn.system.console import warn
+from wideattn.system.console import say
 from wideattn.system.errors import WriteFailed
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -74,7 +74,7 @@ def cannot_write(path: Path | str, error: Exception) -> WriteFailed:
 def _discard(folder: Path) -> None:
     """Nothing is rewritten in place, since other processes may have its files open."""
     if folder.exists():
-        warn(f"{folder} in the cache is damaged, so it is made again")
+        say(f"{folder} in the cache is damaged, so it is made again")
         aside = folder.rename(folder.with_name(f"{folder.name}.{os.urandom(4).hex()}"))
         shutil.rmtree(aside, ignore_errors=True)
 

@@ -3,7 +3,8 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,15 +20,21 @@ from wideattn.data.corpus import preparing
 from wideattn.data.corpus.manifest import share_in
 from wideattn.data.corpus.windows import Windows
 from wideattn.data.examples import ArraySplit, Split
-from wideattn.data.source import SPLITS, Signature
+from wideattn.data.source import READER, SPLITS, Signature
 from wideattn.data.splits import Keys
 from wideattn.data.task import Target, Task
 from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import token_type
+from wideattn.pretrained import hub
+from wideattn.store import storage
+from wideattn.system.console import some
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
+
+_MOST_NOTES = 20
+_MOST_COPIED = 0.05  # of a held-out split; published ones have up to a tenth of this in train
 
 
 @dataclass(frozen=True)
@@ -75,9 +82,9 @@ class Dataset:
         return essences[rows["split"] > 0]
 
     @property
-    def tokeniser_file(self) -> str | None:
-        """The text of the tokenizer.json that a run must keep."""
-        return encoders.of(self.config).original if self.config.tokeniser else None
+    def tokeniser_files(self) -> dict[str, str]:
+        """Those that a run must keep, by name."""
+        return {hub.TOKENISER: encoders.of(self.config).original} if self.config.tokeniser else {}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -108,8 +115,39 @@ class Dataset:
             },
         }
 
+    def as_notes(self, warnings: Sequence[str]) -> list[str]:
+        """Warnings for a report, which is shared, and so does not say where the files are."""
+        notes, more = list(warnings[:_MOST_NOTES]), len(warnings) - _MOST_NOTES
+        for path in filter(None, (self.config.path, self.config.extra_texts)):
+            folder = os.fspath(storage.path_of(path).parent)
+            if folder not in (".", "/"):
+                notes = [note.replace(f"{folder}/", "") for note in notes]
+        return [*notes, f"and {more:,} more"] if more > 0 else notes
+
+    def difference_from(self, card: dict[str, Any]) -> str | None:
+        """How this is not the data that a run's `card` describes, or None if it is."""
+        if card["fingerprint"] == self.fingerprint:
+            return None
+        changes = [
+            f"{name} had {card['examples'][name]:,} examples, and has {len(split):,}"
+            for name, split in self.splits.items()
+            if card["examples"][name] != len(split)
+        ]
+        if card["labels"] != self.labels:
+            changes.append(f"the labels were {some(card['labels'])}, and are {some(self.labels)}")
+        what = "; ".join(changes) or "the examples, their splits or their tokens are others"
+        if card["reader"] == READER:
+            return what
+        today = "".join(f"; {note}" for note in self.as_notes(self.warnings)[:3])
+        return (
+            f"{what}. An earlier release read it, and unless the files have changed, today's "
+            f"reader splits them differently, as CHANGELOG.md explains{today}"
+        )
+
     def _basics(self) -> dict[str, Any]:
         return {
+            "reader": READER,
+            "notes": self.as_notes(self.warnings),
             "fingerprint": self.fingerprint,
             "scored": self.scored,
             "origin": self.origin,
@@ -129,8 +167,8 @@ class Corpus(Dataset):
     tokeniser: Subwords
 
     @property
-    def tokeniser_file(self) -> str:
-        return self.tokeniser.definition
+    def tokeniser_files(self) -> dict[str, str]:
+        return self.tokeniser.files()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -168,11 +206,18 @@ def load_corpus(config: DataConfig, out: epath.Path | None = None) -> Corpus:
             f"{config.path} has too little training text for one window of data.length = "
             f"{config.length:,} tokens."
         )
-    if not (len(validation) and len(test)):
-        raise UserError(
-            f"{config.path} has too few distinct documents to hold some out for validation and "
-            "test. Bring more, raise data.held_out, or add files named validation and test."
-        )
+    for name, split in zip(SPLITS[1:], (validation, test), strict=True):
+        if (tokens := sum(shard.tokens for shard in split.shards)) <= config.length + 1:
+            raise UserError(
+                f"{config.path} has too few distinct documents for a {name} split: its {tokens:,} "
+                f"tokens are no more than one window of data.length = {config.length:,}. Bring "
+                f"more, raise data.held_out, or give it a larger file that is named {name}."
+            )
+        if (share := share_in(train.essences, split.essences)) > _MOST_COPIED:
+            raise UserError(
+                f"The training split of {config.path} has {share:.0%} of its {name} documents "
+                "too. Prepare the documents again, which leaves those out of training."
+            )
     origin = f"the next token of the user's own documents, in windows of {config.length:,}"
     splits, warnings = (train, validation, test), found.manifest.warnings
     return Corpus(config, found.folder, *splits, [], origin, None, warnings, found.tokeniser)

@@ -15,7 +15,7 @@ from jaxtyping import Int, Shaped
 from wideattn.config.data import DataConfig
 from wideattn.data import cache, checks, splits
 from wideattn.data.readers import archives
-from wideattn.data.source import SPLITS, UNSCORED, Example, Source, Tokens
+from wideattn.data.source import READER, SPLITS, UNSCORED, Example, Source, Tokens
 from wideattn.data.task import Target
 from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders, tokenisers
@@ -24,11 +24,13 @@ from wideattn.system import plugins
 from wideattn.system.cache_folder import cache_folder
 from wideattn.system.console import each_warning_once, progress, warn
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import definitions_hash, digest, reachable_hash
+from wideattn.system.hashing import definitions_hash, digest
 
 ROW = np.dtype(
     [("split", "i1"), ("label", "i4"), ("length", "i4"), ("depth", "i2"), ("digest", "u8")]
 )
+_LEFT_OUT = -1  # in place of a split
+_FEWEST_SCORED = 2  # examples, of which one gives no interval
 _ORIGINALS = "originals.jsonl"  # before data.lowercase
 Rows = Shaped[np.ndarray, " examples"]
 Places = Int[np.ndarray, " examples"]
@@ -87,7 +89,7 @@ def _name(config: DataConfig) -> str:
     settings = config.model_dump(exclude=unused)
     if config.tokeniser:  # by its content, since a run's folder has a copy
         settings["tokeniser"] = encoders.of(config).hash
-    key = digest(settings, stamp, reachable_hash("_write_examples", "padded"), own_code)
+    key = digest(settings, stamp, READER, own_code)
     return f"tokens/{config.task.rpartition(':')[2]}-{key}"
 
 
@@ -229,10 +231,22 @@ def _rows(
 
     rows = np.fromiter(facts(), ROW)
     exact, essences = np.array(originals, np.uint64).T
-    if config.rules == 1:
-        exact = essences = rows["digest"]
-    elif task_of(config.task).without_path == "downloaded":  # a benchmark's split never changes
+    task = task_of(config.task)
+    if task.without_path == "downloaded":  # a benchmark's split never changes
         essences = exact
+    elif task.text:
+        is_copy = (rows["split"] == 0) & np.isin(essences, essences[rows["split"] > 0])
+        rows["split"][is_copy] = _LEFT_OUT
+        if is_copy.any() and not (rows["split"] == 0).any():
+            raise UserError(f"Every training text of {config.path} is in its held-out files too.")
+        if count := int(is_copy.sum()):
+            warn(f"left out of training: {count:,} row(s) whose texts the held-out files have too")
+    for index, name in enumerate(SPLITS[1:], 1):
+        if config.path and task.text and 0 < (rows["split"] == index).sum() < _FEWEST_SCORED:
+            raise UserError(
+                f"The {name} split of {config.path} has one example, which is too few to score "
+                "anything. Add to it, or take it away to have a tenth of train held out."
+            )
     named = np.array(groups, np.uint64)
     together = splits.linked(exact, essences, np.where(named, named, exact))
     rows["split"] = splits.hold_out(rows["split"], rows["label"], together, config.seed)

@@ -10,7 +10,9 @@ from wideattn.config.data import DataConfig
 from wideattn.data.tokens.vocabulary import Tokens
 
 SPLITS = ("train", "validation", "test")
-# What releases and users call them.
+READER = 2
+"""Raise it when the same files would give other examples, splits or tokens. It keys the cache."""
+# What public data sets call them.
 SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(
     ("val", "valid", "dev", "eval"), "validation"
 )

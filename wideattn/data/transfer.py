@@ -19,13 +19,14 @@ from wideattn.data.dataset import Dataset
 from wideattn.data.examples import ArraySplit, Split
 from wideattn.data.preparation import Rows
 from wideattn.data.readers import archives, records
-from wideattn.data.tasks import text
+from wideattn.data.source import READER
+from wideattn.data.tasks import table_rows, text
 from wideattn.data.tokens import tokenisers
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.store import storage
 from wideattn.system.console import each_warning_once, progress, warn
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import digest, reachable_hash
+from wideattn.system.hashing import digest
 
 TRAINING, UNLABELLED, EXTRA, MADE_UP = "training", "unlabelled", "extra", "made-up"
 Texts = Sequence[str]
@@ -72,7 +73,7 @@ def transfer_set(data: Dataset, augment: int) -> TransferSet:
     """It comes from the cache. `augment` is the made-up texts for each training text."""
     extra = _extra_file(data.config)
     source = data.folder.name, data.fingerprint, extra and archives.stamp(extra)
-    name = f"transfer/{digest(source, augment, reachable_hash('_write_transfer_set'))}"
+    name = f"transfer/{digest(source, augment, READER)}"
     folder = cache.entry(name, lambda own: _write_transfer_set(own, data, augment))
     return TransferSet(data, folder, **json.loads((folder / "facts.json").read_bytes()))
 
@@ -108,7 +109,7 @@ def _extra_texts(file: epath.Path, data: Dataset) -> Iterator[Texts]:
     config, count = data.config.model_copy(update=plain), 0
     try:
         for texts in unlabelled.of_file(file, config, data.texts_an_example):
-            if any("\0" in one or text.SURROGATE.search(one) for one in texts):
+            if any("\0" in one or table_rows.SURROGATE.search(one) for one in texts):
                 raise UserError(f"Text {count + 1:,} of {file} is not in {config.encoding}.")
             if all(one.strip() for one in texts):
                 count += 1

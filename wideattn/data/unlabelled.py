@@ -8,7 +8,7 @@ from etils import epath
 
 from wideattn.config.data import DataConfig
 from wideattn.data.readers import records
-from wideattn.data.tasks import text
+from wideattn.data.tasks import table_rows
 from wideattn.system.errors import UserError
 
 
@@ -21,8 +21,8 @@ def of_file(file: epath.Path, config: DataConfig, inputs: int) -> Iterator[tuple
             yield from of_lines(lines, str(file), config, inputs)
         return
     for record in records.read(file, config):
-        columns = (text.column_for(record, config, key) for key in ("text", "pair")[:inputs])
-        yield tuple(text.as_text(record, column) for column in columns)
+        columns = (table_rows.column_for(record, config, key) for key in ("text", "pair")[:inputs])
+        yield tuple(table_rows.as_text(record, column) for column in columns)
 
 
 def of_lines(

@@ -66,8 +66,9 @@ class Inference:
 
 
 class Decoding:
-    def __init__(self, model: ShardedModel) -> None:
-        self.model = model
+    def __init__(self, model: ShardedModel, barred: tuple[int, ...] = ()) -> None:
+        """`barred` are the classes that are never written."""
+        self.model, self.barred = model, barred
         self.reading, self.writing = cache(self._reading), cache(self._writing)
 
     def abstract_text(self, batch: int, capacity: int, cached: bool) -> decoding.Text:
@@ -98,7 +99,9 @@ class Decoding:
             weights: Weights, text: decoding.Text, count: Array, sampling: decoding.Sampling
         ) -> tuple[decoding.Text, Int[Array, "batch capacity"]]:
             transformer = model.blueprint.model(weights)
-            text, written = decoding.write(transformer, text, count, capacity, sampling)
+            text, written = decoding.write(
+                transformer, text, count, capacity, sampling, self.barred
+            )
             return text, written.tokens
 
         sampling = decoding.Sampling(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from wideattn.model import blocks
@@ -77,9 +78,16 @@ def read(model: Transformer, prompts: Int[Array, "batch n"], capacity: int, cach
 
 
 def write(
-    model: Transformer, text: Text, count: Any, most: int, sampling: Sampling | None = None
+    model: Transformer,
+    text: Text,
+    count: Any,
+    most: int,
+    sampling: Sampling | None = None,
+    barred: tuple[int, ...] = (),
 ) -> tuple[Text, Written]:
     """`count` tokens for each example, in arrays that hold `most`. By default it is greedy.
+
+    It never takes one of the `barred` classes.
 
     Once a text is full it drops its first token for each new one. That moves every position, so
     with a cache only the first token past the capacity is right.
@@ -88,10 +96,13 @@ def write(
     # would triple its time. The layers are taken apart once, and a step is unrolled.
     config, constrain = model.architecture, model.encoder.execution.layout.constrain
     apart = [model.encoder.block(index) for index in range(config.layers)] if text.caches else []
+    is_barred = np.isin(np.arange(config.classes), barred)
 
     def step(index: Array, carry: tuple[Text, Written]) -> tuple[Text, Written]:
         text, written = carry
         text, logits = _cached(model, apart, text) if apart else _recomputed(model, text)
+        if barred:
+            logits = jnp.where(is_barred, -jnp.inf, logits)
         token = 1 + (_sampled(logits, sampling, index) if sampling else logits.argmax(-1))
         written = Written(
             constrain(written.tokens.at[:, index].set(token), "batch"),

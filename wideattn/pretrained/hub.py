@@ -6,7 +6,6 @@ from typing import Any
 from etils import epath
 
 from wideattn.store import storage
-from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
@@ -50,11 +49,19 @@ def optional_json(source: str, file: str) -> dict[str, Any]:
 
 @cache
 def _if_on_the_hub(source: str, file: str) -> epath.Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
     try:
         return _downloaded(source, file)
     except UserError as error:
-        if error.may_pass:  # the other files are in the cache, or they would have failed first
-            warn(f"the hub does not answer, so {source} goes without any {file}")
+        name, _, revision = source.partition("@")
+        # The cache also remembers a file that a model lacks.
+        if error.may_pass and not try_to_load_from_cache(name, file, revision=revision or None):
+            raise UserError(
+                f"The hub does not answer, and {source} may have a {file} that changes its tokens. "
+                "Try again later, or to go by the cache alone, set HF_HUB_OFFLINE=1.",
+                may_pass=True,
+            ) from None
         return None
 
 

@@ -1,6 +1,7 @@
 """profile.csv: latency and memory of every shape, on random full-length inputs.
 
-`profile.csv` has a row a shape, mode, readout and batch.
+`profile.csv` has a row a shape, mode, readout and batch. `model` is a run's name without its seed
+and learning rate.
 
 - `latency_ms`, `latency_p25_ms`, `latency_p75_ms`, `latency_p95_ms`: The median and percentiles of
   `calls` calls, after one to warm up. `tokens_per_s` follows from the median.
@@ -75,33 +76,31 @@ _FEWEST_FOR_A_BUDGET, _MOST_FOR_A_BUDGET = 100, 2000
 
 def ensure(study: Study, folder: StudyFolder, trained_with: Callable[[Run], Programs]) -> None:
     """Measures again only if the shapes, the code or the machine have changed."""
-    earlier, conditions = hosts.on_main(lambda: (folder.profile(), _conditions(study)))
-    if earlier is None or set(earlier.get("conditions", [])) != {conditions}:
+    earlier, conditions = hosts.on_main(lambda: (folder.profile(study), _conditions(study)))
+    if earlier is None or set(earlier.conditions) != {conditions}:
         # This process holds the accelerator by now.
         cases = itertools.chain(*_groups(study))
         of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
         peaks = _peaks_elsewhere(of_cpu)
         # If a worker compiled these, they are in the compilation cache.
         compiled = {model_key(run): trained_with(run) for run in distinct_models(expand(study))}
-        _write(folder, measure(study, compiled, peaks))
+        table = measure(study, compiled, peaks)
+        hosts.on_main(lambda: folder.write_profile(study, table))
 
 
 def command(study: Study, out: str | None, trace: bool = False) -> None:
     folder = StudyFolder.of(study, out)
-    study = folder.continuing(study)
     folder.check(study)
+    folder.check_can_write_profile()
     peaks = _peaks_elsewhere(itertools.chain(*_groups(study)))  # before this process takes a device
     traces = storage.absolute(folder.path) / "trace" if trace else None
-    _write(folder, table := measure(study, {}, peaks, traces))
+    table = measure(study, {}, peaks, traces)
+    hosts.on_main(lambda: folder.write_profile(study, table))
     if hosts.is_main():
         written = [f"Profile: {folder.path / 'profile.csv'}"]
         if trace:
             written.append(f"Traces: {traces}")
         formats.show([*tables.cost(table), *map(Paragraph, written)])
-
-
-def _write(folder: StudyFolder, table: pd.DataFrame) -> None:
-    hosts.on_main(lambda: storage.write_csv(folder.path / "profile.csv", table))
 
 
 def _groups(study: Study) -> list[list[Case]]:
@@ -195,7 +194,7 @@ def _measure_together(
         row |= latency.summary(own)
         row |= rates(row, programs.layout.device.device_kind, programs.architecture.inputs)
         if traces:
-            name = "{shape}-{mode}-{readout}-batch{batch}-length{length}-{model:.6}".format(**row)
+            name = "{model}-{mode}-{readout}-batch{batch}-length{length}".format(**row)
             with jax.profiler.trace(os.fspath(traces / name)):
                 for _ in range(_TRACED_CALLS):
                     jax.block_until_ready(call())
@@ -250,7 +249,7 @@ def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
         "shape": str(case.run.shape),
         "attention": architecture.attention,
         **as_columns(untuned(case.run.point)),
-        "model": model_key(case.run),
+        "model": case.run.model_name,
         "mode": case.mode,
         "readout": "fast" if architecture.reads_one_row else "full",
         "batch": case.batch,
@@ -309,5 +308,5 @@ def _conditions(study: Study) -> str:
     ]
     settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})
     settings["has a budget"] = bool(study.profile.budget_ms)
-    code = [provenance.code_hash(run) for run in runs], hardware.software()
+    code = [provenance.code_of(run) for run in runs], hardware.software()
     return digest(models, machine, settings, code)

@@ -40,6 +40,7 @@ from wideattn.profiling.forecast import Forecast, by_compiler, by_formula
 from wideattn.report.render.document import Block, Paragraph, Table
 from wideattn.report.sections import aspect
 from wideattn.store import storage
+from wideattn.store.owned import Output
 from wideattn.system.console import progress
 from wideattn.training.models import architecture, budget
 
@@ -76,18 +77,19 @@ def plan(
         if target.topology and target.chips > MOST_ON_ONE_HOST:
             mesh.check_takes_all(sizes, target.chips)
     data = {_data_note(config, download) for config in {run.study.data for run in runs}}
+    if out:
+        Output(out, "plan").check(["plan.csv", *(f"{run.model_name}.hlo" for run in models)])
     devices, forecasts = described.devices(target), []
     with progress(f"Planning for {name}", len(models)) as update:
         for run in models:
             forecast = by_compiler(run, target, devices) if devices else by_formula(run, target)
             forecasts.append(forecast)
-            if out and forecast.program:
-                storage.write(out / f"{run.model_name}.hlo", forecast.program)
             update(len(forecasts))
 
     rows = pd.DataFrame([_row(forecast, target) for forecast in forecasts])
     if out:
-        storage.write_csv(out / "plan.csv", rows.assign(target=name))
+        steps = {f"{one.run.model_name}.hlo": one.program for one in forecasts if one.program}
+        Output(out, "plan").write(steps | {"plan.csv": storage.as_csv(rows.assign(target=name))})
     seconds = {model_key(one.run): one.step_seconds for one in forecasts}
     hours = ladder.total_cost(runs, seconds) * target.chips / 3600
     summary = (

@@ -26,6 +26,7 @@ from wideattn.results import findings, likeness, records
 from wideattn.results.findings import Findings
 from wideattn.results.recommendation import Recommendation, recommend
 from wideattn.store import storage
+from wideattn.store.owned import Output
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
 
@@ -34,7 +35,6 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     """Writes every file, shows the table and the verdict, and returns the results."""
     found = findings.read(folder)
     choice = recommend(found)
-    storage.write_json(folder.path / "recommendation.json", choice.as_json())
     results = records.results(found.outcomes)
     numbers = {"results": results, "comparison": records.comparison(found)}
     if found.points:
@@ -45,8 +45,8 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         numbers["depths"] = by_depth
     if found.study.compare.control:
         numbers["effects"] = records.from_control(found)
-    for name, rows in numbers.items():
-        storage.write_csv(folder.path / f"{name}.csv", rows)
+    files = {f"{name}.csv": storage.as_csv(rows) for name, rows in numbers.items()}
+    files["recommendation.json"] = storage.as_json(choice.as_json())
 
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
@@ -69,7 +69,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         blocks += _of_the_best_run(found, choice)
     blocks += [*_diagnostics(found), *method(found)]
     apart = [] if found.profile is None else tables.cost(found.profile)
-    formats.write(folder.path, _title(found), blocks, apart)
+    folder.write("report", files | formats.files(_title(found), blocks, apart))
     link = Paragraph(f"\nReport: {folder.path / 'report.html'}")
     formats.show([*table, *words, *controlled, *overview, recommended(choice), link])
     return results
@@ -123,11 +123,9 @@ def summary(folders: list[StudyFolder], out: StudyFolder) -> None:
         raise UserError(f"{out.path} is a study's own folder. Choose another --out.")
     studies = [findings.read(folder) for folder in folders]
     blocks = across(studies) or [Paragraph("No study has both a deep and a wide shape finished.")]
-    formats.write(
-        out.path, "Wide or deep: " + ", ".join(found.study.name for found in studies), blocks
-    )
+    files = formats.files("Wide or deep: " + ", ".join(f.study.name for f in studies), blocks)
     results = pd.concat(records.results(f.outcomes).assign(study=f.study.name) for f in studies)
     comparison = pd.concat(records.comparison(f).assign(study=f.study.name) for f in studies)
-    storage.write_csv(out.path / "results.csv", results)
-    storage.write_csv(out.path / "comparison.csv", comparison)
+    files |= {"results.csv": storage.as_csv(results), "comparison.csv": storage.as_csv(comparison)}
+    Output(out.path, "report --out").write(files)
     formats.show([*blocks, Paragraph(f"Report: {out.path / 'report.html'}")])

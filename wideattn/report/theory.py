@@ -5,22 +5,28 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-from etils import epath
 from matplotlib.axes import Axes
 
 from wideattn.report.render import formats
 from wideattn.report.render.canvas import COLOURS, STYLE, canvas, rendered
 from wideattn.report.render.document import Block, Bullets, Paragraph, Table
 from wideattn.store import storage
+from wideattn.store.owned import Output
 
 Tables = Mapping[str, pd.DataFrame]
 
 
-def publish(out: epath.Path, title: str, tables: Tables, blocks: list[Block]) -> None:
-    for name, table in tables.items():
-        storage.write_csv(out / f"{name}.csv", table.map(_rounded))
-    formats.write(out, title, blocks)
-    formats.show([*blocks, Paragraph(f"Report: {out / 'report.html'}")])
+def output(out: str, command: str) -> Output:
+    """The command's folder. One that has another's report is refused before the work."""
+    found = Output(storage.path_of(out), command)
+    found.check(["report.html", "report.md"])
+    return found
+
+
+def publish(out: Output, title: str, tables: Tables, blocks: list[Block]) -> None:
+    files = {f"{name}.csv": storage.as_csv(table.map(_rounded)) for name, table in tables.items()}
+    out.write(files | formats.files(title, blocks))
+    formats.show([*blocks, Paragraph(f"Report: {out.folder / 'report.html'}")])
 
 
 def _rounded(cell: Any, digits: int = 6) -> Any:

@@ -17,10 +17,9 @@ def standing(entry: Entry, findings: Findings) -> Standing:
     tail = findings.latency(entry, "latency_p95_ms")
     if median is None or tail is None:
         return "untimed"
-    # A profile of format 1 may have no interval, and one of few calls has no upper end.
-    low = findings.latency(entry, "latency_p95_low_ms") or tail
-    high = findings.latency(entry, "latency_p95_high_ms") or tail
-    if math.isnan(high):
+    low, high = (findings.latency(entry, f"latency_p95_{end}_ms") for end in ("low", "high"))
+    assert low is not None and high is not None
+    if math.isnan(high):  # few calls give it no upper end
         high = _NOISY_TAIL * tail
     if high <= budget:
         return "within"

@@ -13,17 +13,16 @@ from jaxtyping import Float
 from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
-from wideattn.config.sweep import TUNED, Run, distinct_models, expand, model_key, shapes_at, untuned
+from wideattn.config.sweep import TUNED, Run, expand, shapes_at, untuned
 from wideattn.data.metrics import METRICS, Metric, example_scores
 from wideattn.results import statistics
 from wideattn.results.statistics import Estimate, Scores
 from wideattn.results.teachers import training_flops
 from wideattn.store import storage
-from wideattn.store.provenance import code_hash
+from wideattn.store.provenance import edited_modules
 from wideattn.store.run_folder import RunFolder
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import digest
 
 PerExample = Float[np.ndarray, " examples"]
 
@@ -132,6 +131,14 @@ class Comparison(NamedTuple):
     difference: Estimate
     seeds: int
     verdict: str
+    other: Entry | None
+    """What it is compared with."""
+
+    @property
+    def steps(self) -> tuple[int, int | None]:
+        """Those that each of the two took, as the mean over its seeds."""
+        other = round(self.other.mean_of("steps")) if self.other else None
+        return round(self.entry.mean_of("steps")), other
 
 
 @dataclass(frozen=True)
@@ -160,24 +167,11 @@ class Point:
 
     @property
     def scored(self) -> str:
-        """A fingerprint of its held-out examples. Older runs have only their test rows to show."""
-        table = self.entries[0].best_on_validation.predictions
-        if "scored" in self.data or not self.has_labels:
-            return self.data.get("scored", self.data["fingerprint"])
-        return digest(table.example.tolist(), table.label.tolist())
+        """A fingerprint of its held-out examples."""
+        return self.data["scored"]
 
     def learned(self, entry: Entry) -> bool:
         return entry.beats(self.baselines[self.floor])
-
-    @property
-    def runs_by_code(self) -> list[list[str]]:
-        """The runs that it compares, in a group for each version of the code that trained them."""
-        groups: dict[str, list[str]] = {}
-        for entry in self.entries:
-            for outcome in entry.seeds.values():
-                for code in outcome.record["code"]:
-                    groups.setdefault(code, []).append(outcome.run.name)
-        return list(groups.values())
 
     @property
     def label(self) -> str:
@@ -206,14 +200,23 @@ class Findings:
         return [entry for point in self.points for entry in point.entries]
 
     @property
-    def made_by_other_code(self) -> list[str]:
-        models = distinct_models([one.run for one in self.outcomes])
-        now = {model_key(run): code_hash(run) for run in models}
-        return [
-            one.run.name
-            for one in self.outcomes
-            if not all(code.startswith(now[model_key(one.run)]) for code in one.record["code"])
-        ]
+    def edited_modules(self) -> list[str]:
+        """The user's own modules that have changed since they trained a run."""
+        models = {(one.run.model_name, str(one.record["code"])): one for one in self.outcomes}
+        each = (edited_modules(one.run, one.record["code"]) for one in models.values())
+        return sorted(set(itertools.chain(*each)))
+
+    @cached_property
+    def unlike(self) -> dict[str, dict[str, list[str]]]:
+        """What the runs should share and do not: for each such thing, the runs by its value."""
+        found: dict[str, dict[str, list[str]]] = {}
+        for one in (outcome for outcome in self.outcomes if outcome.done):
+            facts = [pair for code in one.record["code"] for pair in code.items()]
+            if one.run.study.model.dtype == "auto":
+                facts.append(("model.dtype", one.result["dtype"]))
+            for name, value in dict.fromkeys(facts):
+                found.setdefault(name, {}).setdefault(value, []).append(one.run.name)
+        return {name: by_value for name, by_value in found.items() if len(by_value) > 1}
 
     def cost(
         self,
@@ -228,9 +231,9 @@ class Findings:
             return None
         kind = "mode == 'training'" if training else "mode == 'inference' and batch == 1"
         rows = self.profile.query(f"{kind} and status == 'measured'")
-        rows = rows[(rows.model == model_key(entry.run)) & (rows.readout == readout)]
+        rows = rows[(rows.model == entry.run.model_name) & (rows.readout == readout)]
         rows = rows[rows.length == (length or entry.run.study.data.positions)]
-        return float(rows[column].iloc[0]) if len(rows) and column in rows else None
+        return float(rows[column].iloc[0]) if len(rows) else None
 
     def latency(self, entry: Entry, column: str = "latency_ms") -> float | None:
         """The latency at batch 1, with the fast readout if the model has it."""
@@ -282,17 +285,8 @@ def so_far(folder: StudyFolder) -> Findings:
     families = (shapes_at(study, untuned(group[0].run.point)).family for group in groups)
     comparisons = max(sum(len(family) - 1 for family in families), 1)
     points = [_point(study, group, folder, comparisons) for group in groups]
-    name, profile = storage.absolute(folder.path).name, _profile(folder, runs)
+    name, profile = storage.absolute(folder.path).name, folder.profile(study)
     return Findings(study, name, outcomes, unfinished, left_out, points, profile)
-
-
-def _profile(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame | None:
-    """The rows of these runs. `wideattn profile` may have measured others into the folder."""
-    table = folder.profile()
-    if table is None:
-        return None
-    own = table[table.model.isin([model_key(run) for run in runs])]
-    return own if len(own) else None
 
 
 def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:
@@ -334,7 +328,7 @@ def compared(
     difference = nothing if paired is None else statistics.estimate(paired, comparisons)
     gain = difference._replace(mean=entry.sign * difference.mean)
     verdict = statistics.verdict(gain, margin, learned)
-    return Comparison(entry, difference, 0 if paired is None else len(paired), verdict)
+    return Comparison(entry, difference, 0 if paired is None else len(paired), verdict, other)
 
 
 def _baselines(folder: StudyFolder, outcome: Outcome, metric: str) -> dict[str, PerExample]:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from wideattn.results import budget, choice, statistics
 from wideattn.results.choice import Candidate
 from wideattn.results.findings import Entry, Findings, Outcome, Point
+from wideattn.results.teachers import taught_by_a_worse_run
 from wideattn.store import storage
 from wideattn.system.console import some
 
+_RERUN = "--rerun trains them afresh"
 _CAVEAT = (
     "The choice was made on the test set's intervals, so its test score is a little flattered."
 )
@@ -61,6 +63,16 @@ def _pending(findings: Findings) -> Iterator[str]:
     ]
     if failed:
         yield f"these runs failed, and only the survivors are scored: {some(failed, most=6)}"
+    for name, by_value in findings.unlike.items():
+        groups = ", and ".join(f"{some(runs, most=3)} with {v}" for v, runs in by_value.items())
+        yield f"the runs differ in {name}, which may explain a difference: {groups}; {_RERUN}"
+    metric, runs = findings.study.compare.metric, [one.run for one in findings.outcomes]
+    results = {one.run.name: one.result for one in findings.outcomes}
+    if names := taught_by_a_worse_run(runs, results, metric):
+        yield f"{some(names, most=6)} learned before a better run of their teacher; {_RERUN}"
+    if names := [o.run.name for o in findings.outcomes if o.done and o.result["metric"] != metric]:
+        words = findings.metric.words
+        yield f"the weights of {some(names, most=6)} were not chosen by {words}; {_RERUN}"
     if any(budget.standing(entry, findings) == "untimed" for entry in findings.entries):
         yield "profile.budget_ms is set, and not every shape is timed; run `wideattn profile`"
 

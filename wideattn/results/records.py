@@ -76,11 +76,14 @@ def _differences(findings: Findings, pairs: list[tuple[Comparison, str]]) -> pd.
             "verdict": one.verdict,
             "reference": reference,
             "seeds": one.seeds,
+            "steps": one.steps[0],
+            "reference_steps": one.steps[1],
         }
         for one, reference in pairs
     ]
     header = ["task", "attention", "shape", "metric", *findings.study.grid]
     judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
+    judged += ["steps", "reference_steps"]
     return pd.DataFrame(rows, columns=header + judged)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from wideattn.config.branches import shared_steps
-from wideattn.config.sweep import Run, model_key
+from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS
 from wideattn.store import progress
 from wideattn.store.progress import Progress
@@ -22,7 +22,7 @@ _READERS = 16  # each look into a bucket waits for the network
 class RunStatus:
     run: Run
     model: str
-    """Its `model_key`."""
+    """Its `model_name`."""
     state: State
     step: int = 0
     """For a stopped run, that of the checkpoint from which it will go on."""
@@ -52,7 +52,7 @@ def of_run(folder: StudyFolder, run: Run) -> RunStatus:
         return _of_run(folder, run)
     except UserError as error:
         reason = f"{error}; --rerun {run.name} trains it afresh"
-        return RunStatus(run, model_key(run), "failed", reason=reason)
+        return RunStatus(run, run.model_name, "failed", reason=reason)
 
 
 def _of_run(folder: StudyFolder, run: Run) -> RunStatus:
@@ -62,7 +62,7 @@ def _of_run(folder: StudyFolder, run: Run) -> RunStatus:
     is_live = latest is not None and latest.is_live
     result = place.result()
 
-    status = partial(RunStatus, run, model_key(run), progress=latest)
+    status = partial(RunStatus, run, run.model_name, progress=latest)
     if result and result["status"] == "done":
         scores = result.get(f"validation_{metric}"), result.get(f"test_{metric}")
         return status("done", result["steps"], *scores)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy import optimize
 
 from wideattn.scaling.law import Fit
+from wideattn.system.errors import UserError
 
 _BEYOND = 4  # ratios are trusted up to this factor outside the table's
 _FAR = 1000  # times the table's most FLOPs
@@ -58,6 +59,8 @@ def valley(fit: Fit, flops: float, multiple: int, margin: float) -> pd.DataFrame
     )
     grid["width"] = multiple * (grid.ratio * grid.layers / multiple).round().astype(int)
     grid = Family.of(fit.table).trained_with(grid[grid.width > 0], flops).query("tokens >= 1")
+    if grid.empty:
+        raise UserError(f"--flops {flops:g} pays for no token of any model of the table's kind.")
     best = grid.loc[pd.Series(fit.law(grid), grid.index).groupby(grid.ratio).idxmin()]
     shapes = best.drop(columns="ratio").drop_duplicates().reset_index(drop=True)
     shapes = shapes.assign(aspect_ratio=shapes.width / shapes.layers).join(fit.predictions(shapes))

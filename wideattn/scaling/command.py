@@ -7,13 +7,12 @@
   `loss`, the report gives the error and the coverage.
 - `best.toml`: With `--flops`, the study that trains the best shape. It has the settings of the
   largest run, or for a CSV file those of the preset corpus. Once you edit it, the folder refuses
-  another fit.
+  another fit, as for any of its files.
 - `shapes.csv`: With `--flops`, the shapes that are as good.
 - `compute.csv`, `valley.csv`, `fit.csv`: The numbers of the figures: loss against compute, loss
   against shape at one budget, and predicted against actual.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,12 +30,14 @@ from wideattn.scaling import answer, figures, recipes, tables
 from wideattn.scaling.answer import Family
 from wideattn.scaling.law import SYMBOLS, Fit
 from wideattn.store import storage
-from wideattn.system.console import warn
+from wideattn.store.owned import Output
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import digest
 
-_OPTIONAL = ("predictions.csv", "valley.csv", "shapes.csv", "best.toml")
-_OWN = (*_OPTIONAL, "fit.csv", "compute.csv", "report.html", "report.md", "figures", "tables")
+_FEWEST_FLOPS, _MOST_FLOPS = 1e9, 1e30
+_OWN = (
+    *("law.json", "best.toml", "report.html", "report.md"),
+    *(f"{name}.csv" for name in ("predictions", "valley", "shapes", "fit", "compute")),
+)
 Files = dict[str, Any]
 """By name: tables, texts, and the content of law.json."""
 
@@ -50,8 +51,11 @@ def scaling(
     margin: float = 0.005,
 ) -> list[Block]:
     """Writes the folder `out`, and returns what the report says."""
-    if flops is not None and not 1e6 <= flops < math.inf:
-        raise UserError(f"--flops is the FLOPs of one training run, such as 1e20, not {flops:g}.")
+    if flops is not None and not _FEWEST_FLOPS <= flops <= _MOST_FLOPS:
+        raise UserError(
+            f"--flops is the FLOPs of one training run, from {_FEWEST_FLOPS:g} to {_MOST_FLOPS:g}, "
+            f"and not {flops:g}."
+        )
     if target and not flops:
         raise UserError("--target needs --flops, which says what is to be trained.")
     _check_is_free(out, [*sources, *([predict] if predict else [])])
@@ -91,26 +95,14 @@ def _check_is_free(out: epath.Path, inputs: Sequence[str]) -> None:
     given = [storage.absolute(storage.path_of(one)) for one in inputs]
     if lost := [file for file in given if file.parent == here and file.name in _OWN]:
         raise UserError(f"{lost[0]} would be written over. Choose another --out.")
-    if not (out / "law.json").exists() and any((out / name).exists() for name in (*_OWN, "runs")):
-        raise UserError(f"{out} holds files that are not a law's. Choose another --out.")
-    if (study := out / "best.toml").exists():
-        mark, _, settings = study.read_text().partition("\n")
-        if mark != _mark(settings):
-            raise UserError(f"{study} has been edited. Move it away, or choose another --out.")
-
-
-def _mark(settings: str) -> str:
-    """The first line of best.toml, by which an edit shows."""
-    return f"# Written by wideattn scaling, with the hash {digest(settings)}."
+    Output(out, "scaling").check(_OWN)
 
 
 def _write(out: epath.Path, files: Files, blocks: list[Block]) -> None:
-    if stale := [name for name in _OPTIONAL if name not in files and (out / name).exists()]:
-        warn(f"{', '.join(stale)} in {out} are left as they were, and are of an earlier law")
-    storage.write_json(out / "law.json", files.pop("law.json"))
+    texts = {"law.json": storage.as_json(files.pop("law.json"))}
     for name, content in files.items():
-        storage.write(out / name, content if isinstance(content, str) else storage.as_csv(content))
-    formats.write(out, "A law of shape", blocks)
+        texts[name] = content if isinstance(content, str) else storage.as_csv(content)
+    Output(out, "scaling").write(texts | formats.files("A law of shape", blocks))
 
 
 def _fit_table(fit: Fit) -> pd.DataFrame:
@@ -216,8 +208,7 @@ def _of_a_budget(
     else:
         notes.append("With a --target, such as h100-8, it says which of these is fastest.")
     files["shapes.csv"] = listed
-    written = to_toml(recipes.study_for(best, settings, family))
-    files["best.toml"] = f"{_mark(written)}\n{written}"
+    files["best.toml"] = to_toml(recipes.study_for(best, settings, family))
     files["law.json"] = {"best": {"flops": flops} | best.drop("as_good").astype(float).to_dict()}
     whose = "the largest run's" if recipe else "the preset corpus's, not the table's; set data.path"
     notes.append(f"best.toml is the study that trains it. Its other settings are {whose}.")

@@ -51,10 +51,6 @@ def read(sources: Sequence[str]) -> Losses:
         )
     if folders:
         return _of_studies(list(map(StudyFolder, folders)))
-    if len(paths) > 1:
-        warn(
-            "the files are taken to have one test set, tokeniser and schedule, or the law is wrong"
-        )
     table = pd.concat([read_file(path, (*OF_A_MODEL, "loss")) for path in paths], ignore_index=True)
     return Losses(_completed(table))
 
@@ -166,9 +162,7 @@ def _check_alike(outcomes: Sequence[Outcome]) -> None:
         both = f"{first.folder.path} and {one.folder.path}"
         if card.get("tokeniser") != cards[0].get("tokeniser"):
             raise UserError(f"{both} have different tokenisers, so their losses are not alike.")
-        if card.get("scored", card["fingerprint"]) != cards[0].get(
-            "scored", cards[0]["fingerprint"]
-        ):
+        if card["scored"] != cards[0]["scored"]:
             raise UserError(f"{both} have different test sets, so their losses are not alike.")
         if card["examples"]["train"] != cards[0]["examples"]["train"]:
             raise UserError(

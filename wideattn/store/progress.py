@@ -56,7 +56,7 @@ class Progress(BaseModel):
     seconds: float | None = None
     """From the first step to the result, if the run was trained in one go."""
     workloads: dict[str, Workload] = {}
-    """By `model_key`, for every model that the process trains: a reader has no JAX to count."""
+    """By `model_name`, for every model that the process trains: a reader has no JAX to count."""
 
     @property
     def is_live(self) -> bool:

@@ -1,21 +1,23 @@
 """What made a result: the code that trained it, and the versions of its libraries."""
 
+import json
 import platform
+import subprocess
+from collections.abc import Iterable
+from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 from wideattn.config.sweep import Run
 from wideattn.system import plugins
-from wideattn.system.hashing import definitions_hash, reachable_hash
+from wideattn.system.hashing import definitions_hash, digest
 
-LEARNING = (
-    *("Architecture", "architecture", "Blueprint", "initial_state", "budget"),
-    *("Trainer", "Training", "_Loop", "batches_for"),
-)
-"""These, and all that they use, decide what a run learns."""
-# A run records the data's own fingerprints.
-_OF_THE_DATA = ("load", "signature", "task_of", "transfer_set")
-SAME_RESULTS = {"3c508fae03132912": "62f6040163cdf7f6"}
-"""Today's hash of them, and the released one whose results they give, which runs then record."""
+Code = dict[str, str]
+"""By name, the version of wideattn, and a hash of each of the user's own modules."""
+
+_PACKAGE = Path(__file__).parents[1]
+COMMIT_FILE = "commit.txt"
+"""In the package, where a launcher has copied it out of its checkout."""
 
 
 def versions() -> dict[str, str]:
@@ -23,17 +25,42 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
 
 
-def learning_hash() -> str:
-    return reachable_hash(*LEARNING, without=_OF_THE_DATA)
+@cache  # an edit while a study runs does not change the code that runs
+def commit() -> str:
+    """The commit that the package is from, if that is known, with a hash of any changes to it."""
+    if (_PACKAGE / COMMIT_FILE).exists():
+        return (_PACKAGE / COMMIT_FILE).read_text().strip()
+    if (_PACKAGE.parent / ".git").exists() and (head := _git("rev-parse", "HEAD")):
+        changes = _git("diff-index", "--patch", "HEAD", ".")
+        return f"{head[:12]}.changed.{digest(changes)[:8]}" if changes else head[:12]
+    source = json.loads(metadata.distribution("wideattn").read_text("direct_url.json") or "{}")
+    return source.get("vcs_info", {}).get("commit_id", "")[:12]  # as pip records a git address
 
 
-def code_hash(run: Run) -> str:
-    """A hash of the code that would train the run now, and a part for each user's module."""
-    today = learning_hash()
-    parts = [SAME_RESULTS.get(today, today)]
-    for name in sorted(run.own_code.values()):
-        if (sources := plugins.sources(name)) is None:  # a report may be rebuilt far from it
-            return parts[0]
-        # The first rules did not hash a module's helpers.
-        parts.append(definitions_hash(sources if run.study.data.rules > 1 else sources[:1]))
-    return "+".join(dict.fromkeys(parts))
+def _git(*arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=_PACKAGE, capture_output=True)
+    except OSError:  # it is not installed
+        return ""
+    return done.stdout.decode(errors="replace") if done.returncode == 0 else ""
+
+
+def code_of(run: Run) -> Code:
+    """The code that would train the run now."""
+    version = f"{metadata.version('wideattn')}+{commit()}".removesuffix("+")
+    return {"wideattn": version} | _own_modules(run)
+
+
+def _own_modules(run: Run) -> Code:
+    """Those that are here, since a report may be rebuilt far from them."""
+    return {
+        name.partition(":")[0]: definitions_hash(sources)
+        for name in sorted(run.own_code.values())
+        if (sources := plugins.sources(name)) is not None
+    }
+
+
+def edited_modules(run: Run, recorded: Iterable[Code]) -> list[str]:
+    """The user's own modules that have changed since they trained the run."""
+    now = _own_modules(run)
+    return sorted({name for code in recorded for name in now if code.get(name) != now[name]})

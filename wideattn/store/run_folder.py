@@ -2,7 +2,8 @@
 
 - `config.toml`: The run as a study of its own.
 - `run.json`: `format_version`, the fingerprints of the data and of its held-out examples, the label
-  names, code hashes, library versions, and a pretrained checkpoint's commit and hash.
+  names, what reading changed or left out, every version of the `code` that trained it, its `dtype`,
+  library versions, and a pretrained checkpoint's commit and hash.
 - `metrics.jsonl`: A row a step: `loss` in nats, `learning_rate`, `gradient_norm` before clipping,
   with denoising `token_loss`, and validation scores. TensorBoard's events stand beside it.
 - `predictions.csv`: A row a test example: `example`, its label, the prediction, its probability,
@@ -15,7 +16,8 @@
 - `progress.json`: The step and the speed, every 2 seconds, or every 15 in a bucket. No result
   depends on it.
 - `training-hashes.bin`: Eight bytes for each training text, by which `evaluate --file` knows it.
-- `vocabulary.json`, `tokenizer.json`: The words or the tokeniser, if it does not read bytes.
+- `vocabulary.json`, `tokenizer.json`, `tokenizer_config.json`: The words, or the tokeniser and the
+  token that ends a document, if it does not read bytes.
 - `teacher.json`: The fingerprints of a student's teacher and texts.
 - `checkpoints/`: One Orbax checkpoint, with the latest state and the best weights.
 - `stable/`: The checkpoint from which a longer run of a ladder branches off.
@@ -25,20 +27,26 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 from etils import epath
 
-from wideattn.config.loading import stored_study
-from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
-from wideattn.store import provenance, storage
+from wideattn.store import migrate, owned, provenance, storage, stored_study
+from wideattn.store.migrate import FORMAT_VERSION
+from wideattn.store.provenance import Code
 from wideattn.system.errors import DoesNotFit, NoTeacher, UserError
 
-FORMAT_VERSION = 1
 TRAINING_HASHES = "training-hashes.bin"
 """Eight bytes for each training text, which recognise it and do not reveal it."""
+# In the order of their removal, so that a crash leaves no false claim. The folder may hold others.
+_OWN = (
+    *("result.json", "checkpoints", "stable", "metrics.jsonl", "events.out.tfevents.*"),
+    *("predictions.csv", "progress.json", "teacher.json", TRAINING_HASHES, "vocabulary.json"),
+    *("tokenizer.json", "tokenizer_config.json", "run.json", "config.toml"),
+)
 
 
 def is_final(result: dict | None) -> bool:
@@ -81,24 +89,43 @@ class RunFolder:
     def locked(self) -> AbstractContextManager[None]:
         return storage.locked(self.path, wait=False)
 
+    def check_is_ours(self) -> None:
+        """Refuses a folder that has files of a run's names, though no run was begun in it."""
+        if not (found := self._own_entries()):
+            return
+        config = self.path / "config.toml"  # the first to be written, and the last to go
+        if config.is_file() and stored_study.is_whole(config.read_bytes()):
+            return
+        record = self.path / "run.json"
+        if not (record.is_file() and b'"format_version"' in record.read_bytes()):
+            raise UserError(
+                f"{found[0]} is not from `wideattn compare`, so nothing was written over. Move it "
+                "away, or choose another --out."
+            )
+
+    def _own_entries(self) -> list[epath.Path]:
+        entries = list(self.path.iterdir()) if self.path.is_dir() else []
+        return [entry for name in _OWN for entry in entries if fnmatchcase(entry.name, name)]
+
     def clear(self) -> None:
-        """The result goes first and the record last, so that a crash leaves no false claim."""
-        order = {"result.json": 0, "checkpoints": 1, "stable": 1, "run.json": 3}
-        for entry in sorted(self.path.iterdir(), key=lambda entry: order.get(entry.name, 2)):
-            if entry.name != ".lock":
-                storage.remove(entry)
+        """Removes the run and its exports, and leaves what else the user keeps here."""
+        for export in list(self.path.glob("export*")):
+            owned.remove_export(export)
+        for entry in self._own_entries():
+            storage.remove(entry)
 
     def begin(
         self,
         study: Study,
         data: dict[str, Any],
-        code: str,
+        code: Sequence[Code],
+        dtype: str,
         files: Mapping[str, str | bytes] = {},
     ) -> None:
         """The record's `code` lists every version of the code that has trained the run."""
         resumes = self.started and any(self.checkpoints.glob("*"))
-        earlier = self.record()["code"] if resumes else []
-        storage.write(self.path / "config.toml", to_toml(study))
+        versions = [*(self.record()["code"] if resumes else []), *code]
+        storage.write(self.path / "config.toml", stored_study.text_of(study))
         for name, content in files.items():
             storage.write(self.path / name, content)
         pretrained = study.model.model_dump(include={"pretrained", "revision", "sha256"})
@@ -106,7 +133,8 @@ class RunFolder:
             self.path / "run.json",
             {
                 "format_version": FORMAT_VERSION,
-                "code": list(dict.fromkeys([*earlier, code])),
+                "code": [one for at, one in enumerate(versions) if one not in versions[:at]],
+                "dtype": dtype,
                 "versions": provenance.versions(),
                 "data": data,
                 **(pretrained if study.model.pretrained else {}),
@@ -117,18 +145,16 @@ class RunFolder:
         record = storage.read_json(self.path / "run.json")
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise UserError(f"{self.path / 'run.json'} is damaged: it has no format_version.")
-        self.check_format(record["format_version"])
-        return record
-
-    def check_format(self, version: int) -> None:
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format {version}, and this wideattn reads up "
-                f"to {FORMAT_VERSION}. Upgrade wideattn."
-            )
+        migrate.check_format(record["format_version"], self.path)
+        try:
+            return migrate.record(record, self.path, self.study)
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{self.path / 'run.json'} is damaged: it lacks {error}.") from None
 
     def study(self) -> Study:
-        return stored_study(self.path / "config.toml")
+        if not (file := self.path / "config.toml").exists():
+            raise UserError(f"{self.path} is damaged: it has no config.toml.")
+        return stored_study.read(file)
 
     def finish(self, result: dict[str, Any]) -> None:
         """Writes the result. It comes last, so a run with a result has everything else."""
@@ -139,7 +165,11 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         file = self.path / "result.json"
-        return storage.read_json(file) if file.exists() else None
+        if not file.exists():
+            return None
+        if not isinstance(found := storage.read_json(file), dict):
+            raise UserError(f"{file} is damaged: it is not a JSON object.")
+        return migrate.result(found, self.study)
 
     def metrics(self) -> list[dict[str, Any]]:
         if not self.metrics_file.exists():

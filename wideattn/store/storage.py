@@ -95,7 +95,11 @@ def remove(path: epath.Path) -> None:
 
 
 def write_json(path: epath.Path, value: Any) -> None:
-    write(path, json.dumps(value, indent=1) + "\n")
+    write(path, as_json(value))
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1) + "\n"
 
 
 @contextmanager

@@ -11,21 +11,26 @@
   trained on, padding included. The FLOPs include a teacher's. Accuracies are fractions.
 - `comparison.csv`, `effects.csv`: A row a shape and sweep point, with `difference`, `low`, `high`
   and `verdict`. The first is against the reference, and the second against `compare.control`.
+  `steps` and `reference_steps` are those that the two took.
 - `scores.csv`: Each shape's and baseline's score.
 - `likeness.csv`: The tokens' correlation and effective rank, by layer.
 - `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
-- `profile.csv`: Latency and memory.
+- `profile.csv`, `profiled.toml`: Latency and memory, and the study that they were measured for.
 - `faithfulness.csv`: The table of `wideattn faithfulness`.
-- `study.toml`: The resolved study.
+- `study.toml`: The resolved study, which `wideattn compare DIR` goes on with.
 - `baselines/`: Each baseline's test predictions, and the latency and size of those that read texts.
 - `teaching/`: Teachers' logits, in chunks of 4,096 texts. It may go once the students are done.
 - `runs/`: A folder a run.
+- `.wideattn-files.json`: The hash of each file that a command wrote, and so may write again.
 
 In CSV files, text that starts like a spreadsheet formula gets a leading apostrophe. A number, such
 as the label -1, stays as it is.
 """
 
-from contextlib import AbstractContextManager
+import os
+import shlex
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -33,22 +38,28 @@ from etils import epath
 
 from wideattn.config.attention import owner_of
 from wideattn.config.keys import Settings, show
-from wideattn.config.loading import stored_study
-from wideattn.config.printing import to_toml
-from wideattn.config.released import BEFORE_CORRECTION
+from wideattn.config.loading import presets
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, identity, slug
-from wideattn.store import storage
+from wideattn.config.sweep import Run, identity, model_key, models_of, slug
+from wideattn.store import migrate, owned, storage, stored_study
+from wideattn.store.owned import Files, Output
 from wideattn.store.run_folder import RunFolder
-from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 
-_WAY_OUT = "Choose another --out, or restore the setting."
-_DERIVED = (
-    *("report.html", "report.md", "figures/*.png", "figures/*.pdf", "tables/*.tex"),
-    *("results.csv", "comparison.csv", "scores.csv", "likeness.csv", "positions.csv"),
-    *("depths.csv", "effects.csv", "faithfulness.csv", "recommendation.json"),
+_CSV = "results comparison scores likeness positions depths effects"
+_FIGURES = """accuracy aspect-ratio by-length by-position compute cost differences effective-length
+    effects learning-curves likeness time-a-token trade-off"""
+_TABLES = """accuracy against-softmax by-class by-depth by-hops by-length by-nesting-depth
+    by-path-length confused-pairs coverage data distillation effective-length effects latency
+    likeness time-a-token wide-and-deep widths worst-classes"""
+_OF_THE_REPORT = (
+    *("report.html", "report.md", "recommendation.json"),
+    *(f"{name}.csv" for name in _CSV.split()),
+    *(f"figures/{name}.{form}" for name in _FIGURES.split() for form in ("png", "pdf")),
+    *(f"tables/{name}.tex" for name in _TABLES.split()),
 )
+_OF_THE_PROFILE = ("profile.csv", "profiled.toml")
+WORKING_FOLDERS = ("runs", "baselines", "teaching", "trace")
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,19 @@ class StudyFolder:
     def of(cls, study: Study, out: epath.PathLike | None) -> "StudyFolder":
         return cls(storage.path_of(out or f"results/{slug(study.name)}"))
 
+    @classmethod
+    def named(cls, study: epath.PathLike) -> "StudyFolder | None":
+        """The folder, if this is one and not a preset or a file."""
+        if os.fspath(study) in presets() or not (path := storage.path_of(study)).is_dir():
+            return None
+        return cls(path)
+
+    @property
+    def argument(self) -> str:
+        """The folder as it is typed in a command, where a bare name could be a preset's."""
+        name = os.fspath(self.path)
+        return shlex.quote(name if "/" in name or name == "." else f"./{name}")
+
     def run(self, run: Run) -> RunFolder:
         return RunFolder(self.path / "runs" / run.name)
 
@@ -68,35 +92,29 @@ class StudyFolder:
         except OSError as error:
             raise UserError(f"Cannot list {self.path}; does the bucket exist? ({error})") from error
 
-    def study(self) -> Study:
-        if not (self.path / "study.toml").exists():
-            raise UserError(f"{self.path} has no study.toml; give the --out folder of a study.")
-        try:
-            return stored_study(self.path / "study.toml")
-        except UserError as error:
-            raise UserError(f"{error} Delete it, and run the study's `compare` again.") from None
+    def auto_dtype(self, but_for: Collection[str]) -> str | None:
+        """What `model.dtype = "auto"` meant to the runs so far, whatever hardware they met."""
+        for run in self.started_runs():
+            with suppress(UserError):  # a damaged run is named when its turn comes
+                counts = run.name not in but_for and run.study().model.dtype == "auto"
+                if counts and (dtype := (run.result() or run.record()).get("dtype")):
+                    return dtype
+        return None
 
-    def continuing(self, study: Study) -> Study:
-        """The study as an earlier release read it, if that began this folder's runs."""
-        if not (started := self.started_runs()):
-            return study
-        stored = self.study() if (self.path / "study.toml").exists() else started[0].study()
-        if stored.data.rules > 1:
-            return study
-        kept = set(BEFORE_CORRECTION) - study.data.model_fields_set
-        changes: Settings = {"fitted": []}
-        if stored.data.fit_length and (
-            study.data.fit_length or study.data.length >= stored.data.length
-        ):
-            kept |= {"length", "fit_length"}
-            typical = study.profile.typical_length
-            if not typical or study.data.fit_length:
-                typical = stored.profile.typical_length
-            changes["profile"] = study.profile.model_copy(update={"typical_length": typical})
-            if study.data.length != stored.data.length:
-                warn(f"{self.path} goes on with data.length = {stored.data.length}, as it began")
-        changes["data"] = study.data.model_copy(update=stored.data.model_dump(include=kept))
-        return study.model_copy(update=changes)
+    def _study_file(self) -> epath.Path:
+        if not (file := self.path / "study.toml").exists():
+            raise UserError(f"{self.path} has no study.toml; give the --out folder of a study.")
+        return file
+
+    def settings(self) -> Settings:
+        return stored_study.settings_in(self._study_file())
+
+    def study(self) -> Study:
+        file = self._study_file()
+        try:
+            return stored_study.read(file)
+        except UserError as error:
+            raise UserError(f"{error} Move it away, and run the study's `compare` again.") from None
 
     def locked(self) -> AbstractContextManager[None]:
         """The lock held from checking the folder until a run has begun, so one study gets it."""
@@ -111,51 +129,74 @@ class StudyFolder:
             )
         # Without study.toml, each run is still checked against its own config.toml.
         if self.started_runs() and (self.path / "study.toml").exists():
-            _check_same(self.study(), study, f"{self.path} holds another study")
+            self._check_same(self.study(), study, f"{self.path} holds another study")
 
-    def check_run(self, run: Run, fingerprint: str) -> None:
+    def check_run(self, run: Run) -> None:
         folder = self.run(run)
-        recorded = folder.record()["data"]["fingerprint"]
-        _check_same(folder.study(), run.study, f"{folder.path} is another run")
-        if recorded != fingerprint:
-            raise UserError(
-                f"{folder.path} was trained on other data than data.path gives now (fingerprint "
-                f"{recorded}, not {fingerprint}). Choose another --out, or restore the data."
-            )
+        self._check_same(folder.study(), run.study, f"{folder.path} is another run")
+
+    def _check_same(self, stored: Study, given: Study, problem: str) -> None:
+        there, here = identity(stored), identity(given)
+        for key in here | there:
+            # A value that is added to a sweep, or taken out, can bring settings along.
+            comes_along = owner_of(key) or key == "compare.reference"
+            one_sided = comes_along and not (key in here and key in there)
+            if there.get(key) != here.get(key) and not one_sided:
+                raise UserError(
+                    f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} "
+                    f"here. `wideattn compare {self.argument}` goes on with the study that is "
+                    "stored there. For this one, choose another --out."
+                )
+
+    def check_can_write(self, study: Study) -> None:
+        """Refuses a file of the user's that `compare` would otherwise meet only after training."""
+        if not self._holds(study):
+            Output(self.path, "compare").check(["study.toml"])
+        Output(self.path, "report").check(_OF_THE_REPORT)
+        if study.profile.enabled:
+            self.check_can_write_profile()
+
+    def check_can_write_profile(self) -> None:
+        Output(self.path, "profile").check(_OF_THE_PROFILE)
+
+    def _holds(self, study: Study) -> bool:
+        """Whether study.toml says just this already, as it does if a user has edited it so."""
+        with suppress(UserError):
+            return stored_study.is_current(self._study_file()) and self.study() == study
+        return False
 
     def claim(self, study: Study) -> None:
-        storage.write(self.path / "study.toml", to_toml(study))
+        if not self._holds(study):
+            Output(self.path, "compare").write({"study.toml": stored_study.text_of(study)})
+
+    def write(self, command: str, files: Files) -> None:
+        with self.locked():  # several commands share the folder's record
+            Output(self.path, command).write(files)
 
     def withdraw_report(self) -> None:
         """Removes what was derived from the runs, before some of them are trained afresh."""
-        for pattern in _DERIVED:
-            for file in self.path.glob(pattern):
-                storage.remove(file)
+        for command in ("report", "faithfulness"):
+            Output(self.path, command).write({})
 
     def baseline_files(self, fingerprint: str, metric: str) -> tuple[epath.Path, epath.Path]:
         """The file of the baselines' test scores, and that of their latency and size."""
         folder, stem = self.path / "baselines", f"{fingerprint}-{metric}"
         return folder / f"{stem}.csv", folder / f"{stem}-costs.json"
 
-    def profile(self) -> pd.DataFrame | None:
-        file = self.path / "profile.csv"
-        return storage.read_csv(file, ["model", "conditions"]) if file.exists() else None
+    def write_profile(self, study: Study, table: pd.DataFrame) -> None:
+        contents = storage.as_csv(table), stored_study.text_of(study)
+        self.write("profile", dict(zip(_OF_THE_PROFILE, contents, strict=True)))
 
-
-def _fixed(study: Study) -> Settings:
-    """The settings that may not change within a folder."""
-    corrected = {f"data.{name}": getattr(study.data, name) for name in BEFORE_CORRECTION}
-    return identity(study) | corrected
-
-
-def _check_same(stored: Study, given: Study, problem: str) -> None:
-    there, here = _fixed(stored), _fixed(given)
-    for key in here | there:
-        # A value that is added to a sweep, or taken out, can bring settings along.
-        comes_along = owner_of(key) or key == "compare.reference"
-        one_sided = comes_along and not (key in here and key in there)
-        if there.get(key) != here.get(key) and not one_sided:
-            raise UserError(
-                f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} here. "
-                + _WAY_OUT
-            )
+    def profile(self, study: Study) -> pd.DataFrame | None:
+        """The rows of the study's models. `wideattn profile` may have measured others here."""
+        file, profiled = (self.path / name for name in _OF_THE_PROFILE)
+        if file.name not in owned.names_in(self.path) or not file.exists():
+            return None
+        table, models = storage.read_csv(file, ["model", "conditions"]), models_of(study)
+        if profiled.exists():
+            measured = set(map(model_key, models_of(stored_study.read(profiled))))
+            models = [run for run in models if model_key(run) in measured]
+        else:
+            table = migrate.profile(table, models)
+        own = table[table.model.isin([run.model_name for run in models])]
+        return own if len(own) else None

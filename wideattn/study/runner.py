@@ -50,7 +50,6 @@ def compare(
     side_by_side.check(jobs, expand(study))
     study = side_by_side.as_in_a_seat(study, jobs)
     folder = StudyFolder.of(study, out)
-    study = folder.continuing(study)
     runs = expand(study)
     afresh = _matching(runs, rerun)
 
@@ -63,7 +62,8 @@ def compare(
         runs = [run for group in inseparable(runs)[shard[0] :: shard[1]] for run in group]
     configs = dict.fromkeys(run.study.data for run in runs)
     data = hosts.on_each(lambda: {config: dataset.load(config) for config in configs})
-    plan = hosts.on_each(lambda: plan_for(folder, runs, data))
+    dtype = hosts.on_main(lambda: folder.auto_dtype(but_for=afresh))
+    plan = hosts.on_each(lambda: plan_for(folder, runs, data, dtype))
     for run in runs:
         if run.study.train.teacher:
             hosts.on_each(partial(teaching.check, run, data[run.study.data], plan, afresh))
@@ -98,7 +98,7 @@ def compare(
         return hosts.on_main(lambda: records.results(findings.finished(folder, runs)))
     if study.profile.enabled:
         profile.ensure(study, folder, worker.programs)
-    hosts.on_main(lambda: folder.claim(study))  # another process may have listed other runs since
+    hosts.on_main(lambda: _claim_again(folder, study))
     return hosts.on_main(lambda: publish.report(folder))
 
 
@@ -133,11 +133,15 @@ def _claim(
     folder = plan.folder
     with folder.locked():
         folder.check(study)  # again, since another command may have come first
+        folder.check_can_write(study)
+        for run in runs:
+            folder.run(run).check_is_ours()
         started = [run for run in runs if folder.run(run).started]
         for run in started:
             with folder.run(run).locked():  # so that a process that is refused changes nothing
                 if run.name not in afresh:
-                    folder.check_run(run, plan[run].fingerprint)
+                    folder.check_run(run)
+                    _check_data(folder, run, data[run.study.data])
         if any(run.name in afresh for run in started):
             folder.withdraw_report()
         # All at once, so that after a stop the plain command finishes the job.
@@ -147,7 +151,22 @@ def _claim(
                     folder.run(run).clear()
         folder.claim(study)
         if runs and not folder.started_runs():  # a folder with a run refuses every other study
-            record(runs[0], data[runs[0].study.data], folder.run(runs[0]), plan[runs[0]].code)
+            record(runs[0], data[runs[0].study.data], plan)
+
+
+def _claim_again(folder: StudyFolder, study: Study) -> None:
+    """Another process may have listed other runs since."""
+    with folder.locked():
+        folder.claim(study)
+
+
+def _check_data(folder: StudyFolder, run: Run, data: dataset.Dataset) -> None:
+    if cause := data.difference_from(folder.run(run).record()["data"]):
+        raise UserError(
+            f"{folder.run(run).path} was trained on other data than data.path gives now: {cause}. "
+            f"Its runs and `wideattn report {folder.argument}` still work. To train on the data "
+            "as it is now, choose another --out."
+        )
 
 
 def _matching(runs: list[Run], patterns: Sequence[str]) -> set[str]:

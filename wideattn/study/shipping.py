@@ -9,16 +9,17 @@ from wideattn import baselines
 from wideattn.baselines.base import Labels
 from wideattn.config.keys import Settings
 from wideattn.data.dataset import Dataset
+from wideattn.data.source import READER
 from wideattn.inference import calibration
 from wideattn.results import findings
 from wideattn.results.findings import Outcome
 from wideattn.results.recommendation import recommend
 from wideattn.store import storage
+from wideattn.store.owned import write_export
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.console import progress, say, warn
 from wideattn.system.errors import UserError
 from wideattn.trained import export, files
-from wideattn.trained.export import export_folder
 from wideattn.trained.run import TrainedRun, check_threshold
 
 if TYPE_CHECKING:  # ONNX is an extra
@@ -63,7 +64,14 @@ def ship(
             f"The study recommends the baseline {choice.choice}, and only a classifier of texts "
             f"is exported, with --format onnx. The best shape's run is {outcome.folder.path}."
         )
-    data = run.own_data(files.reading(run, overrides, new_file=False))
+    config = files.reading(run, overrides, new_file=False)
+    try:
+        data = run.own_data(config)
+    except UserError as error:
+        if not choice.outcome or run.card["reader"] == READER:
+            raise
+        say(f"The export is checked against the run, and not on its test texts. {error}")
+        return export.export(run, form, folder, calibrated, abstain_below)
     if choice.outcome:
         made, scored = module.of_run(run, calibrated, abstain_below), outcome.predictions.prediction
     else:
@@ -73,7 +81,7 @@ def ship(
         file, _ = study.baseline_files(data.fingerprint, found.study.compare.metric)
         scored = storage.read_csv(file)[choice.choice]
     _check_predictions(made, data, scored.to_numpy(), str(choice.choice))
-    return [folder / name for name in export_folder.write(folder, *made)]
+    return [folder / name for name in write_export(folder, *made)]
 
 
 def _of_baseline(for_onnx: Any, name: str, outcome: Outcome, data: Dataset) -> "Export":

@@ -84,18 +84,14 @@ def _check_can_teach(teacher: RunFolder, data: Dataset) -> None:
             f"{name} has no record of its training texts, and its data is gone, so it may know "
             "the test texts. Restore its data, or train it again."
         )
-    # The data's own copies of test texts are reported already, and are no fault of the teacher's.
+    # A benchmark's own copies of held-out texts are no fault of the teacher's.
     beyond = np.setdiff1d(seen, data.train.essences)
-    if count := np.isin(data.test.essences, beyond).sum():
-        raise UserError(
-            f"{name} has trained on {count:,} of this study's test texts, so a student's score "
-            "would not be blind. Give both the same files and data.seed."
-        )
-    if count := np.isin(data.validation.essences, beyond).sum():
-        warn_unless_given(
-            f"the teacher has trained on {count:,} of this study's validation texts, so the "
-            "students' validation scores are flattered"
-        )
+    for split in ("test", "validation"):
+        if count := np.isin(data.splits[split].essences, beyond).sum():
+            raise UserError(
+                f"{name} has trained on {count:,} of this study's {split} texts, so a student's "
+                "score would not be blind. Give both the same files and data.seed."
+            )
 
 
 def _teacher_of(run: Run, plan: Plan) -> RunFolder | None:
@@ -138,7 +134,7 @@ def _begin(
     storage.write(folder.path / TRAINING_HASHES, seen.astype("<u8").tobytes())
 
     kinds = sum((Counter({kind: count}) for kind, count in texts.parts), Counter[str]())
-    scored_alike = record["data"].get("scored") == texts.data.scored
+    scored_alike = record["data"]["scored"] == texts.data.scored
     return key, {
         "run": storage.absolute(teacher.path).name,
         "test": result.get(f"test_{run.study.compare.metric}") if scored_alike else None,

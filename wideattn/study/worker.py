@@ -9,16 +9,15 @@ from wideattn.config.sweep import Run, model_key
 from wideattn.data import dataset
 from wideattn.data.metrics import METRICS
 from wideattn.data.task import Target
+from wideattn.data.transfer import transfer_set
 from wideattn.model import counts
 from wideattn.model.attention import kernels
 from wideattn.parallel import hosts
-from wideattn.pretrained import hub
 from wideattn.profiling import hardware, memory
-from wideattn.store.provenance import code_hash
+from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import teaching, tracking
-from wideattn.study.plan import Plan
-from wideattn.system.console import warn
+from wideattn.study.plan import Plan, in_dtype
 from wideattn.system.errors import RunFailed, UserError
 from wideattn.training import loop
 from wideattn.training.models import budget, programs_for
@@ -36,21 +35,23 @@ class Worker:
     def programs(self, run: Run) -> Programs:
         key = model_key(run)
         if key not in self._programs:
-            self._programs[key] = programs_for(run, train=budget(run))
+            decided = in_dtype(run, self._plan[run].dtype)
+            self._programs[key] = programs_for(decided, train=budget(run))
         return self._programs[key]
 
     def complete(self, run: Run, listen: tracking.Listener) -> str:
         """Takes a run to its result, and says in a few words how that went."""
         plan, data = self._plan, self._data(run.study.data)
         folder, planned = plan.folder.run(run), plan[run]
-        if data.fingerprint != planned.fingerprint or code_hash(run) != planned.code:
+        if data.fingerprint != planned.fingerprint or code_of(run) != planned.code:
             raise UserError(
                 f"The data or the code of {run.name} has changed since the study began. Run the "
                 "same command again, to go on with them as they are now."
             )
         with ExitStack() as held:
             hosts.on_main(partial(held.enter_context, folder.locked()))
-            if earlier := hosts.on_main(lambda: _begin(run, data, folder, planned.code)):
+            shorter = hosts.on_main(lambda: _to_branch_off(run, plan))
+            if earlier := hosts.on_main(lambda: _begin(run, data, plan, shorter)):
                 return f"{summary(earlier)} (finished earlier)"
             began = time.monotonic()
             watched = held.enter_context(tracking.following(run, folder, plan, listen))
@@ -61,7 +62,6 @@ class Worker:
                     memory.check_training(programs, run.study.mesh)
                     if run.study.train.teacher:
                         data, facts["teacher"] = teaching.taught(run, data, plan, programs.layout)
-                    shorter = hosts.on_main(lambda: _to_branch_off(run, plan))
                     scores = loop.train(run, programs, data, folder, watched.observe, shorter)
                 result = {"status": "done"} | scores
                 watched.trained()
@@ -72,23 +72,20 @@ class Worker:
 
 
 def _to_branch_off(run: Run, plan: Plan) -> RunFolder | None:
-    """The longest of the shorter runs that has kept its stable phase, of the same code and data."""
+    """The longest of the shorter runs that has kept its stable phase, of the same data."""
     for folder in map(plan.folder.run, plan.shorter.get(run.name, ())):
         if folder.stable.metrics_file.exists():
-            made, planned = folder.record(), plan[run]
-            if (made["code"], made["data"]["fingerprint"]) == ([planned.code], planned.fingerprint):
+            made = folder.record()
+            is_alike = made["data"]["fingerprint"] == plan[run].fingerprint
+            if is_alike and not edited_modules(run, made["code"]):
                 return folder
     return None
 
 
-def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dict | None:
+def _begin(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | None) -> dict | None:
     """The run's result, if it is not to be trained."""
+    folder = plan.folder.run(run)
     result = folder.result()
-    if folder.started and folder.record()["code"] != [code]:
-        warn(
-            f"{run.name} was made by other model code or training code than this; "
-            f"--rerun {run.name} trains it afresh"
-        )
     if is_final(result):
         return result
     if folder.metrics() and (metric := folder.study().compare.metric) != run.study.compare.metric:
@@ -97,20 +94,26 @@ def _begin(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> dic
             f"compare.metric = {metric}, or train it afresh with --rerun {run.name}"
         )
     folder.reopen()
-    record(run, data, folder, code)
+    record(run, data, plan, None if folder.saved_step() else shorter)
     return None
 
 
-def record(run: Run, data: dataset.Dataset, folder: RunFolder, code: str) -> None:
-    """Writes all that the run's folder needs to stand without the study and its data."""
+def record(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | None = None) -> None:
+    """Writes all that the run's folder needs to stand without the study and its data.
+
+    A run that branches off a `shorter` one has been trained by that one's code too.
+    """
     files: dict[str, str | bytes] = {}
     if data.words:
         files["vocabulary.json"] = json.dumps(data.words, indent=1) + "\n"
-    if data.tokeniser_file:
-        files[hub.TOKENISER] = data.tokeniser_file
+    files |= data.tokeniser_files
     if data.task.text or data.target is Target.NEXT_TOKEN:
         files[TRAINING_HASHES] = data.train.essences.astype("<u8").tobytes()
-    folder.begin(run.study, data.card(), code, files)
+    card = data.card()
+    if run.study.train.teacher:
+        card["notes"] += data.as_notes(transfer_set(data, run.study.train.augment).warnings)
+    code = [*(shorter.record()["code"] if shorter else []), plan[run].code]
+    plan.folder.run(run).begin(run.study, card, code, plan[run].dtype, files)
 
 
 def _facts(programs: Programs) -> dict:

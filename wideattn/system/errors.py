@@ -10,10 +10,6 @@ class UserError(ValueError):
         """The fault is a bucket's or a server's, so the same command may well succeed."""
 
 
-class Misread(UserError):
-    """Data that would give a believable wrong result, as it did under `data.rules = 1`."""
-
-
 class WriteFailed(UserError):
     """A file could not be written. Unlike bad input, that can strike one host alone."""
 

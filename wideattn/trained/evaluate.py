@@ -11,17 +11,19 @@ import numpy as np
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset, preparation
 from wideattn.data.corpus import manifest, preparing
-from wideattn.data.corpus.files import File, files_of
+from wideattn.data.corpus.documents import documents
+from wideattn.data.corpus.files import File, named_files
 from wideattn.data.corpus.windows import Windows
 from wideattn.data.examples import Split
 from wideattn.data.readers import archives
 from wideattn.data.splits import Keys
 from wideattn.data.task import Target
 from wideattn.data.tasks import corpus, text
+from wideattn.data.tokens import subwords
 from wideattn.inference import evaluation
 from wideattn.objectives import classification
 from wideattn.store import storage
-from wideattn.system.console import each_warning_once, progress, warn
+from wideattn.system.console import each_warning_once, progress, say, warn
 from wideattn.system.errors import UserError
 from wideattn.trained import files
 from wideattn.trained.run import TrainedRun, chunked, training_hashes
@@ -42,63 +44,78 @@ def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
 
 @each_warning_once()
 def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
-    """Every row of a labelled table, or for a language model every window of a text."""
+    """The rows of a labelled table, or a text's windows, but for what the run has trained on."""
     if not (path.startswith(archives.TFDS) or run.task.is_corpus):  # which may be a pattern
         files.existing(path)
     config = config.model_copy(update={"path": path, "train_examples": None, "eval_examples": None})
+    recorded = training_hashes(run.folder)
+    if recorded is None:
+        warn(f"{run.name} has no record of its training texts, so {path} may hold some of them")
+    scores = _on_unseen(run, config, path, np.zeros(0, np.uint64) if recorded is None else recorded)
+    return {"file": path} | scores | ({"in_train": None} if recorded is None else {})
+
+
+def _on_unseen(run: TrainedRun, config: DataConfig, path: str, known: Keys) -> dict[str, Any]:
     if run.target is Target.NEXT_TOKEN:
-        whole = _every_document(config) if run.task.is_corpus else _every_window(config)
-        return {"file": path, "in_train": _in_train(run, whole.essences, path)} | _of(run, whole)
+        unseen = _unseen_documents if run.task.is_corpus else _unseen_windows
+        split, in_train = unseen(config, known)
+        _check_unseen(run, path, len(split), in_train)
+        return {"in_train": in_train} | _of(run, split)
     source = text.read(config, run.labels)
-    if not source.size:
-        raise UserError(f"{path} has no labelled text.")
-    logits, labels, essences, cut = [], [], [], 0
+    logits, labels, cut, in_train = [], list[int](), 0, 0
+    trained_on = set(known.tolist())
     with progress("Evaluating", source.size) as update:
         for chunk in chunked(source.examples):
-            encoded = [run.encode(example.inputs) for example in chunk]
+            new = [one for one in chunk if preparation.essence_hash(one.inputs) not in trained_on]
+            in_train += len(chunk) - len(new)
+            encoded = [run.encode(example.inputs) for example in new]
             logits.append(run.logits(run.padded(encoded)))
-            labels += [example.label for example in chunk]
-            essences += [preparation.essence_hash(example.inputs) for example in chunk]
+            labels += [example.label for example in new]
             cut += sum(max(map(len, one)) > config.length for one in encoded)
-            update(len(labels))
+            update(len(labels) + in_train)
+    _check_unseen(run, path, len(labels), in_train)
     columns = run.inference.objective.scores(jnp.concatenate(logits), jnp.array(labels))
     scores = classification.means(jax.device_get(columns), np.array(labels))
-    in_train = _in_train(run, np.array(essences, np.uint64), path)
-    return {"file": path, "examples": len(labels), "cut": cut, "in_train": in_train} | scores
+    return {"examples": len(labels), "cut": cut, "in_train": in_train} | scores
 
 
-def _every_document(config: DataConfig) -> Split:
+def _unseen_documents(config: DataConfig, known: Keys) -> tuple[Split, int]:
+    """The windows of the documents that are not `known`, and the number of the others."""
     path = corpus.path_of(config)
     if manifest.read(storage.path_of(path)):
         raise UserError(
             f"{path} is a prepared corpus, and --file takes documents. To score a split of the "
             f"run's own corpus, give --split and --set data.path={path}"
         )
-    all_for_test = [File(file.path, "test") for file in files_of(path)]
-    whole = Windows(preparing.from_files(all_for_test, config), "test", config.length, cap=None)
-    if not len(whole):
-        raise UserError(f"{config.path} has no text.")
-    return whole
+    found, notes = named_files(path)
+    for note in notes:
+        warn(note)
+    all_for_test = [File(file, "test") for file in found.values()]
+    every = documents(all_for_test, config, subwords.load(str(config.tokeniser)))
+    essences = np.array([one.essence for one in every], np.uint64)
+    seen = essences[np.isin(essences, known)]
+    prepared = preparing.from_files(all_for_test, config, without=seen.tolist())
+    return Windows(prepared, "test", config.length, cap=None), len(seen)
 
 
-def _every_window(config: DataConfig) -> Split:
+def _unseen_windows(config: DataConfig, known: Keys) -> tuple[Split, int]:
     splits: list[Any] = list(dataset.load(config).splits.values())
     names = ("index", "places", "rows", "essences")
     joined = {name: np.concatenate([getattr(split, name) for split in splits]) for name in names}
-    return replace(splits[0], **joined)
+    is_new = ~np.isin(joined["essences"], known)
+    return replace(splits[0], **{n: x[is_new] for n, x in joined.items()}), int((~is_new).sum())
 
 
-def _in_train(run: TrainedRun, essences: Keys, path: str) -> int | None:
-    """How many of a file's examples the run has trained on, with a warning if any."""
-    if (trained_on := training_hashes(run.folder)) is None:
-        warn(f"{run.name} has no record of its training texts, so {path} may hold some of them")
-        return None
-    if count := int(np.isin(essences, trained_on).sum()):
-        warn(
-            f"{count:,} of the {len(essences):,} examples in {path} are training texts of "
-            f"{run.name}, but for spacing and letter case, so these scores are flattered"
+def _check_unseen(run: TrainedRun, path: str, unseen: int, in_train: int) -> None:
+    if in_train and not unseen:
+        raise UserError(
+            f"{run.name} has trained on every text of {path}. For its score on those, give --split "
+            "train."
         )
-    return count
+    if not unseen:
+        raise UserError(f"{path} has no text to score.")
+    if in_train:
+        say(f"Left out: {in_train:,} examples of {path}, which are training texts of {run.name}")
 
 
 def _of(run: TrainedRun, split: Split) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What `predict` reads and writes, a chunk at a time."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,6 @@ from wideattn.config.keys import Settings, settings_of, validate
 from wideattn.data import unlabelled
 from wideattn.data.readers import records
 from wideattn.store import storage
-from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun, chunked
 
@@ -51,8 +51,8 @@ def existing(path: str) -> epath.Path:
 def of_arguments(texts: list[str], inputs: int) -> Iterator[tuple[str, ...]]:
     if len(texts) % inputs:
         raise UserError("This run classifies pairs, so give the texts two at a time.")
-    if len(texts) == 1 and records.format_of(texts[0]):
-        warn(f"{texts[0]!r} is taken as a text. To read a file, use --file")
+    if len(texts) == 1 and records.format_of(texts[0]) and os.path.isfile(texts[0]):  # noqa: PTH113
+        raise UserError(f"{texts[0]} is a file. To read it, give --file {texts[0]}")
     return zip(*[iter(texts)] * inputs, strict=True)
 
 

@@ -21,21 +21,20 @@ from wideattn.data.dataset import Dataset
 from wideattn.data.source import Tokens
 from wideattn.data.splits import Keys
 from wideattn.data.task import Target, Task
-from wideattn.data.tasks import task_of, text
+from wideattn.data.tasks import table_rows, task_of
 from wideattn.data.tokens import tokenisers
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import as_tokens, token_type
 from wideattn.inference import calibration, evaluation, generation
 from wideattn.inference.programs import Decoding, Inference
-from wideattn.model import decoding
 from wideattn.model.transformer import Transformer
 from wideattn.objectives import objective_of
 from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.sharded import ShardedModel
 from wideattn.pretrained import hub
-from wideattn.store import storage
-from wideattn.store.provenance import code_hash
+from wideattn.store import migrate, storage
+from wideattn.store.provenance import edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
@@ -66,9 +65,8 @@ class TrainedRun:
         self.folder, (record, self.result) = folder, finished(folder)
         self.study, self.card = _settings(folder), record["data"]
         self.name = storage.absolute(folder.path).name
-        code = code_hash(Run({}, self.study))  # without the part of a module that is not here
-        if not all(one.startswith(code) for one in record["code"]):
-            warn(f"{self.name} was made by other model code or training code than this")
+        if edited := edited_modules(Run({}, self.study), record["code"]):
+            warn(f"{self.name} runs with {', '.join(edited)} as it is now, not as it was trained")
         data = self.study.data
         self.task = task_of(data.task)
         self.target = self.task.target(data)
@@ -89,12 +87,14 @@ class TrainedRun:
         # The kernel that training asked for may not exist here.
         model = self.study.model.model_copy(update={"kernel": "auto"})
         run = Run({}, self.study.model_copy(update={"model": model}))
-        self.architecture = architecture(run, layout.device.platform, signature=signature)
+        self.architecture = architecture(
+            run, layout.device.platform, signature=signature, is_trained=True
+        )
         execution = execution_on(layout.device, run, self.architecture, all_hosts=bool(shared))
         sharded = ShardedModel(self.architecture, replace(execution, layout=layout))
         batch = self.study.train.batch // self.study.train.accumulate * layout.mesh.size
         self.inference = Inference(sharded, objective_of(self.study), batch)
-        self._decoding, like = Decoding(sharded), sharded.abstract_weights
+        self._decoding, like = Decoding(sharded, self.tokeniser.fillers), sharded.abstract_weights
         self.weights = checkpoints.best_weights(
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
         )
@@ -110,10 +110,10 @@ class TrainedRun:
 
     @cached_property
     def temperature(self) -> float:
-        """The temperature fitted on validation. A run that recorded none needs its data."""
+        """The temperature fitted on validation: as recorded, or else on the run's data."""
         if self.target is not Target.LABEL:
             raise UserError(f"Only a classifier can be calibrated, and {self.name} is none.")
-        if recorded := self.result.get("temperature"):
+        if recorded := self.result["temperature"]:
             return recorded
         validation = self.own_data(self.study.data).validation
         return evaluation.fitted_temperature(self.inference, self.weights, validation) or 1.0
@@ -126,11 +126,10 @@ class TrainedRun:
             if config.path != self.study.data.path:
                 raise
             raise UserError(f"{error} If the data has moved, give --set data.path=PATH") from error
-        if data.fingerprint != self.card["fingerprint"]:
+        if cause := data.difference_from(self.card):
             raise UserError(
-                f"{self.name} was trained on other data than data.path gives now (fingerprint "
-                f"{self.card['fingerprint']}, not {data.fingerprint}). To score new data, use "
-                "--file."
+                f"{self.name} was trained on other data than data.path gives now: {cause}. To "
+                "score new data, use --file."
             )
         return data
 
@@ -205,13 +204,13 @@ class TrainedRun:
                 raise UserError(f"Prompt {number} is empty. The model needs a token to begin from.")
             if note := self.note(one):
                 warn(f"prompt {number} is {note}")
-        if not decoding.has_cache(self.architecture):
-            warn(f"{self.name} has no key-value cache, so it recomputes the text for every token")
         texts, batch = [one[0] for one in encoded], self.inference.batch
         written = generation.continuations(
             self._decoding, self.weights, texts, count, temperature, seed, batch
         )
-        return list(map(self.task.spell or self.tokeniser.text_of, written))
+        if self.task.spell:
+            return list(map(self.task.spell, written))
+        return list(map(self.tokeniser.text_of, written, texts))
 
     def texts_of(self, given: Input) -> list[str]:
         """An input's texts, as training would have read them."""
@@ -219,7 +218,7 @@ class TrainedRun:
         if len(texts) != self.inputs or not all(isinstance(t, str) for t in texts):
             wanted = "one text" if self.inputs == 1 else "a pair of texts"
             raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
-        if broken := [one for one in map(str, texts) if text.SURROGATE.search(one)]:
+        if broken := [one for one in map(str, texts) if table_rows.SURROGATE.search(one)]:
             raise UserError(
                 f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8."
             )
@@ -302,7 +301,7 @@ def training_hashes(folder: RunFolder) -> Keys | None:
     """The essences of the texts that a run has trained on, or None if nothing can tell."""
     if (file := folder.path / TRAINING_HASHES).exists():
         return np.frombuffer(file.read_bytes(), "<u8")
-    if (config := _settings(folder).data).path:  # an older run has only its data to show
+    if (config := _settings(folder).data).path:
         with suppress(UserError):
             if (data := dataset.load(config)).fingerprint == folder.record()["data"]["fingerprint"]:
                 return data.train.essences
@@ -325,9 +324,6 @@ def _words(folder: RunFolder, task: Task, vocabulary: int) -> list[str]:
 
 
 def _settings(folder: RunFolder) -> Study:
-    file = folder.path / "config.toml"
-    if not file.exists():
-        raise UserError(f"{folder.path} is damaged: it has no config.toml.")
     study = folder.study()
     if not (study.data.tokeniser or task_of(study.data.task).is_corpus):
         return study
@@ -351,7 +347,7 @@ def finished(folder: RunFolder) -> tuple[dict, dict]:
     if result is None:
         raise UserError(f"{path} is unfinished. Run its `wideattn compare` again to finish it.")
     try:
-        folder.check_format(result["format_version"])
+        migrate.check_format(result["format_version"], path)
         if result["status"] != "done":
             raise UserError(f"{path} has no model, since it failed ({result['reason']}).")
         _ = result["steps"], result["best_step"], record["code"]

@@ -64,7 +64,11 @@ def initial_state(run: Run, programs: Programs) -> State:
 
 
 def architecture(
-    run: Run, platform: str, pipelined: bool = False, signature: Signature | None = None
+    run: Run,
+    platform: str,
+    pipelined: bool = False,
+    signature: Signature | None = None,
+    is_trained: bool = False,
 ) -> Architecture:
     """The run's model, for a platform that need not be here. It refuses what cannot be built."""
     model, data = run.study.model, run.study.data
@@ -73,7 +77,6 @@ def architecture(
         settings["fast_readout"] = False
     if model.dtype == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
-    block = blocks.type_of(model.block)
     if not attention.type_of(model.attention).can_be_causal and model.causal:
         raise UserError(f"{model.attention} cannot be causal: it does not set can_be_causal.")
     signature = signature or dataset.signature(data)
@@ -86,13 +89,19 @@ def architecture(
     config = Architecture(
         **settings, **run.shape._asdict(), **signature._asdict(), length=data.positions
     )
-    built, asked = block.attention_type(config), attention.type_of(model.attention)
-    if not model.attention_traits.is_softmax and data.rules > 1 and not issubclass(built, asked):
-        raise UserError(
-            f'model.attention = "{model.attention}" cannot be had with {model.block}, which builds '
-            f"an attention of its own, {built.__name__}. It needs softmax attention."
-        )
+    if not is_trained:  # a finished run opens as it is
+        _check_attention_is_built(config)
     return config
+
+
+def _check_attention_is_built(config: Architecture) -> None:
+    built = blocks.type_of(config.block).attention_type(config)
+    asked = attention.type_of(config.attention)
+    if not config.attention_traits.is_softmax and not issubclass(built, asked):
+        raise UserError(
+            f'model.attention = "{config.attention}" cannot be had with {config.block}, which '
+            f"builds an attention of its own, {built.__name__}. It needs softmax attention."
+        )
 
 
 def block_weights_of(run: Run) -> int:

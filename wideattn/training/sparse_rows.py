@@ -15,7 +15,7 @@ from wideattn.config.train import TrainConfig
 from wideattn.model.architecture import Architecture
 
 TABLE = "embedding.tokens"
-_LARGE = 2**16  # rows; up to this a released study updates the whole table
+_LARGE = 2**16  # rows
 
 Rows = Int[Array, " rows"]
 """Rows of the table. Those that only fill the array up are past its end."""

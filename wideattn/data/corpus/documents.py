@@ -1,7 +1,8 @@
-"""The documents in a corpus's files, each with its split."""
+"""The documents in a corpus's files, each with its split. No held-out text is in train."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +10,13 @@ from etils import epath
 
 from wideattn.config.data import DataConfig
 from wideattn.data import preparation
-from wideattn.data.corpus.files import TOKENS, File
-from wideattn.data.readers import records, token_shards
+from wideattn.data.corpus import contents
+from wideattn.data.corpus.contents import Piece
+from wideattn.data.corpus.files import File
+from wideattn.data.corpus.overlap import CONTEXT, Passages
 from wideattn.data.source import SPLITS
-from wideattn.data.tasks import text
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.system.console import warn
-from wideattn.system.errors import UserError
-
-# A text file may be a whole corpus, so a long one is held out in passages. One ends at a blank line
-# after the first of these many characters, or at any line after the second.
-_PASSAGE, _LONGEST_PASSAGE = 4000, 16_000
-_LONGEST_RUN = 4096  # of ids, likewise
-_FIRST_ROWS = 20  # of a table, in which its text column is looked for
 
 
 class Document(NamedTuple):
@@ -40,97 +35,95 @@ def documents(
     config: DataConfig,
     tokeniser: Subwords | None = None,
     most: Mapping[File, float] = {},
+    without: Iterable[int] = (),
 ) -> Iterator[Document]:
-    """The documents, up to `most` characters of each file. Only files of ids need `tokeniser`.
+    """The documents, up to `most` characters of each file, and `without` those of some essences.
 
     A split that has no file is held out of train by hash, which keeps copies together.
     """
     missing = [name for name in SPLITS[1:] if all(file.split != name for file in files)]
-    offset = preparation.content_hash([str(config.seed)])
+    offset, unwanted = preparation.content_hash([str(config.seed)]), set(without)
+    read = partial(contents.pieces, config=config, tokeniser=tokeniser)
+    held_out = _HeldOut(files, read)
     for file in files:
-        previous, size = None, 0
-        for content, continues in _contents(file.path, config, tokeniser):
-            if isinstance(content, str):
-                essence = preparation.essence_hash([content])
-            else:
-                essence = preparation.content_hash([content])
+        previous, size, pieces = None, 0, read(file.path)
+        for content, continues in held_out.cut_from(pieces) if file.split == "train" else pieces:
+            essence = essence_of(content)
+            if essence in unwanted or (file.split == "train" and held_out.has(essence)):
+                previous = None
+                continue
             turn = int((essence + offset) % 2**64 / 2**64 / config.held_out)
             split = missing[turn] if file.split == "train" and turn < len(missing) else file.split
             yield Document(content, split, essence, continues and split == previous, file)
             previous, size = split, size + len(content)
             if size >= most.get(file, np.inf):
                 break
+    held_out.warn_of_what_was_left_out()
 
 
-def _contents(
-    file: epath.Path, config: DataConfig, tokeniser: Subwords | None
-) -> Iterator[tuple[Any, bool]]:
-    """Each document or passage, and whether it follows on from the one before."""
-    try:
-        if file.suffix == TOKENS:
-            assert tokeniser
-            yield from _of_ids(file, tokeniser)
-        elif records.format_of(file.name) in (None, ".txt"):
-            yield from zip(_passages(file, config), _first_and_later(), strict=False)
+def essence_of(content: Any) -> int:
+    if isinstance(content, str):
+        return preparation.essence_hash([content])
+    return preparation.content_hash([content])
+
+
+class _HeldOut:
+    """The text of the files that are named for validation or test."""
+
+    def __init__(
+        self, files: Sequence[File], read: Callable[[epath.Path], Iterator[Piece]]
+    ) -> None:
+        self._essences: set[int] = set()
+        self._passages: Passages | None = None
+        self._copies = self._characters = 0
+        own = [file.path for file in files if file.split != "train"]
+        if not own or len(own) == len(files):
+            return
+
+        def texts() -> Iterator[str]:
+            for before, (content, _), _ in _in_context(itertools.chain(*map(read, own))):
+                self._essences.add(essence_of(content))
+                if isinstance(content, str):
+                    yield before + content
+
+        # A table says where its documents end. Its rows may all share a template, which must stay.
+        if any(contents.is_plain_text(file.path) for file in files):
+            self._passages = Passages(texts(), sum(file.stat().length for file in own))
         else:
-            yield from ((one, False) for one in _of_table(file, config))
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error}.") from error
+            self._essences = {essence_of(one.content) for file in own for one in read(file)}
+
+    def has(self, essence: int) -> bool:
+        self._copies += essence in self._essences
+        return essence in self._essences
+
+    def cut_from(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """The pieces without the long passages that are held out. A cut ends a document."""
+        if not self._passages:
+            yield from pieces
+            return
+        was_cut = False
+        for before, piece, after in _in_context(pieces):
+            if not isinstance(piece.content, str):
+                yield piece
+                continue
+            parts = self._passages.without(piece.content, before, after)
+            self._characters += len(piece.content) - sum(map(len, parts))
+            for number, part in enumerate(parts):
+                if len(parts) == 1 or part.strip():
+                    yield Piece(part, piece.continues and not was_cut and number == 0)
+            was_cut = not parts[-1].strip()
+
+    def warn_of_what_was_left_out(self) -> None:
+        found = [f"{self._copies:,} document(s)"] if self._copies else []
+        found += [f"{self._characters:,} characters in passages"] if self._characters else []
+        if found:
+            warn(f"left out of training, since the held-out files have them: {' and '.join(found)}")
 
 
-def _first_and_later() -> Iterator[bool]:
-    return itertools.chain([False], itertools.repeat(True))
-
-
-def _passages(file: epath.Path, config: DataConfig) -> Iterator[str]:
-    with records.opened(file, config) as stream:
-        while passage := stream.read(_PASSAGE):
-            while len(passage) < _LONGEST_PASSAGE:
-                passage += (line := stream.readline(_LONGEST_PASSAGE))
-                if not line or passage.endswith("\n\n"):
-                    break
-            if "\0" in passage:
-                raise UserError(
-                    f"{file} is not text in data.encoding = {config.encoding!r}. Unpack an "
-                    'archive, and for UTF-16 set data.encoding = "utf-16".'
-                )
-            yield passage
-
-
-def _of_table(file: epath.Path, config: DataConfig) -> Iterator[str]:
-    rows = records.read(file, config)
-    if not (first := list(itertools.islice(rows, _FIRST_ROWS))):
-        return
-    # JSON's rows need not all have every key.
-    keys = {key: None for record in first for key in record.values}
-    column, empty = text.column_for(first[0]._replace(values=keys), config, "text"), 0
-    for record in itertools.chain(first, rows):
-        value = record.values.get(column)
-        if not value:
-            empty += 1
-        elif isinstance(value, str) and (value.isascii() or not text.SURROGATE.search(value)):
-            yield value
-        else:
-            fault = "half of a character" if isinstance(value, str) else "a value that is no text"
-            records.bad_row(f"{file}, {record.place}: {column} has {fault}", config)
-    if empty:
-        warn(f"left out of {file}: {empty:,} row(s) with no {column}")
-
-
-def _of_ids(file: epath.Path, tokeniser: Subwords) -> Iterator[tuple[np.ndarray, bool]]:
-    if not tokeniser.is_byte_level:
-        raise UserError(f"The bytes of {file} cannot be counted: data.tokeniser is not byte-level.")
-    ids, continues = np.zeros(0, np.uint32), False
-    for block in token_shards.blocks(file, len(tokeniser.names)):
-        ids, start = np.concatenate([ids, block]), 0
-        for end in [*np.flatnonzero(np.isin(ids, tokeniser.boundaries)).tolist(), len(ids)]:
-            while end - start > _LONGEST_RUN:
-                yield ids[start : start + _LONGEST_RUN], continues
-                start, continues = start + _LONGEST_RUN, True
-            if end < len(ids):  # the rest may go on in the next block
-                if start < end:
-                    yield ids[start:end], continues
-                start, continues = end + 1, False
-        ids = ids[start:]
-    if len(ids):
-        yield ids, continues
+def _in_context(pieces: Iterable[Piece]) -> Iterator[tuple[str, Piece, str]]:
+    """Each piece, between the end of the text that it continues and the start of the next."""
+    before = ""
+    for piece, following in itertools.pairwise(itertools.chain(pieces, [Piece("", False)])):
+        is_continued = following.continues and isinstance(piece.content, str)
+        yield before, piece, following.content[:CONTEXT] if is_continued else ""
+        before = piece.content[-CONTEXT:] if is_continued else ""

@@ -1,19 +1,24 @@
-"""The files of a corpus, and the split that each one's name gives."""
+"""The files of a corpus: the user's own, and none that wideattn wrote."""
 
 import glob
 import re
+from functools import cache
 from typing import NamedTuple
 
 import fsspec
 from etils import epath
 
-from wideattn.data.readers import archives, records, shards
-from wideattn.data.source import SPLIT_NAMES
-from wideattn.store import storage
-from wideattn.system.console import some, warn_unless_given
+from wideattn.data.corpus import manifest
+from wideattn.data.readers import archives, records, shards, split_names
+from wideattn.store import owned, storage
+from wideattn.store.study_folder import WORKING_FOLDERS
+from wideattn.system.cache_folder import cache_folder
+from wideattn.system.console import some
 from wideattn.system.errors import UserError
 
 TOKENS = ".bin"
+Named = dict[str, epath.Path]
+"""Files, by their names below a folder."""
 
 
 class File(NamedTuple):
@@ -21,23 +26,33 @@ class File(NamedTuple):
     split: str
 
 
-def files_of(path: str) -> list[File]:
-    """The files that a path, a folder or a pattern stands for, in a fixed order."""
+def files_of(path: str) -> tuple[list[File], list[str]]:
+    """The files of `named_files`, with the splits that their names give, and its notes."""
+    found, notes = named_files(path)
+    splits = split_names.splits_of(list(found), path, trains_on_others=True)
+    pairs = zip(found.values(), splits, strict=True)
+    return [File(file, split or "train") for file, split in pairs], notes
+
+
+def named_files(path: str) -> tuple[Named, list[str]]:
+    """The files of a folder or a pattern, in a fixed order, and notes on those that are left out.
+
+    A file that is given alone has no name.
+    """
     place = storage.path_of(path)
     if glob.has_magic(path) and not place.exists():
-        found = _matching(place)
+        found, notes = _without_outputs(_matching(place)), list[str]()
     elif archives.locate(path).is_dir():
-        found = _within(place)
+        found, notes = _readable(place, _without_outputs(_within(place)))
     else:
-        return [File(place, "train")]
+        return {"": place}, []
     if not found:
         forms = ", ".join([*records.FORMATS, ".md", TOKENS])
         raise UserError(f'data.path = "{path}" has no file of documents. Those end in {forms}.')
-    names = sorted(found)
-    return [File(found[name], split) for name, split in zip(names, _splits(names), strict=True)]
+    return dict(sorted(found.items())), notes
 
 
-def _matching(pattern: epath.Path) -> dict[str, epath.Path]:
+def _matching(pattern: epath.Path) -> Named:
     """The files, by their names below the folder in which the pattern begins."""
     system, whole = fsspec.url_to_fs(str(pattern))  # epath's own glob has no **
     root = re.split(r"[^/]*[*?\[]", whole)[0]
@@ -49,11 +64,39 @@ def _matching(pattern: epath.Path) -> dict[str, epath.Path]:
     }
 
 
-def _within(folder: epath.Path) -> dict[str, epath.Path]:
-    """The files that can be read, by their names below the folder."""
+def _within(folder: epath.Path) -> Named:
+    return {"/".join(file.parts[len(folder.parts) :]): file for file in archives.walk(folder)}
+
+
+def _without_outputs(found: Named) -> Named:
+    outputs_in = cache(_outputs_in)
+
+    def is_output(name: str, file: epath.Path) -> bool:
+        parts = name.split("/")
+        for depth, folder in zip(range(1, len(parts) + 1), file.parents, strict=False):
+            below, own = parts[-depth:], outputs_in(folder)
+            if own is None or "/".join(below) in own or (depth > 1 and f"{below[0]}/" in own):
+                return True
+        return file.name == "explanation.html" and owned.is_page(file)
+
+    return {name: file for name, file in found.items() if not is_output(name, file)}
+
+
+def _outputs_in(folder: epath.Path) -> set[str] | None:
+    """The files that wideattn wrote there, and its folders with a slash. None if all is its own."""
+    is_run = (folder / "run.json").exists() and (folder / "config.toml").exists()
+    is_cache = storage.is_local(folder) and folder.resolve() == cache_folder().resolve()
+    if is_run or is_cache or (folder / manifest.NAME).exists():
+        return None
+    names = owned.names_in(folder)
+    is_study = {"study.toml", "profile.csv"} & names
+    return names | {f"{name}/" for name in WORKING_FOLDERS if is_study}
+
+
+def _readable(folder: epath.Path, files: Named) -> tuple[Named, list[str]]:
     found, others = {}, []
-    for file in archives.walk(folder):
-        below, name = "/".join(file.parts[len(folder.parts) :]), file.name.lower()
+    for below, file in files.items():
+        name = file.name.lower()
         describes = name.partition(".")[0] in shards.NOTICES or name in shards.DESCRIPTIONS
         if describes or name == "_success" or "__MACOSX" in below:
             continue
@@ -62,24 +105,9 @@ def _within(folder: epath.Path) -> dict[str, epath.Path]:
             found[below] = file
         else:
             others.append(below)
-    if others:
-        warn_unless_given(
-            f"left out of {folder}: {some(others)}. To read such files as text, name them by a "
-            f'pattern, as in data.path = "{folder}/*{epath.Path(others[0]).suffix}"'
-        )
-    return found
-
-
-def _splits(names: list[str]) -> list[str]:
-    """A folder or a file that is called val is for validation.
-
-    So is fineweb_val_000.bin, but only beside a file for train: driving-test.txt may be a story.
-    """
-
-    def named(separators: str) -> list[str | None]:
-        each = (re.split(separators, name.lower()) for name in names)
-        return [next(filter(None, map(SPLIT_NAMES.get, parts)), None) for parts in each]
-
-    by_word = named("[^a-z]")
-    found = by_word if "train" in by_word else named(r"[/.=]|[-_]?\d+")
-    return [split or "train" for split in found]
+    if not others:
+        return found, []
+    return found, [
+        f"left out of {folder}: {some(others)}. To read such files as text, name them by a "
+        f'pattern, as in data.path = "{folder}/*{epath.Path(others[0]).suffix}"'
+    ]

@@ -16,7 +16,7 @@ from wideattn.data.corpus.documents import documents
 from wideattn.data.corpus.files import TOKENS, File, files_of
 from wideattn.data.corpus.manifest import Manifest
 from wideattn.data.readers import archives, records
-from wideattn.data.source import SPLITS
+from wideattn.data.source import READER, SPLITS
 from wideattn.data.tasks import corpus
 from wideattn.data.tokens import subwords
 from wideattn.data.tokens.subwords import Subwords
@@ -25,7 +25,7 @@ from wideattn.store import storage
 from wideattn.system.cache_folder import cache_folder
 from wideattn.system.console import each_warning_once, progress, say, some
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import digest, reachable_hash
+from wideattn.system.hashing import digest
 from wideattn.system.processes import with_the_usual_allocator
 
 _OF_SPLITTING = ("seed", "held_out")
@@ -44,23 +44,32 @@ def prepared(config: DataConfig, out: epath.Path | None = None) -> Prepared:
     """The corpus's shards: at `data.path` if that is prepared, else in `out` or in the cache."""
     place = storage.path_of(corpus.path_of(config))
     if not (given := manifest.read(place)):
-        return from_files(files_of(corpus.path_of(config)), config, out)
+        files, notes = files_of(corpus.path_of(config))
+        return from_files(files, config, out, notes)
     if out:
         raise UserError(f"{place} is prepared already. Copy that folder to {out}.")
     return _as_given(config, place, given)
 
 
+@each_warning_once()  # the documents are read for the tokeniser too
 def from_files(
-    files: Sequence[File], config: DataConfig, out: epath.Path | None = None
+    files: Sequence[File],
+    config: DataConfig,
+    out: epath.Path | None = None,
+    notes: Sequence[str] = (),
+    without: Sequence[int] = (),
 ) -> Prepared:
+    """`notes` name the unread files, and `without` has the essences of documents to leave out."""
     path = os.fspath(storage.absolute(storage.path_of(corpus.path_of(config))))
-    reading = config.model_dump(include=set(_OF_READING)), reachable_hash("_write_corpus")
+    reading = config.model_dump(include=set(_OF_READING)), READER
     # This changes when a broken file is mended or skipped. The folder, and its work, must not.
-    state = digest([(archives.stamp(one.path), one.split) for one in files], config.bad_rows)
+    stamps = [(archives.stamp(one.path), one.split) for one in files]
+    state = digest(stamps, config.bad_rows, without)
     tokeniser = _tokeniser(config, files, digest(state, reading))
-    folder = out or epath.Path(cache_folder(), "corpora", digest(path, reading, tokeniser.hash))
-    stamp = digest(state, reading, tokeniser.hash)
+    folder = out or epath.Path(cache_folder(), "corpora", digest(path, reading, tokeniser.key))
+    stamp = digest(state, reading, tokeniser.key)
     wanted = Manifest(source=digest(path), stamp=stamp, settings=_deciding(config))
+    wanted.warnings = list(notes)
 
     def finished() -> Manifest | None:
         found = manifest.read(folder)
@@ -76,9 +85,10 @@ def from_files(
         if out:
             _check_is_free(out, wanted, path)
         with storage.locked(folder, wait=True):
-            work = folder, wanted, files, config, tokeniser
+            work = folder, wanted, files, config, tokeniser, without
             found = finished() or with_the_usual_allocator(_write_corpus, *work)
-    return Prepared(folder, found, tokeniser)
+    warnings = list(dict.fromkeys([*notes, *found.warnings]))
+    return Prepared(folder, found.model_copy(update={"warnings": warnings}), tokeniser)
 
 
 def _deciding(config: DataConfig) -> dict[str, Any]:
@@ -131,17 +141,18 @@ def _write_corpus(
     files: Sequence[File],
     config: DataConfig,
     tokeniser: Subwords,
+    without: Sequence[int],
 ) -> Manifest:
     manifest.write(folder, wanted.model_copy(update={"stamp": None}))
-    storage.write(folder / hub.TOKENISER, tokeniser.definition)
+    for name, content in tokeniser.files().items():
+        storage.write(folder / name, content)
     for split in SPLITS[1:]:
         if named := [file.path.name for file in files if file.split == split]:
             say(f"For {split}, by their names: {some(named, most=3)}")
     with each_warning_once() as warnings:
-        shards = sharding.write_shards(
-            folder, documents(files, config, tokeniser), files, tokeniser
-        )
-    done = wanted.model_copy(update={"shards": shards, "warnings": warnings})
+        found = documents(files, config, tokeniser, without=without)
+        shards = sharding.write_shards(folder, found, files, tokeniser)
+    done = wanted.model_copy(update={"shards": shards, "warnings": wanted.warnings + warnings})
     manifest.write(folder, done)
     return done
 
@@ -161,7 +172,7 @@ def _tokeniser(config: DataConfig, files: Sequence[File], key: str) -> Subwords:
         with cache.writing(folder / hub.TOKENISER) as file:
             file.write(definition.encode())
 
-    name = f"tokenisers/{digest(key, size, reachable_hash('_trained_on'))}"
+    name = f"tokenisers/{digest(key, size)}"
     return subwords.load(os.fspath(cache.entry(name, make)))
 
 
@@ -175,7 +186,7 @@ def _sample(files: Sequence[File], config: DataConfig, size: int) -> Iterator[st
     say(f"Training a BPE of {config.vocabulary:,} ids")
     for_training = [file for file in files if file.split == "train"]
     order, taken = np.random.default_rng(0).permutation(len(for_training)), 0
-    # The held-out files go last, where they are never read, and still say which splits have files.
+    # The held-out files go last. They say which splits have files, and which text to leave out.
     shuffled = [*(for_training[i] for i in order), *(f for f in files if f.split != "train")]
     lengths = {file: file.path.stat().length for file in for_training}
     total = max(sum(lengths.values()), 1)

@@ -22,7 +22,8 @@ from wideattn.data.source import SPLITS
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.store import storage
-from wideattn.system.console import progress, warn
+from wideattn.system.console import progress
+from wideattn.system.errors import UserError
 
 PART = 2**23  # characters, or ids
 _AT_A_TIME = 2**20  # characters; the library keeps about 25 bytes for each
@@ -43,7 +44,6 @@ def write_shards(
     place = {file: number for number, file in enumerate(files, 1)}
     with ThreadPoolExecutor(_WORKERS) as workers, progress("Tokenising documents", None) as update:
         for part in _in_pieces(documents, PART):
-            _warn_of_texts(part, tokeniser, is_first=not done)
             for split in SPLITS:
                 own = np.array([one.essence for one in part if one.split == split], np.uint64)
                 essences[split] = np.union1d(essences[split], own)[: manifest.MOST_ESSENCES]
@@ -70,16 +70,8 @@ def _in_pieces(documents: Iterable[Document], size: int) -> Iterator[Part]:
         yield piece
 
 
-def _warn_of_texts(part: Part, tokeniser: Subwords, is_first: bool) -> None:
-    texts = [one.content for one in part if isinstance(one.content, str)]
-    if is_first:
-        tokeniser.warn_if_lossy([text[:2000] for text in texts[:100]])
-    if any((end := tokeniser.names[tokeniser.end]) in text for text in texts):
-        warn(f"{end} within a text is read as text, and does not end a document")
-
-
 def _shards_of(part: Part, folder: epath.Path, tokeniser: Subwords) -> Shards:
-    hashed = hashlib.sha256(tokeniser.hash.encode())
+    hashed = hashlib.sha256(tokeniser.key.encode())
     for one in part:
         hashed.update(f"{one.split} {one.continues} {len(one.content)} ".encode())
         hashed.update(one.content.encode() if isinstance(one.content, str) else one.content.data)
@@ -123,9 +115,15 @@ def _written(documents: Part, file: epath.Path, tokeniser: Subwords) -> Shard:
 
 def _ids(documents: Part, tokeniser: Subwords) -> Int[np.ndarray, " ids"]:
     dtype = token_type(len(tokeniser.names)).newbyteorder("<")
-    of_texts = iter(
-        tokeniser.ids([one.content for one in documents if isinstance(one.content, str)])
-    )
+    written = [one for one in documents if isinstance(one.content, str)]
+    texts = [one.content for one in written]
+    of_texts = iter(each := tokeniser.ids(texts))
+    if loss := tokeniser.first_loss(texts, each):
+        raise UserError(
+            f"data.tokeniser loses text, which would flatter bits per byte: in "
+            f"{written[loss[0]].file.path}, {loss[1]}. Take a byte-level tokeniser, or leave "
+            "data.tokeniser out to have one trained."
+        )
     end, runs = np.array([tokeniser.end], dtype), []
     for one in documents:
         if not one.continues:

@@ -7,11 +7,11 @@ from urllib.parse import unquote
 from etils import epath
 
 from wideattn.config.data import DataConfig
-from wideattn.data.readers import archives, records, shards
+from wideattn.data.readers import archives, records, shards, split_names
 from wideattn.data.readers.records import Record
 from wideattn.data.source import SPLIT_NAMES
 from wideattn.system.console import some, warn
-from wideattn.system.errors import Misread, UserError
+from wideattn.system.errors import UserError
 
 # Data, though in no format that is read.
 _UNREADABLE = (
@@ -30,7 +30,7 @@ def split_records(path: str, config: DataConfig) -> Iterator[tuple[str, Record]]
     source = archives.locate(path)
     splits = _splits(source) or {"train": [source]}
     tables = {
-        split: _tables_in(parts[0], config) if parts[0].is_dir() else parts
+        split: _tables_in(parts[0], parts[0] != source) if parts[0].is_dir() else parts
         for split, parts in splits.items()
     }
     if source.is_dir() and _is_partitioned(source) and splits.get("train") == [source]:
@@ -43,15 +43,23 @@ def split_records(path: str, config: DataConfig) -> Iterator[tuple[str, Record]]
             rows = _by_class(splits[split][0], config)
         else:  # a single shard that the user names is read as it is
             rows = _joined(_whole(own) if source.is_dir() else own, source, config)
-        yield from ((split, row) for row in rows)
+        count = 0
+        for count, row in enumerate(rows, 1):  # noqa: B007
+            yield split, row
+        if not count and split != "train":
+            raise UserError(
+                f"{splits.get(split, own)[0]} is the {split} split, and has no row to score. Fill "
+                "it, or take it away to have a tenth of train held out."
+            )
 
 
 def _by_split(tables: list[epath.Path], source: epath.Path) -> dict[str, list[epath.Path]]:
     """The tables of partitions, by the split that each one's name or one of its folders gives."""
     found: dict[str, list[epath.Path]] = {}
-    for table in tables:
-        named = (_split_of(epath.Path(part)) for part in table.relative_to(source).parts)
-        found.setdefault(next(filter(None, named), "train"), []).append(table)
+    paths = [table.relative_to(source).as_posix() for table in tables]
+    splits = split_names.splits_of(paths, source, trains_on_others=True)
+    for table, split in zip(tables, splits, strict=True):
+        found.setdefault(split or "train", []).append(table)
     return found
 
 
@@ -115,10 +123,10 @@ def _is_table(entry: epath.Path) -> bool:
     return is_data and bool(records.format_of(entry.name))
 
 
-def _tables_in(folder: epath.Path, config: DataConfig) -> list[epath.Path]:
+def _tables_in(folder: epath.Path, is_split: bool) -> list[epath.Path]:
     """The folder's tables, or none if it has a folder a class."""
     entries = _visible(folder)
-    if _is_partitioned(folder) and config.rules > 1:
+    if _is_partitioned(folder):
         files = (file for part in _folders(folder) for file in archives.walk(part))
         return list(filter(_is_more_than_a_text, files))
     if any(entry.is_dir() for entry in entries):
@@ -127,16 +135,17 @@ def _tables_in(folder: epath.Path, config: DataConfig) -> list[epath.Path]:
     tables = [
         entry for entry in entries if _is_table(entry) and not entry.name.startswith("cache-")
     ]
-    if folder.name.lower().removeprefix("split=") in SPLIT_NAMES:
+    if is_split or split_names.plain_split(folder.name):
         return [table for table in tables if table.suffix.lower() != ".txt"]
     # In any other folder, tables may be anything, and are not joined unasked.
     return [table for table in tables if shards.SHARD.fullmatch(table.name)]
 
 
-def _split_of(entry: epath.Path) -> str | None:
-    shard = shards.SHARD.fullmatch(entry.name)
-    name = shard["stem"].rpartition("-")[2] if shard else entry.name.partition(".")[0]
-    return SPLIT_NAMES.get(name.lower().removeprefix("split="))
+def _may_be_a_split(entry: epath.Path) -> bool:
+    """A folder of nothing but texts is a class, even one that is called training."""
+    if not entry.is_dir():
+        return _is_table(entry) or entry.suffix.lower() in _UNREADABLE
+    return any(inner.is_dir() or _is_more_than_a_text(inner) for inner in _visible(entry))
 
 
 def _with_shards(entries: list[epath.Path]) -> epath.Path | None:
@@ -157,15 +166,21 @@ def _splits(source: epath.Path) -> dict[str, list[epath.Path]]:
     """The folder, the table or the shards of each split."""
     entries = _visible(source) if source.is_dir() else []
     parts: dict[str, list[epath.Path]] = {}
-    for entry in entries:
-        if split := _split_of(entry):
+    candidates = list(filter(_may_be_a_split, entries))
+    names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in candidates]
+    splits = split_names.splits_of(names, source, trains_on_others=False)
+    for entry, split in zip(candidates, splits, strict=True):
+        if split:
             parts.setdefault(split, []).append(entry)
     if not parts:
         inner = _with_shards(entries) if entries and not _is_partitioned(source) else None
         return _splits(inner) if inner else {}
     for split, own in parts.items():
         if len(own) > 1 and not all(shards.SHARD.fullmatch(entry.name) for entry in own):
-            raise UserError(f"{own[0]} and {own[-1]} are both the {split} split.")
+            raise UserError(
+                f"{own[0]} and {own[-1]} are both the {split} split. Keep one, or to join tables, "
+                f"put them in a folder called {split}."
+            )
     shards.check_saved_splits(source, [own[0].name for own in parts.values()])
     if "train" not in parts:
         raise UserError(f"{source} has a {min(parts)} split and no train.* file or folder.")
@@ -179,40 +194,47 @@ def _by_class(folder: epath.Path, config: DataConfig) -> Iterator[Record]:
             f"{folder} has neither train.* and test.* files nor a folder a class. "
             "For a single table, set data.path to that file."
         )
-    if config.rules > 1 and (others := [one.name for one in classes if not _is_class(one, config)]):
-        raise Misread(
+    if {"train"} < {split_names.plain_split(one.name) for one in classes} - {None}:
+        raise UserError(
+            f"The splits in {folder} hold texts and no labels. Give each a table, or a folder a "
+            "class."
+        )
+    if others := [one.name for one in classes if not _is_class(one, config)]:
+        raise UserError(
             f"The folders {some(others)} in {folder} are not classes of texts: they hold tables or "
             "splits, or are parts of one table. Give one's folder, or one table, as data.path."
         )
-    if config.rules > 1:
+    if not config.labels_as_text:
         _check_inner_folders(folder, classes)
     numbers = itertools.count()
     for label in classes:
         for file in archives.walk(label):
             if _is_more_than_a_text(file):
-                warn(f"{file} is read as one text of the class {label.name}, and not as a table")
-            if file.name.lower() not in ("thumbs.db", "desktop.ini"):
+                warn(f"left out: {file}, which is a table among the texts of a class")
+            elif file.name.lower() not in ("thumbs.db", "desktop.ini"):
                 with records.opened(file, config) as text:
                     values = {config.text_column: text.read(), config.label_column: label.name}
                 yield Record(str(folder), str(file.relative_to(folder)), values, next(numbers))
 
 
 def _check_inner_folders(folder: epath.Path, classes: list[epath.Path]) -> None:
-    """Names the folders that every class has, since those may be the real classes."""
+    """Refuses folders that every class has, since those may be the real classes."""
     shared = set.intersection(*({inner.name for inner in _folders(one)} for one in classes))
     if len(shared) < 2:
         return
-    names = [one.name for one in classes]
-    found = f"{some(names)} in {folder} each hold the folders {some(sorted(shared))}"
-    if any("train" in name.lower() for name in names):
-        raise Misread(f"{found}, so they are splits. Name them train, validation and test.")
-    warn(f"{found}. The outer ones are read as the classes; for the inner ones, give one's folder")
+    raise UserError(
+        f"{some([one.name for one in classes])} in {folder} each hold the folders "
+        f"{some(sorted(shared))}, so either may be the classes. For the inner ones, give one's "
+        "folder, or name the outer ones train, validation and test. For the outer ones, --set "
+        "data.labels_as_text=true"
+    )
 
 
 def _is_class(folder: epath.Path, config: DataConfig) -> bool:
     entries = _visible(folder)
     column, equals, _ = folder.name.partition("=")
-    if (equals and column != config.label_column) or "train" in map(_split_of, entries):
+    has_train = any(split_names.plain_split(entry.name) == "train" for entry in entries)
+    if (equals and column != config.label_column) or has_train:
         return False
     tables = [file for file in archives.walk(folder) if _is_table(file)]
     return not tables or not all(map(_is_more_than_a_text, tables))

@@ -17,9 +17,10 @@ from tensorflow_datasets.datasets.imdb_reviews import imdb_reviews_dataset_build
 
 from wideattn.data import cache
 from wideattn.data.readers import archives
+from wideattn.data.source import READER
 from wideattn.system.console import console, say
 from wideattn.system.errors import UserError
-from wideattn.system.hashing import digest, reachable_hash
+from wideattn.system.hashing import digest
 
 STALLED_SECONDS = 30
 RETRIES = 2  # its own ten keep someone who is offline waiting for over three minutes
@@ -80,8 +81,7 @@ def imdb(path: str | None) -> Any:
             raise cache.cannot_write(folder, error) from error
 
     stamp = archives.stamp(archives.locate(path)) if path else None
-    code = reachable_hash("WideattnImdb", "_read_reviews")
-    folder = cache.entry(f"tfds/imdb-{digest(stamp, code)}", prepare)
+    folder = cache.entry(f"tfds/imdb-{digest(stamp, READER)}", prepare)
     return tfds.builder_from_directory(folder / WideattnImdb.name / str(WideattnImdb.VERSION))
 
 

@@ -1,17 +1,23 @@
 """The labels of a user's table: whether they are classes at all, their names and their order."""
 
+import difflib
 import re
+import statistics
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from wideattn.config.data import DataConfig
 from wideattn.system.console import some, warn
-from wideattn.system.errors import Misread
+from wideattn.system.errors import UserError
 
 NONE, DECLARE = "-1", "data.unlabelled=-1"
-# Labels may be any strings, so these only get a warning.
-_AS_IF_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")
+KEEP = "To take every label as it is written, --set data.labels_as_text=true"
+# Labels may be any strings, so these are classes where they are about as common as the others.
+_AS_IF_MISSING = ("na", "n/a", "#n/a", "<na>", "n.a", "nan", "null", "none", "?", "-", "")
+_MOST_MISSING = 0.1  # of the rows
+_CLEAR_MAJORITY = 5  # below it, two cases of one letter may well be two classes
+_MOST_TYPOS, _LEAST_LIKENESS = 3, 0.8  # rows, and difflib's ratio
 _RARE = 3  # too few for each split to get one
 _MOST_GRADES = 11  # ratings in half stars are still classes
 _LEAST_SHARE_OF_SETS = 0.2  # of the distinct labels
@@ -24,7 +30,7 @@ def canonical(label: str, config: DataConfig) -> str:
         members = _members(label, config.label_separator)
         is_multi_hot = set(members) <= {"0", "1"}  # where the place says which label is meant
         return config.label_separator.join(members if is_multi_hot else sorted(set(members)))
-    if config.rules == 1 or config.labels_as_text:
+    if config.labels_as_text:
         return label
     return re.sub(r"^([-+]?[0-9]+)\.0+$", r"\1", label)
 
@@ -41,7 +47,7 @@ def _members(label: str, separator: str) -> list[str]:
 
 def check_are_classes(labels: Collection[str], config: DataConfig) -> None:
     """Refuses scores and sets of labels, which would train as hundreds of unrelated classes."""
-    if config.rules == 1 or config.labels_as_text or config.label_separator:
+    if not labels or config.labels_as_text or config.label_separator:
         return
     opening = f"The {len(labels):,} different labels of {config.path}"
     for separator in _SEPARATORS:
@@ -53,14 +59,14 @@ def check_are_classes(labels: Collection[str], config: DataConfig) -> None:
             if len(each) > 1 and all(uses[member] > 1 for member in each)
         ]
         if sets and len(sets) >= _LEAST_SHARE_OF_SETS * len(labels) and not _are_scores(labels):
-            raise Misread(
+            raise UserError(
                 f'{opening} include sets of several labels, such as "{sets[0]}". wideattn gives a '
                 "text one class, and does no multi-label training. To keep each combination as a "
                 f"class, --set 'data.label_separator={separator}'. If each is the name of one "
                 "class, --set data.labels_as_text=true"
             )
     if _are_scores(labels):
-        raise Misread(
+        raise UserError(
             f"{opening} are scores, such as {', '.join(sorted(labels)[1:4])}. wideattn predicts "
             "classes, and does no regression. Group the scores into a few classes, or to keep "
             "each as a class, --set data.labels_as_text=true"
@@ -73,28 +79,57 @@ def _are_scores(labels: Collection[str]) -> bool:
     return bool(fractions) and len(numbers) > max(_MOST_GRADES, 0.9 * len(labels))
 
 
-def warn_of_slips(counts: Mapping[str, int], first: Mapping[str, str]) -> None:
+def spelling(label: str) -> str:
+    """What the ways to write one label share, whatever their case, joiners and last full stop."""
+    folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", folded)
+
+
+def joined_spellings(counts: Mapping[str, int], first: Mapping[str, str]) -> Counter[str]:
+    """The counts, with each label under its commonest spelling."""
+    usual: dict[str, str] = {}
+    joined = Counter[str]()
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        kept = usual.setdefault(spelling(label), label)
+        if label != kept and len(label) == 1 and _CLEAR_MAJORITY * counts[label] > counts[kept]:
+            raise UserError(
+                f'The labels "{kept}", from {first[kept]} on, and "{label}", from {first[label]} '
+                f"on, may be one class or two. If they are one, write them alike. {KEEP}"
+            )
+        joined[kept] += counts[label]
+    return joined
+
+
+def slips(counts: Mapping[str, int]) -> dict[str, str]:
+    """The labels that are no classes, each with what it seems to be."""
+    found, rows = {}, sum(counts.values())
+    real = {label: n for label, n in counts.items() if spelling(label) not in _AS_IF_MISSING}
+    fewest = min(_MOST_MISSING * rows, statistics.median(real.values() or [0]) / 2)
+    for label, count in counts.items():
+        if label not in real and count < fewest:
+            found[label] = "seems to mean none"
+        elif count <= _MOST_TYPOS and not re.search(r"\d", label):
+            common = {spelling(other): other for other in real if real[other] >= 10 * count}
+            for meant in difflib.get_close_matches(spelling(label), common, 1, _LEAST_LIKENESS):
+                found[label] = f'seems to be a slip for "{common[meant]}"'
+    return found
+
+
+def warn_of_doubtful(counts: Mapping[str, int], first: Mapping[str, str]) -> None:
     """Names the classes that may be mistakes. `first` says where each is first found."""
-    spellings = Counter(map(_essence, counts))
-    if alike := sorted(label for label in counts if spellings[_essence(label)] > 1):
-        warn(f"these labels look alike, and count as different classes: {alike}")
     doubtful = [
         f'"{label}" counts as a class, with {count:,} row(s) from {first[label]} on'
         for label, count in counts.items()
-        if label.casefold() in _AS_IF_MISSING or count < _RARE
+        if spelling(label) in _AS_IF_MISSING or count < _RARE
     ]
     if doubtful:
-        warn(some(doubtful, "; "))
+        warn(f"{some(doubtful, '; ')}. Name a label that means none in data.unlabelled")
     numbers = {whole(label): count for label, count in counts.items()}
-    if NONE in numbers and "-2" not in numbers:
+    if NONE in numbers and "-2" not in numbers and len(numbers) > 2:
         warn(
             f'"{NONE}" counts as a class, with {numbers[NONE]:,} row(s). If it means that a row '
             f"has no label, --set {DECLARE}"
         )
-
-
-def _essence(label: str) -> str:
-    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".")
 
 
 def in_order(labels: list[str], named: Sequence[str]) -> list[str]:

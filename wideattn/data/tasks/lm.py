@@ -9,7 +9,7 @@ from wideattn.config.data import DataConfig
 from wideattn.data.readers import archives, records
 from wideattn.data.source import SPLITS, Example, Signature, Source, Tokens
 from wideattn.data.task import Task
-from wideattn.data.tasks import text
+from wideattn.data.tasks import table_rows
 from wideattn.data.tokens.tokenisers import BYTE_VOCABULARY, byte_tokens
 from wideattn.data.tokens.vocabulary import as_ids
 from wideattn.system.errors import UserError
@@ -42,11 +42,11 @@ def read(config: DataConfig) -> Source:
 
 def _text_of(file: epath.Path, config: DataConfig) -> str:
     """A text file as it is, or a table's texts with an empty line between them."""
-    if config.rules == 1 or records.format_of(file.name) in (None, ".txt"):
+    if records.format_of(file.name) in (None, ".txt"):
         with records.opened(file, config) as stream:
             return stream.read()
     rows = records.read(file, config)
-    texts = (text.as_text(row, text.column_for(row, config, "text")) for row in rows)
+    texts = (table_rows.as_text(row, table_rows.column_for(row, config, "text")) for row in rows)
     return _with_plain_newlines("\n\n".join(filter(None, texts)))
 
 

@@ -14,6 +14,7 @@ from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens
 from wideattn.pretrained import hub
 from wideattn.pretrained.checkpoint import TableLayout
+from wideattn.store import migrate
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
@@ -106,7 +107,7 @@ class EncoderTokeniser(Tokeniser):
 class _Opened:
     """A tokenizer.json that neither pads nor cuts, reads "[SEP]" as text, and pads with id 0."""
 
-    def __init__(self, original: str, rules: int) -> None:
+    def __init__(self, original: str) -> None:
         self.original, parts = original, json.loads(original)
         vocabulary = parts["model"]["vocab"]
         if isinstance(vocabulary, list):  # a Unigram model's pieces and scores
@@ -120,7 +121,7 @@ class _Opened:
         def is_kept(token: dict[str, Any]) -> bool:
             # Taking out a token that the vocabulary lacks would renumber those after it.
             is_built_in = token["content"] in usual.special and token["content"] in vocabulary
-            return not token["special"] or (rules > 1 and not is_built_in)
+            return not token["special"] or not is_built_in
 
         ordinary = list(filter(is_kept, parts["added_tokens"]))
         parts |= {"padding": None, "truncation": None, "added_tokens": ordinary}
@@ -146,17 +147,18 @@ def _renumbered(model: Parts, swap: dict[int, int], usual: Convention) -> Parts:
 
 def of(config: DataConfig) -> EncoderTokeniser:
     assert config.tokeniser
-    return load(config.tokeniser, config.length, config.rules)
+    return load(config.tokeniser, config.length)
 
 
-def load(source: str, length: int, rules: int = 2) -> EncoderTokeniser:
+def load(source: str, length: int) -> EncoderTokeniser:
     file = hub.tokeniser_file(source)
-    settings = hub.optional_json(source, hub.TOKENISER_CONFIG) if rules > 1 else {}
+    settings = hub.optional_json(source, hub.TOKENISER_CONFIG)
     given = tuple((own, settings[k]) for k, own in _OF_THE_NORMALISER.items() if k in settings)
     added = hub.optional_json(source, hub.ADDED_TOKENS) if file.name == hub.VOCABULARY else {}
     try:
         later = tuple(sorted(added, key=added.__getitem__))
-        return EncoderTokeniser(_opened(file, file.read_bytes(), given, later, rules), length)
+        content = migrate.encoder_tokeniser(file)
+        return EncoderTokeniser(_opened(file, content, given, later), length)
     except Exception as error:  # which is all that older versions of tokenizers raise
         raise UserError(
             f"{file} is damaged, or is not a tokeniser of BERT's or RoBERTa's kind ({error}). "
@@ -165,9 +167,7 @@ def load(source: str, length: int, rules: int = 2) -> EncoderTokeniser:
 
 
 @lru_cache(4)
-def _opened(
-    file: epath.Path, content: bytes, settings: tuple, added: tuple[str, ...], rules: int
-) -> _Opened:
+def _opened(file: epath.Path, content: bytes, settings: tuple, added: tuple[str, ...]) -> _Opened:
     """The tokeniser as transformers would make it, with the `settings` of its normaliser."""
     definition = content.decode("utf-8-sig")
     if file.name == hub.VOCABULARY:
@@ -180,4 +180,4 @@ def _opened(
     normaliser = parts["normalizer"] or {}
     if normaliser.get("type") == "BertNormalizer" and not given.items() <= normaliser.items():
         definition = json.dumps(parts | {"normalizer": normaliser | given})
-    return _Opened(definition, rules)
+    return _Opened(definition)

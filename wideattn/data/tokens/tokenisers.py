@@ -55,6 +55,8 @@ class Tokeniser:
     """The pattern of the least text that has tokens of its own."""
     unknown: int | None = None
     """The id of what the vocabulary lacks."""
+    fillers: tuple[int, ...] = ()
+    """The classes of a language model that stand for no text, and must never be written."""
     separator, between = 0, 0
     """If a pair is one sequence: the id that ends it, and how many stand between its texts."""
 
@@ -68,8 +70,8 @@ class Tokeniser:
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         return self.sequences(list(map(self.tokens, texts)))
 
-    def text_of(self, tokens: Tokens) -> str:
-        """The text of the tokens that a language model wrote."""
+    def text_of(self, tokens: Tokens, after: Tokens | None = None) -> str:
+        """The text of the tokens that a language model wrote, `after` a prompt."""
         raise NotImplementedError
 
     def vocabulary(self) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import jinja2
 import rich.box
 import rich.table
-from etils import epath
 from rich.console import Console
 from rich.text import Text
 
@@ -20,7 +19,6 @@ from wideattn.report.render.document import (
     Table,
     unfolded,
 )
-from wideattn.store import storage
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -123,13 +121,13 @@ def show(blocks: Sequence[Block]) -> None:
                 console.print(block.caption + "\n", style="dim", soft_wrap=True)
 
 
-def write(folder: epath.Path, title: str, blocks: list[Block], apart: Sequence[Block] = ()) -> None:
+def files(title: str, blocks: list[Block], apart: Sequence[Block] = ()) -> dict[str, str | bytes]:
     """The report in every format. Its figures and tables, and those `apart`, also get files."""
+    found: dict[str, str | bytes] = {}
     for block in unfolded([*blocks, *apart]):
         if isinstance(block, Figure):
-            storage.write(folder / "figures" / f"{block.name}.png", block.png)
-            storage.write(folder / "figures" / f"{block.name}.pdf", block.pdf)
+            found[f"figures/{block.name}.png"] = block.png
+            found[f"figures/{block.name}.pdf"] = block.pdf
         elif isinstance(block, Table):
-            storage.write(folder / "tables" / f"{block.name}.tex", latex(block))
-    storage.write(folder / "report.md", markdown(title, blocks))
-    storage.write(folder / "report.html", html(title, blocks))
+            found[f"tables/{block.name}.tex"] = latex(block)
+    return found | {"report.md": markdown(title, blocks), "report.html": html(title, blocks)}

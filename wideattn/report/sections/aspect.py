@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, as_columns, at_point, own_weights, untuned
+from wideattn.config.sweep import Run, as_columns, at_point, untuned
 from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table
 from wideattn.report.sections.figures import coloured, mark
@@ -63,7 +63,7 @@ def widths(study: Study, models: list[tuple[Run, int]]) -> Table:
 
 def section(findings: Findings) -> list[Block]:
     entries = findings.entries
-    runs = [(e.run, e.facts.get("block_weights") or own_weights(e.run.study)) for e in entries]
+    runs = [(e.run, e.facts["block_weights"]) for e in entries]
     return [Heading("Aspect ratio"), widths(findings.study, runs), _figure(findings)]
 
 

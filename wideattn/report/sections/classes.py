@@ -43,7 +43,7 @@ def trust(run: Outcome) -> list[Block]:
     right = (table.label == table.prediction).to_numpy()
     gap = f"{100 * calibration_error(table.probability.to_numpy(), right):.1f} points"
     words = f"On the test set, the probabilities of {run.run.name} are off by {gap} on average."
-    if "calibrated" not in table:  # a run of format 1 may not have them
+    if run.result["temperature"] is None:
         return [Heading("Probabilities"), Paragraph(words)]
     chances = table.calibrated.to_numpy()
     words += (

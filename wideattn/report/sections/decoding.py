@@ -3,7 +3,6 @@
 import matplotlib as mpl
 import pandas as pd
 
-from wideattn.config.sweep import model_key
 from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Block, Figure, Heading, Table
 from wideattn.report.sections.figures import coloured, mark
@@ -12,7 +11,6 @@ from wideattn.results.findings import Findings
 
 
 def measured(findings: Findings) -> pd.DataFrame:
-    """The profile's decode rows, which a profile of format 1 lacks."""
     if findings.profile is None:
         return pd.DataFrame()
     return findings.profile.query("mode == 'decode' and status == 'measured'")
@@ -34,7 +32,7 @@ def figure(findings: Findings) -> Figure:
         for axes, batch in zip(panels, (1, study.train.batch), strict=True):
             timed = rows[(rows.batch == batch) & (rows.length == study.data.positions)]
             for entry, colour in coloured(point):
-                for ms in timed.latency_ms[timed.model == model_key(entry.run)]:
+                for ms in timed.latency_ms[timed.model == entry.run.model_name]:
                     mark(axes, ms, entry, colour, label=str(entry.shape))
             axes.set(xlabel=f"ms a token, at batch {batch}", xscale="log")
             plain_ticks(axes)

@@ -42,11 +42,16 @@ def from_control(findings: Findings) -> list[Block]:
         groups.setdefault(point.label, []).append(one)
         paired = {"difference": metric.signed(one.difference.mean)}
         paired |= {"interval": interval(one.difference, metric), "verdict": one.verdict}
+        steps, control_steps = one.steps
+        if steps != control_steps:
+            paired["other steps"] = f"{steps:,} against the control's {control_steps:,}"
         rows.append(as_columns(point.settings) | {"shape": str(one.entry.shape)} | paired)
     caption = (
         f"Each point minus the control, {named}, at the same shape, in {metric.step}s and paired "
         f"by seed. The 95% intervals are corrected for {counted(len(found), 'comparison')}."
     )
+    if any("other steps" in row for row in rows):
+        caption += " Where the two took other steps, the difference may be that of the steps."
     table = Table("effects", pd.DataFrame(rows, dtype=object), caption)
     return [*blocks, table, _figure(list(groups.items()), findings, "effects", named)]
 
@@ -63,7 +68,7 @@ def _figure(
     for (axes,), (title, own) in zip(grid, groups, strict=True):
         axes.axvspan(-band, band, color="0.92")
         axes.axvline(0, color="0.4", lw=1)
-        for y, (_, found, _, verdict) in enumerate(own):
+        for y, (_, found, _, verdict, _) in enumerate(own):
             spread = None if math.isnan(found.low) else metric.scale * found.half_width
             style = {"fmt": "o", "capsize": 3, "color": _COLOUR_OF[verdict], "label": verdict}
             axes.errorbar(metric.scale * found.mean, y, xerr=spread, **style)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from wideattn.config.sweep import Run, model_key
+from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS, Metric
 from wideattn.report.render.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Figure
@@ -112,7 +112,7 @@ def by_length(findings: Findings, profile: pd.DataFrame) -> Figure:
     for row, point in zip(grid, findings.points, strict=True):
         for axes, (column, label) in zip(row, _COSTS.items(), strict=True):
             for entry, colour in coloured(point):
-                own = single[single.model == model_key(entry.run)]
+                own = single[single.model == entry.run.model_name]
                 for readout, rows in own.groupby("readout"):
                     line, name = ".-" if readout == "fast" else ".--", f"{entry.shape}, {readout}"
                     axes.loglog(rows.length, rows[column], line, color=colour, label=name)

@@ -6,7 +6,6 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 
-from wideattn.config.sweep import model_key
 from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Figure, Table
 from wideattn.report.sections.figures import coloured, draw_baselines, mark
@@ -29,7 +28,7 @@ def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
     """A shape's rows of measured inference, with the fast readout if it has that."""
     assert findings.profile is not None
     rows = findings.profile.query("mode == 'inference' and status == 'measured'")
-    rows = rows[rows.model == model_key(entry.run)]
+    rows = rows[rows.model == entry.run.model_name]
     length = _typical_length(findings)
     rows = rows[
         rows.length == (length if length in set(rows.length) else entry.run.study.data.positions)

@@ -13,7 +13,6 @@ from wideattn.results import budget, coverage, likeness
 from wideattn.results.findings import Comparison, Entry, Findings, Point
 from wideattn.results.recommendation import Recommendation
 from wideattn.results.statistics import Estimate
-from wideattn.results.teachers import taught_by_a_worse_run
 from wideattn.system.console import some
 
 _RELATION = {
@@ -37,16 +36,20 @@ def margin(findings: Findings) -> str:
 
 def verdict(findings: Findings) -> list[Block]:
     blocks: list[Block] = []
+    if findings.unlike:
+        differing = " and ".join(findings.unlike)
+        words = f"This verdict is not final: it pools runs that differ in {differing}."
+        blocks.append(Paragraph(words, strong=True))
     for point in findings.points:
         where = f"With {point.label}: " if point.settings else ""
         blocks.append(Paragraph(where + _headline(point, findings), strong=True))
-        if len(point.runs_by_code) > 1:
-            blocks.append(Paragraph(_mixed_code(point), strong=True))
         details = [_sentence(one, point, findings) for one in point.comparisons]
         details += [*_against_baselines(point, findings.metric), *_speed(point, findings)]
         blocks.append(Bullets([*details, *_within_budget(point, findings)]))
     if not findings.points:
         blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
+    if notes := _reading_notes(findings):
+        blocks.append(Bullets([f"In reading the data: {note}" for note in notes]))
     if warnings := list(_warnings(findings)):
         blocks.append(Bullets([f"Warning: {warning}" for warning in warnings]))
     return blocks
@@ -60,12 +63,10 @@ def recommended(found: Recommendation) -> Paragraph:
     return Paragraph(f"Recommendation: {what}. {found.reason}", strong=True)
 
 
-def _mixed_code(point: Point) -> str:
-    versions = "; another, ".join(map(_some, point.runs_by_code))
-    return (
-        "Warning: this pools runs made by different code, so a difference may be the code's and "
-        f"not the shape's. One version trained {versions}. --rerun trains runs afresh."
-    )
+def _reading_notes(findings: Findings) -> list[str]:
+    """All that was changed or left out, of the data and of a student's further texts."""
+    notes = [note for one in findings.outcomes for note in one.record["data"]["notes"]]
+    return list(dict.fromkeys(notes))
 
 
 def _headline(point: Point, findings: Findings) -> str:
@@ -197,18 +198,8 @@ def _warnings(findings: Findings) -> Iterator[str]:
         yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:
         yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
-    if other := findings.made_by_other_code:
-        yield (
-            f"made by other model code or training code than this version's: {_some(other)}. "
-            "--rerun retrains."
-        )
-    metric, runs = findings.study.compare.metric, [one.run for one in findings.outcomes]
-    results = {one.run.name: one.result for one in findings.outcomes}
-    if other := taught_by_a_worse_run(runs, results, metric):
-        yield f"taught before a better run of their teacher: {_some(other)}. --rerun retrains."
-    if other := [o.run.name for o in findings.outcomes if o.result.get("metric", metric) != metric]:
-        words = findings.metric.words
-        yield f"weights were not chosen by {words}: {_some(other)}. --rerun retrains."
+    if edited := findings.edited_modules:
+        yield f"{_some(edited)} changed after the runs were trained. --rerun trains them afresh."
     yield from edges_of_grid(findings)
 
 

@@ -1,7 +1,6 @@
 """Sizes that a study file leaves to the data or to a user's own block, found when it is loaded."""
 
 import math
-from contextlib import suppress
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from wideattn.data.tasks import task_of
 from wideattn.store import storage
 from wideattn.system import plugins
 from wideattn.system.console import each_warning_once, say
-from wideattn.system.errors import Misread, UserError
+from wideattn.system.errors import UserError
 
 _HELD_SHARE = 0.99
 _ROUNDS = 4  # of correcting a width by the count that it gave
@@ -25,8 +24,7 @@ def with_fitted_sizes(study: Study) -> Study:
     """The study with these sizes filled in, as far as the data and the block are here."""
     if study.fitted:
         return study
-    # An older output folder may still go on with such data. Any other use of it is refused later.
-    with suppress(Misread), each_warning_once():
+    with each_warning_once():
         study = _with_lengths(study)
     rows = [row for run in models_of(study) for row in _widths(study, run)]
     return study.model_copy(update={"fitted": [*study.fitted, *rows]})
@@ -76,7 +74,7 @@ def _widths(study: Study, run: Run) -> list[list[str | int]]:
     """The rows of `Study.fitted` that give a user's own block the weights that `hold` promises."""
     shape, model = run.shape, run.study.model
     is_here = plugins.is_own(model.block) and plugins.sources(model.block) is not None
-    if run.study.hold != "params" or study.data.rules == 1 or not is_here:
+    if run.study.hold != "params" or not is_here:
         return []
     from wideattn.training.models import block_weights_of  # JAX is slow to import
 

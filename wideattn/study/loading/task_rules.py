@@ -7,6 +7,8 @@ from wideattn.data.tasks import TASKS, task_of
 from wideattn.data.tokens.subwords import BYTES_AND_END
 from wideattn.system.errors import UserError
 
+_MOST_IDS = 2**20  # four times as many as Gemma has
+
 
 def check(study: Study) -> None:
     name, model, train, metric = study.data.task, study.model, study.train, study.compare.metric
@@ -19,6 +21,13 @@ def check(study: Study) -> None:
         _check_corpus(study)
     else:
         _check_tokeniser(study, classifies_texts=has_label and bool(task.text))
+    is_only_a_cap = task.signature is None and study.data.path
+    has_vocabulary = task.tokens(study.data) in ("word", "bpe") and not is_only_a_cap
+    if has_vocabulary and study.data.vocabulary > _MOST_IDS:
+        raise UserError(
+            f"data.vocabulary = {study.data.vocabulary:,} would be the rows of the model's table, "
+            f"and the limit is {_MOST_IDS:,}."
+        )
     if model.tie_embeddings:
         _check_tied(study)
     if has_label == (model.pool == "none"):

@@ -7,7 +7,6 @@ from wideattn.config.blocks import ShapedConfig
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import defaults, settings_of
 from wideattn.config.model import ModelConfig
-from wideattn.config.released import BEFORE_CORRECTION
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.data.tasks import task_of
@@ -19,7 +18,7 @@ Reasons = Iterator[tuple[str, str]]
 
 _OF_EVERY_TASK = (
     *("task", "length", "train_examples", "eval_examples", "seed", "extra_texts"),
-    *("tokeniser", *BEFORE_CORRECTION),  # wideattn fills these in
+    "tokeniser",  # wideattn fills it in
 )
 
 
@@ -78,7 +77,10 @@ def _unused(study: Study) -> Reasons:
 def _of_data(data: DataConfig) -> Reasons:
     task = task_of(data.task)
     for name in DataConfig.model_fields:
-        if name not in (*_OF_EVERY_TASK, *task.options):
+        if name == "train_unknown":
+            if task.tokens(data) != "word":
+                yield "data.train_unknown", "the tokens are not words"
+        elif name not in (*_OF_EVERY_TASK, *task.options):
             yield f"data.{name}", f'the task "{data.task}" does not read it'
     if not data.quoted:
         yield "data.quote", "data.quoted is false"

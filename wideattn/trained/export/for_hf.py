@@ -4,7 +4,6 @@ The files are those that transformers' `from_pretrained` reads, for the model an
 with the weights as safetensors.
 """
 
-import json
 from typing import Any
 
 import jax
@@ -20,9 +19,11 @@ from wideattn.data.tokens.vocabulary import as_tokens
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint, weights_of
 from wideattn.pretrained import hub
+from wideattn.store import storage
+from wideattn.store.owned import write_export
 from wideattn.system.console import say
 from wideattn.system.errors import UserError
-from wideattn.trained.export import export_folder, plain_llama
+from wideattn.trained.export import plain_llama
 from wideattn.trained.export.plain_llama import Tensors
 from wideattn.trained.run import TrainedRun
 
@@ -48,7 +49,7 @@ def export(
     config, tensors = _widened(_config(run), _tensors(exact))
     _check_logits(run, exact, config, tensors)
     files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
-    return export_folder.write(out, files | _tokeniser_files(run), config)
+    return write_export(out, files | _tokeniser_files(run), config)
 
 
 def _check_can_export(run: TrainedRun) -> None:
@@ -167,16 +168,22 @@ def _tokeniser_files(run: TrainedRun) -> dict[str, bytes]:
         "model_max_length": run.architecture.length,
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
+        "split_special_tokens": True,  # as in training, a special token's name in a text is text
+        "padding_side": "left",  # so that a batch of prompts can be continued
     }
     if isinstance(run.tokeniser, Subwords):
-        definition, end = run.tokeniser.definition, run.tokeniser.names[run.tokeniser.end]
-        settings |= {"bos_token": end, "eos_token": end}
+        definition, end = run.tokeniser.for_export(), run.tokeniser.end
+        settings |= dict.fromkeys(("bos_token", "eos_token", "pad_token"), run.tokeniser.names[end])
+        generating = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), end)
     else:  # a byte's id is its value
         names = {f"<0x{byte:02X}>": byte for byte in range(256)}
         of_bytes = Tokenizer(models.BPE(names, [], byte_fallback=True))
         of_bytes.decoder = decoders.ByteFallback()
-        definition = of_bytes.to_str()
+        definition, generating = of_bytes.to_str(), {"pad_token_id": 0}
+        settings["pad_token"] = "<0x00>"
+    barred = {"suppress_tokens": run.tokeniser.fillers} if run.tokeniser.fillers else {}
     return {
         hub.TOKENISER: definition.encode(),
-        hub.TOKENISER_CONFIG: json.dumps(settings, indent=1).encode() + b"\n",
+        hub.TOKENISER_CONFIG: storage.as_json(settings).encode(),
+        "generation_config.json": storage.as_json(generating | barred).encode(),
     }

@@ -22,11 +22,12 @@ from etils import epath
 
 from wideattn.data.task import Target
 from wideattn.data.tokens.encoders import EncoderTokeniser
+from wideattn.data.tokens.subwords import Subwords
 from wideattn.model.execution import PLAIN
 from wideattn.model.weights import Blueprint
 from wideattn.pretrained import hub
+from wideattn.store.owned import write_export
 from wideattn.system.errors import UserError
-from wideattn.trained.export import export_folder
 from wideattn.trained.run import TrainedRun
 
 
@@ -54,13 +55,15 @@ def export(
     }
     if isinstance(run.tokeniser, EncoderTokeniser) and run.tokeniser.table.padding:
         files[hub.TOKENISER] = run.tokeniser.definition.encode()  # which has our ids
+    elif isinstance(run.tokeniser, Subwords):
+        files[hub.TOKENISER] = run.tokeniser.for_export().encode()
     elif run.study.data.tokeniser:
         files[hub.TOKENISER] = (run.folder.path / hub.TOKENISER).read_bytes()
     files["vocabulary.json"] = json.dumps(_vocabulary(run), indent=1).encode() + b"\n"
     architecture = config.model_dump() | {"platform": PLAIN.platform, "kernel": PLAIN.kernel}
     architecture["remat"] = run.study.model.remat
     facts = {"task": run.study.data.task, "labels": run.labels, "architecture": architecture}
-    return export_folder.write(out, files, facts)
+    return write_export(out, files, facts)
 
 
 def _vocabulary(run: TrainedRun) -> list[str]:

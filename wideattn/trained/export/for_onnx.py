@@ -25,13 +25,14 @@ from wideattn.config.data import DataConfig
 from wideattn.data.bag import Bag
 from wideattn.data.dataset import Dataset
 from wideattn.data.task import Target
-from wideattn.data.tasks import task_of, text
+from wideattn.data.tasks import table_rows, task_of
 from wideattn.data.tokens.encoders import EncoderTokeniser
 from wideattn.data.tokens.tokenisers import RESERVED, UNKNOWN, Tokeniser, Words
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
+from wideattn.store.owned import write_export
 from wideattn.system.errors import UserError
-from wideattn.trained.export import export_folder, onnx_model, predict
+from wideattn.trained.export import onnx_model, predict
 from wideattn.trained.export.onnx_graph import Graph
 from wideattn.trained.run import TrainedRun
 
@@ -49,7 +50,7 @@ class Export(NamedTuple):
     def classifier(self) -> predict.Classifier:
         """The export as its users will load it."""
         with tempfile.TemporaryDirectory() as folder:
-            export_folder.write(epath.Path(folder), *self)
+            write_export(epath.Path(folder), *self)
             return predict.Classifier(folder)
 
 
@@ -57,7 +58,7 @@ def export(
     run: TrainedRun, out: epath.Path, calibrated: bool = False, abstain_below: float = 0
 ) -> list[str]:
     """The names of the files written."""
-    return export_folder.write(out, *of_run(run, calibrated, abstain_below))
+    return write_export(out, *of_run(run, calibrated, abstain_below))
 
 
 def of_run(run: TrainedRun, calibrated: bool, abstain_below: float) -> Export:
@@ -107,7 +108,9 @@ def _check_can_export(run: TrainedRun) -> None:
 def has_script(run: TrainedRun) -> bool:
     """The script classifies texts, and cannot run the cleaning of a user's own task."""
     task = run.task
-    return bool(task.text) and run.target is Target.LABEL and task.clean in (str, text.cleaned)
+    return (
+        bool(task.text) and run.target is Target.LABEL and task.clean in (str, table_rows.cleaned)
+    )
 
 
 def _config(data: DataConfig, labels: list[str], tokeniser: Tokeniser) -> dict[str, Any]:
@@ -121,7 +124,7 @@ def _config(data: DataConfig, labels: list[str], tokeniser: Tokeniser) -> dict[s
         "separator": tokeniser.separator,
         "separators_between": tokeniser.between,
         "blank_tokens": [one for one in (tokeniser.separator, tokeniser.unknown) if one],
-        "normalise": task.clean is text.cleaned,
+        "normalise": task.clean is table_rows.cleaned,
         "lowercase": data.lowercase,
         "temperature": 1.0,
         "abstain_below": 0,
