@@ -15,12 +15,20 @@ import platformdirs
 from launch import studies
 from launch.tpu import gcloud
 from launch.tpu.job import Job
-from wideattn.store import provenance
+from wideattn.system import commit
 from wideattn.system.errors import UserError
 
 CHECKOUT = Path(__file__).parents[2]
 # Only these leave the machine, whatever else lies in the checkout.
-SHIPPED = ("pyproject.toml", "constraints.txt", "README.md", "LICENSE", "wideattn", "launch")
+SHIPPED = (
+    "pyproject.toml",
+    "constraints.txt",
+    "README.md",
+    "LICENSE",
+    "hatch_build.py",
+    "wideattn",
+    "launch",
+)
 POLLS_TO_SAVE = 6  # how long after the deadline the guard leaves the workers to save
 
 
@@ -68,9 +76,8 @@ class Session:
         with tarfile.open(self.bundle, "w:gz", compresslevel=1) as bundle:
             for name in SHIPPED:
                 bundle.add(CHECKOUT / name, name, filter=_without_caches)
-            commit = self.folder / provenance.COMMIT_FILE  # the hosts get no .git
-            commit.write_text(provenance.commit())
-            bundle.add(commit, f"wideattn/{commit.name}")
+            (file := self.folder / commit.FILE).write_text(commit.commit())  # the hosts get no .git
+            bundle.add(file, f"wideattn/{commit.FILE}")
             for name in ("job.json", "studies"):
                 bundle.add(self.folder / name, name)
 

@@ -29,7 +29,7 @@ def test_a_commit_and_a_change_that_is_not_committed_are_each_another_version(tm
         return subprocess.check_output(line, cwd=tmp_path, env=environment, text=True).strip()
 
     def version():
-        script = "from wideattn.store.provenance import commit; print(commit())"
+        script = "from wideattn.system.commit import commit; print(commit())"
         return printed(sys.executable, "-c", script)
 
     git = "git", "-c", "user.name=a", "-c", "user.email=a@example.com"

@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import jax
@@ -24,6 +25,7 @@ from wideattn.model import collapse
 from wideattn.report import publish
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
+from wideattn.system import commit
 from wideattn.system.errors import UserError
 from wideattn.training import loop
 from wideattn.training.models import programs_for
@@ -70,9 +72,10 @@ def edit(file, old, new):
 @pytest.mark.slow
 def test_a_seed_added_under_another_optimiser_is_not_pooled_in_silence(out, checkout):
     edit(checkout / "training/optimisers.py", "optax.adamw(", "optax.nadamw(")
+    (checkout / commit.FILE).write_text("another")  # as in a wheel
     done = cli("compare", TINY, "--out", out, *sets("shapes=[1x2]"), cwd=checkout.parent)
-    assert "1x2-seed0 was made by other model code or training code" in done.stderr
-    assert "One version trained 1x2-seed0; another, 1x2-seed1" in done.stdout
+    assert "not final: it pools runs that differ in wideattn" in done.stdout
+    assert f"1x2-seed0 with {metadata.version('wideattn')}" in done.stdout
 
 
 def test_an_interrupted_rerun_leaves_no_report(out, monkeypatch):

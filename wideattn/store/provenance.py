@@ -1,48 +1,21 @@
 """What made a result: the code that trained it, and the versions of its libraries."""
 
-import json
 import platform
-import subprocess
 from collections.abc import Iterable
-from functools import cache
 from importlib import metadata
-from pathlib import Path
 
 from wideattn.config.sweep import Run
 from wideattn.system import plugins
-from wideattn.system.hashing import definitions_hash, digest
+from wideattn.system.commit import commit
+from wideattn.system.hashing import definitions_hash
 
 Code = dict[str, str]
 """By name, the version of wideattn, and a hash of each of the user's own modules."""
-
-_PACKAGE = Path(__file__).parents[1]
-COMMIT_FILE = "commit.txt"
-"""In the package, where a launcher has copied it out of its checkout."""
 
 
 def versions() -> dict[str, str]:
     names = ("wideattn", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
-
-
-@cache  # an edit while a study runs does not change the code that runs
-def commit() -> str:
-    """The commit that the package is from, if that is known, with a hash of any changes to it."""
-    if (_PACKAGE / COMMIT_FILE).exists():
-        return (_PACKAGE / COMMIT_FILE).read_text().strip()
-    if (_PACKAGE.parent / ".git").exists() and (head := _git("rev-parse", "HEAD")):
-        changes = _git("diff-index", "--patch", "HEAD", ".")
-        return f"{head[:12]}.changed.{digest(changes)[:8]}" if changes else head[:12]
-    source = json.loads(metadata.distribution("wideattn").read_text("direct_url.json") or "{}")
-    return source.get("vcs_info", {}).get("commit_id", "")[:12]  # as pip records a git address
-
-
-def _git(*arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=_PACKAGE, capture_output=True)
-    except OSError:  # it is not installed
-        return ""
-    return done.stdout.decode(errors="replace") if done.returncode == 0 else ""
 
 
 def code_of(run: Run) -> Code:

@@ -1,0 +1,18 @@
+"""Writes the commit into a wheel or a source archive, so that runs can record it."""
+
+import runpy
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class RecordCommit(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        found = runpy.run_path(f"{self.root}/wideattn/system/commit.py")
+        name = f"wideattn/{found['FILE']}"
+        if version != "editable" and not Path(self.root, name).exists():
+            self._folder = tempfile.TemporaryDirectory()  # which lasts until the build ends
+            (file := Path(self._folder.name, "commit")).write_text(found["commit"]())
+            build_data["force_include"][str(file)] = name
