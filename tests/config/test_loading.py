@@ -124,6 +124,7 @@ def test_a_bad_file_is_named(tmp_path, text, message):
         ("demo", {"model.width": 2**17, "model.mlp_dim": 2**24}),
         ("demo", {"shapes": ["1000000x1"]}),
         ("demo", {"train.steps": 10**12}),
+        ("demo", {"data.train_examples": 10**9}),
         ("demo", {"train.batch": 10**9}),
         ("demo", {"seeds": list(range(10**6))}),
         ("demo", {"seeds": list(range(1000)), "sweep.train.warmup": list(range(1000))}),

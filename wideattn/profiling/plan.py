@@ -1,5 +1,6 @@
 """What a study will cost, found without training anything."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ def plan(study: Study) -> list[Block]:
         for run, programs in models:
             rows.append(_row(run, programs))
             if rows[-1]["fits"] == "yes":
-                correlations.append(_token_correlation(run, programs))
+                with suppress(DoesNotFit), memory.exhaustion_as_failure():  # it takes width²
+                    correlations.append(_token_correlation(run, programs))
             update(len(rows))
     layout = models[0][1].layout
     device, limit = layout.device, memory.available(layout, study.mesh)

@@ -208,7 +208,12 @@ def _of_a_budget(
     else:
         notes.append("With a --target, such as h100-8, it says which of these is fastest.")
     files["shapes.csv"] = listed
-    files["best.toml"] = to_toml(recipes.study_for(best, settings, family))
+    try:
+        files["best.toml"] = to_toml(recipes.study_for(best, settings, family))
+    except UserError as error:
+        raise UserError(
+            f"--flops {flops:g} asks for a model that cannot be built: {error}"
+        ) from None
     files["law.json"] = {"best": {"flops": flops} | best.drop("as_good").astype(float).to_dict()}
     whose = "the largest run's" if recipe else "the preset corpus's, not the table's; set data.path"
     notes.append(f"best.toml is the study that trains it. Its other settings are {whose}.")

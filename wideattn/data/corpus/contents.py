@@ -22,7 +22,8 @@ _PASSAGE, _LONGEST_PASSAGE = 4000, 16_000
 _LONGEST_RUN = 4096  # of ids, likewise
 _FIRST_ROWS = 20  # of a table, in which its text column is looked for
 _CHECKED_IDS = 20_000  # at the start of each file
-_MOST_OTHER_IDS = 0.02  # their own tokeniser gives other ids only where a text was cut
+# Their own tokeniser gives other ids only where a text was cut. On IMDb, others gave 2 to 16%.
+_MOST_OTHER_IDS = 0.005
 
 
 class Piece(NamedTuple):

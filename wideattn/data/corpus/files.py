@@ -30,6 +30,11 @@ def files_of(path: str) -> tuple[list[File], list[str]]:
     """The files of `named_files`, with the splits that their names give, and its notes."""
     found, notes = named_files(path)
     splits = split_names.splits_of(list(found), path, trains_on_others=True)
+    if all(split not in (None, "train") for split in splits):
+        raise UserError(
+            f"By their names, all files of {path} are held out: {some(list(found))}. Add one for "
+            "training, or to split one file, give that as data.path."
+        )
     pairs = zip(found.values(), splits, strict=True)
     return [File(file, split or "train") for file, split in pairs], notes
 

@@ -91,7 +91,10 @@ def _check_rows(config: DataConfig, classes: _Classes) -> tuple[int, list[str]]:
     found = "; ".join(f"{file} has {fault} at {some(at)}" for (fault, file), at in faults.items())
     if any("train lacks" in fault for fault, _ in faults):
         found += f". The labels of train are {some(classes.labels)}"
+    respelt = some([f"{change} in {rows:,} row(s)" for change, rows in changes.items()])
     if found and config.bad_rows == "refuse":
+        if changes:
+            found += f". It would also read {respelt}"
         if any(fault == NO_LABEL for fault, _ in faults):
             found += (
                 ". To keep rows without a label for a teacher, --set data.unlabelled=unlabelled"
@@ -102,8 +105,7 @@ def _check_rows(config: DataConfig, classes: _Classes) -> tuple[int, list[str]]:
     if found:
         warn(f"left out: {found}")
     if changes:
-        each = [f"{change} in {rows:,} row(s)" for change, rows in changes.items()]
-        warn(f"labels are read in their commonest spelling: {some(each)}. {KEEP}")
+        warn(f"labels are read in their commonest spelling: {respelt}. {KEEP}")
     without = [f"{sum(map(len, faults.values())):,} bad row(s)"] if found else []
     return count, without + ([f"{unlabelled.total():,} unlabelled row(s)"] if unlabelled else [])
 

@@ -23,7 +23,7 @@ END = "<|endoftext|>"
 BYTES_AND_END = 257
 _USUAL_ENDS = (END, "<|end_of_text|>", "</s>", "<eos>", "[SEP]")
 _USUAL_STARTS = ("<|begin_of_text|>", "<s>", "<bos>")
-_FEWEST_IDS = 500  # in a shorter run, the cuts at its ends would weigh too much
+_FEWEST_IDS = 2000  # in a shorter run, the cuts at its ends would weigh too much
 _NEVER = -1e9  # the score of a piece that no text should give
 # Tokenisers drop stray control characters, and SentencePiece writes a space as U+2581.
 _NO_TEXT = dict.fromkeys({*range(32), 127} - set(b"\t\n\r")) | {0x2581: " "}

@@ -1,5 +1,6 @@
 """Settings that a task cannot be learned with."""
 
+from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, shapes_at
 from wideattn.data.task import Target
@@ -8,6 +9,7 @@ from wideattn.data.tokens.subwords import BYTES_AND_END
 from wideattn.system.errors import UserError
 
 _MOST_IDS = 2**20  # four times as many as Gemma has
+_MOST_GENERATED = 20_000_000
 
 
 def check(study: Study) -> None:
@@ -21,13 +23,7 @@ def check(study: Study) -> None:
         _check_corpus(study)
     else:
         _check_tokeniser(study, classifies_texts=has_label and bool(task.text))
-    is_only_a_cap = task.signature is None and study.data.path
-    has_vocabulary = task.tokens(study.data) in ("word", "bpe") and not is_only_a_cap
-    if has_vocabulary and study.data.vocabulary > _MOST_IDS:
-        raise UserError(
-            f"data.vocabulary = {study.data.vocabulary:,} would be the rows of the model's table, "
-            f"and the limit is {_MOST_IDS:,}."
-        )
+    _check_sizes(study.data)
     if model.tie_embeddings:
         _check_tied(study)
     if has_label == (model.pool == "none"):
@@ -53,6 +49,22 @@ def check(study: Study) -> None:
         raise UserError(f"train.teacher is for a classifier of texts, and {name} trains none.")
     if train.teacher and (train.denoise or train.equal == "flops"):
         raise UserError('train.teacher cannot be combined with train.denoise, or equal = "flops".')
+
+
+def _check_sizes(data: DataConfig) -> None:
+    task = task_of(data.task)
+    is_only_a_cap = task.signature is None and data.path
+    if task.tokens(data) in ("word", "bpe") and not is_only_a_cap and data.vocabulary > _MOST_IDS:
+        raise UserError(
+            f"data.vocabulary = {data.vocabulary:,} would be the rows of the model's table, and "
+            f"the limit is {_MOST_IDS:,}."
+        )
+    examples = max(data.train_examples or 0, data.eval_examples or 0)
+    if task.without_path == "generated" and not data.path and examples > _MOST_GENERATED:
+        raise UserError(
+            f"{data.task} would have to generate {examples:,} examples, and the limit is "
+            f"{_MOST_GENERATED:,}. Lower data.train_examples or data.eval_examples."
+        )
 
 
 def check_teacher(study: Study, run: Run) -> None:
