@@ -68,7 +68,7 @@ CLASSES = ["positive", "not sure"] * 50
 
 
 def test_a_label_in_another_spelling_gives_the_clean_file(tmp_path):
-    slipped = ["Positive", "not_sure", "POSITIVE.", "Not  sure", *CLASSES[4:]]
+    slipped = ["Positive", "not_sure", "POSITIVE!", "Notsure", *CLASSES[4:]]
     data = load(saved(tmp_path, slipped))
     assert data.fingerprint == load(saved(tmp_path, CLASSES, name="clean.csv")).fingerprint
     assert '"Positive" as "positive" in 1 row(s)' in data.card()["notes"][0]
@@ -92,6 +92,18 @@ def test_a_slip_is_refused_by_its_rows_and_each_way_out_works(tmp_path, slip):
 )
 def test_classes_that_only_look_like_slips_are_kept(tmp_path, labels):
     assert sorted(load(saved(tmp_path, labels * 30)).labels) == sorted(labels)
+
+
+@pytest.mark.parametrize(
+    "labels", [["+"] * 80 + ["-"] * 5, ["relevant", "spam"] * 80 + ["irrelevant"] * 3], ids=range(2)
+)
+def test_a_rare_class_that_only_looks_like_a_slip_is_kept(tmp_path, labels):
+    assert set(load(saved(tmp_path, labels)).labels) == set(labels)
+
+
+def test_in_a_larger_table_more_rows_are_a_slip(tmp_path):
+    with pytest.raises(UserError, match='"postive", which seems to be a slip for "positive"'):
+        load(saved(tmp_path, CLASSES * 4 + ["postive"] * 5))
 
 
 def test_a_letter_that_is_common_in_both_cases_is_ambiguous(tmp_path):
@@ -204,6 +216,7 @@ def test_a_language_model_reads_the_texts_of_a_table_and_not_its_braces(tmp_path
     texts = [f"Line {n}.\nMore." for n in range(40)]
     lines = "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in texts)
     files = written(tmp_path, lines, "a.jsonl"), written(tmp_path, "\n\n".join(texts), "a.txt")
+    files += (written(tmp_path, "\n<|endoftext|>\n".join(texts), "b.txt"),)
     found = {dataset.load(DataConfig(task="lm", path=str(f), length=8)).fingerprint for f in files}
     assert len(found) == 1
 
@@ -252,7 +265,7 @@ def test_folders_that_hold_the_same_folders_are_not_taken_for_classes_in_silence
 
 
 def test_a_class_may_be_called_training_but_splits_are_no_classes(tmp_path):
-    classes = ["billing", "blood-test", "training"]
+    classes = ["billing", "blood-test", "development", "training"]
     assert as_classes(with_texts(tmp_path / "a", *classes)).labels == classes
     with pytest.raises(UserError, match="hold texts and no labels"):
         as_classes(with_texts(tmp_path / "b", "train", "test"))

@@ -77,7 +77,9 @@ def test_a_word_in_a_title_among_many_makes_no_split(tmp_path):
         ["story-test.txt", *STORIES],
         ["guide/dev/notes.md", *STORIES],
         ["book_test.txt", "other.txt"],
-        ["test_hard.jsonl", "train.jsonl", "test.jsonl"],
+        ["test_hard.jsonl", "a.jsonl", "test.jsonl"],
+        ["testing/a.md", "guide/a.md"],
+        ["test_stories/a.txt", *(f"a/{name}" for name in STORIES)],
     ],
     ids=lambda names: names[0],
 )
@@ -89,7 +91,16 @@ def test_a_document_that_may_be_a_split_is_refused_until_it_is_in_train(tmp_path
 
 
 @pytest.mark.parametrize(
-    "names", [["test/a.txt", *STORIES], ["test.txt", "book.txt"], ["test.jsonl", *STORIES]]
+    "names",
+    [
+        ["test/a.txt", *STORIES],
+        ["test.txt", "book.txt"],
+        ["test.jsonl", *STORIES],
+        ["test.txt", *(f"books/{name}" for name in STORIES)],
+        ["training_data/test.jsonl", "training_data/train.jsonl"],
+        ["train/test.jsonl", "train/train.jsonl"],
+        ["training/test.jsonl", "training/a.jsonl"],
+    ],
 )
 def test_files_beside_a_named_test_split_are_for_training(tmp_path, names):
     expected = dict.fromkeys(names, "train") | {names[0]: "test"}
@@ -97,5 +108,22 @@ def test_files_beside_a_named_test_split_are_for_training(tmp_path, names):
 
 
 def test_a_competitions_other_tables_are_left_out(tmp_path):
-    saved(tmp_path, ["train.jsonl", "test.jsonl", "test_labels.jsonl", "train.py"])
+    saved(
+        tmp_path,
+        [
+            "train.jsonl",
+            "test.jsonl",
+            "test_labels.jsonl",
+            "train.py",
+            "eval_results.jsonl",
+            "X_train.jsonl",
+            "X_test.jsonl",
+        ],
+    )
     assert of_tables(tmp_path) == {"train.jsonl": "train", "test.jsonl": "test"}
+
+
+@pytest.mark.parametrize("name", ["wiki_test.txt", "test_stories/a.txt"])
+def test_beside_files_that_are_named_train_no_such_word_is_a_title(tmp_path, name):
+    with pytest.raises(UserError, match=f"held out: {name}"):
+        of_corpus(saved(tmp_path, [name, *(f"train/{story}" for story in STORIES)]))

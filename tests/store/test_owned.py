@@ -97,10 +97,35 @@ def test_a_file_in_the_way_of_a_study_is_named_before_anything_trains(inputs, tm
 def test_a_rerun_keeps_the_users_files_and_removes_the_runs_own_export(inputs, tmp_path):
     out = shutil.copytree(inputs / "study", tmp_path / "out")
     assert CliRunner().invoke(app, ["export", str(out / "runs/1x2-seed0")]).exit_code == 0
-    files = put(out, [*OTHERS, "runs/1x2-seed0/export/vocabulary.json"])
+    inside = "export/vocabulary.json", "vocabulary.json", "checkpoints/notes.txt", "stable/a.txt"
+    files = put(out, [*OTHERS, *(f"runs/1x2-seed0/{name}" for name in inside)])
     wideattn.compare(tiny(ONE_RUN), out, rerun=["*"])
     assert {name: (out / name).read_bytes() for name in files} == files
     assert not (out / "runs/1x2-seed0/export/model.safetensors").exists()
+
+
+def test_an_edit_of_the_stored_study_counts_unless_it_misdescribes_the_runs(inputs, tmp_path):
+    file = shutil.copytree(inputs / "study", tmp_path / "out") / "study.toml"
+    file.write_text(edited := file.read_text().replace("margin = 0.01", "margin = 0.02"))
+    wideattn.compare(wideattn.load_study(file.parent), file.parent)
+    assert file.read_text() == edited
+    with pytest.raises(UserError, match="Make this change there too"):
+        wideattn.compare(wideattn.load_study(file.parent, {"seeds": [0, 1]}), file.parent)
+    file.write_text(edited.replace("steps = 12", "steps = 20"))
+    with pytest.raises(UserError, match=r"train\.steps is 12 there and 20 here.*edited"):
+        wideattn.load_results(file.parent)
+
+
+def test_a_folder_that_lost_its_record_keeps_each_edit(inputs, tmp_path):
+    out = shutil.copytree(inputs / "study", tmp_path / "out")
+    put(out, ["effects.csv"])
+    for _ in range(2):
+        (out / ".wideattn-files.json").unlink()
+        edited = put(out, ["report.md", "results.csv"] if _ else ["report.md"])
+        assert CliRunner().invoke(app, ["report", str(out)]).exit_code == 0
+        kept = [file.read_bytes() for file in out.glob("earlier-release/**/*.*")]
+        assert all(content in kept for content in edited.values())
+    assert (out / "effects.csv").exists()
 
 
 def test_the_input_study_in_the_output_folder_is_not_written_over(tmp_path):

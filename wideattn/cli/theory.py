@@ -16,8 +16,8 @@ Seed = Annotated[int, typer.Option(min=0, help="Another gives other samples.")]
 @app.command()
 def covariance(
     out: Out = "results/covariance",
-    width: Annotated[int, typer.Option(min=4, max=16_384, help="Of each network.")] = 200,
-    depth: Annotated[int, typer.Option(min=1, max=100_000, help="Its layers.")] = 150,
+    width: Annotated[int, typer.Option(min=4, max=8192, help="Of each network.")] = 200,
+    depth: Annotated[int, typer.Option(min=1, max=10_000, help="Its layers.")] = 150,
     samples: Annotated[int, typer.Option(min=2, help="Networks, and paths of the SDE.")] = 4096,
     gamma: Annotated[float, typer.Option(help="The weight of a branch, in (0, 1].")] = 8**-0.5,
     tau0: Annotated[float, typer.Option(help="The temperature of attention.")] = 1.0,
@@ -55,7 +55,7 @@ def logdepth(
     length: Annotated[int, typer.Option(min=1, max=8192, help="The longest string.")] = 1024,
     nodes: Annotated[int, typer.Option(min=2, max=64, help="The largest graph.")] = 16,
     samples: Annotated[
-        int, typer.Option(min=1, max=100_000, help="Strings, and graphs of each size.")
+        int, typer.Option(min=1, max=10_000, help="Strings, and graphs of each size.")
     ] = 32,
     seed: Seed = 0,
 ) -> None:

@@ -119,11 +119,12 @@ class DataConfig(Section):
     labels are all hidden, as in GLUE, gives way to a tenth of train.
     """
     labels_as_text: bool = False
-    """For text: take labels as written, scores too; sort 10 before 2; ignore class names.
+    """For text: take every label as it is written, as a class of its own, and sort them as text.
 
     Otherwise classes are numbered by the names in a Hugging Face file's metadata, which then name
     the labels, or in numeric order if all are whole numbers, or else as sorted text. `1.0` and `1`
-    are then one class.
+    are then one class, and so are `Spam` and `spam`. Scores, sets of labels, a rare `N/A` or typing
+    slip, and folders of classes that all hold the same folders are then refused.
     """
     label_separator: Name | None = None
     """For text: it stands between several labels in one cell. Each combination is one class."""

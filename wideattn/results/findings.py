@@ -276,6 +276,7 @@ def so_far(folder: StudyFolder) -> Findings:
     study = folder.study()
     runs = expand(study)
     outcomes = finished(folder, runs)
+    folder.check_edits(one.run for one in outcomes)
     unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
     listed = {run.name for run in runs}
     left_out = [place.name for place in folder.started_runs() if place.name not in listed]

@@ -86,7 +86,7 @@ def record(found: Json, folder: epath.Path, study: Callable[[], Study]) -> Json:
     card = found["data"] | {"reader": 1, "notes": []}
     if "scored" not in card:
         card["scored"] = _scored(folder / "predictions.csv") or card["fingerprint"]
-    return found | {"code": code, "dtype": None, "data": card}
+    return found | {"code": code, "dtype": None, "data": card, "files": None}
 
 
 def _scored(predictions: epath.Path) -> str | None:
@@ -133,7 +133,15 @@ def profile(table: pd.DataFrame, models: Sequence[Run]) -> pd.DataFrame:
     return table.assign(model=table.model.map(names), **lacking)
 
 
-_OF_A_STUDY = "results comparison scores likeness positions depths effects"
+_OF_A_STUDY = {  # each table, and some of its header
+    "results": "run,task,attention,shape,",
+    "comparison": ",difference,low,high,verdict",
+    "effects": ",difference,low,high,verdict",
+    "scores": "shape,metric,seeds,score,",
+    "likeness": "model,weights,layer,",
+    "positions": ",position,accuracy\n",
+    "depths": ",depth,accuracy,low,high\n",
+}
 _REPORTS = {  # by how its title begins: a report's command, and the tables beside it
     "Wide or deep": ("report --out", "results comparison"),
     "A law of shape": ("scaling", "fit compute valley shapes predictions"),
@@ -157,8 +165,9 @@ def written(folder: epath.Path) -> dict[str, list[str]]:
     title = next((title for title in _REPORTS if report.startswith(f"# {title}")), None)
     command, tables = _REPORTS[title] if title else ("", "")
     if "\n[sweep]  " in content("study.toml") and any(folder.glob("runs/*/run.json")):
-        command, tables = "report", _OF_A_STUDY
-        found = {"compare": ["study.toml"], "faithfulness": ["faithfulness.csv"]}
+        own = (name for name, header in _OF_A_STUDY.items() if header in content(f"{name}.csv"))
+        command, tables = "report", " ".join(own)
+        found = {"compare": ["study.toml"], "faithfulness": holding("faithfulness.csv", ",random,")}
     if command:
         figures = re.findall(r"^!\[[\w-]+\]\((figures/[\w-]+)\.png\)$", report, re.MULTILINE)
         found[command] = [

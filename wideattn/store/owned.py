@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from etils import epath
+from pydantic import TypeAdapter
 
 from wideattn.store import migrate, storage
 from wideattn.system.console import say, some
@@ -26,6 +27,7 @@ Files = Mapping[str, str | bytes]
 """Contents, by their paths within a folder."""
 Record = dict[str, dict[str, list[str]]]
 """By command and path, a file's hash. While the file is being replaced it has two."""
+_RECORD_TYPE = TypeAdapter(Record)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Output:
             storage.remove(self.folder / name)
         storage.write_json(self.folder / RECORD, _record(self.folder) | {self.command: hashes})
 
+    def is_unchanged(self, name: str) -> bool:
+        return name in self._unchanged(_record(self.folder))
+
     def _unchanged(self, record: Record) -> dict[str, list[str]]:
         return {
             name: [found]
@@ -66,7 +71,8 @@ class Output:
 
 def _record(folder: epath.Path) -> Record:
     if (folder / RECORD).exists():
-        return storage.read_json(folder / RECORD)
+        with storage.reading(folder / RECORD) as file:
+            return _RECORD_TYPE.validate_json(file.read())
     return {
         command: {name: [str(_hash_of(folder, name))] for name in names}
         for command, names in migrate.written(folder).items()
@@ -78,6 +84,8 @@ def _keep_copies(folder: epath.Path, record: Record) -> dict[str, list[str]]:
     kept = {}
     for name, hashes in (pair for own in record.values() for pair in own.items()):
         copy = f"{_KEPT}/{name}"
+        if (folder / copy).exists() and _hash_of(folder, copy) not in hashes:
+            copy = f"{_KEPT}/{hashes[0][:8]}/{name}"
         if not (folder / copy).exists():
             storage.write(folder / copy, (folder / name).read_bytes())
         kept[copy] = hashes

@@ -25,9 +25,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
@@ -41,11 +40,12 @@ from wideattn.system.errors import DoesNotFit, NoTeacher, UserError
 
 TRAINING_HASHES = "training-hashes.bin"
 """Eight bytes for each training text, which recognise it and do not reveal it."""
+_OF_SOME_RUNS = (TRAINING_HASHES, "vocabulary.json", "tokenizer.json", "tokenizer_config.json")
 # In the order of their removal, so that a crash leaves no false claim. The folder may hold others.
 _OWN = (
-    *("result.json", "checkpoints", "stable", "metrics.jsonl", "events.out.tfevents.*"),
-    *("predictions.csv", "progress.json", "teacher.json", TRAINING_HASHES, "vocabulary.json"),
-    *("tokenizer.json", "tokenizer_config.json", "run.json", "config.toml"),
+    *("result.json", "stable/metrics.jsonl", "stable/checkpoints/[0-9]*", "checkpoints/[0-9]*"),
+    *("metrics.jsonl", "events.out.tfevents.*", "predictions.csv", "progress.json", "teacher.json"),
+    *(*_OF_SOME_RUNS, "run.json", "config.toml"),
 )
 
 
@@ -91,10 +91,10 @@ class RunFolder:
 
     def check_is_ours(self) -> None:
         """Refuses a folder that has files of a run's names, though no run was begun in it."""
-        if not (found := self._own_entries()):
-            return
         config = self.path / "config.toml"  # the first to be written, and the last to go
         if config.is_file() and stored_study.is_whole(config.read_bytes()):
+            return
+        if not self.path.is_dir() or not (found := self._own_entries()):
             return
         record = self.path / "run.json"
         if not (record.is_file() and b'"format_version"' in record.read_bytes()):
@@ -104,8 +104,13 @@ class RunFolder:
             )
 
     def _own_entries(self) -> list[epath.Path]:
-        entries = list(self.path.iterdir()) if self.path.is_dir() else []
-        return [entry for name in _OWN for entry in entries if fnmatchcase(entry.name, name)]
+        names: tuple[str, ...] = _OWN
+        with suppress(UserError):  # without a record, they are known by their names alone
+            if (written := self.record()["files"]) is not None:
+                names = tuple(n for n in _OWN if n in written or n not in _OF_SOME_RUNS)
+        found = (entry for name in names for entry in self.path.glob(name))
+        # Orbax names a checkpoint by its step, with a suffix until it is whole.
+        return [one for one in found if one.is_dir() or one.parent.name != "checkpoints"]
 
     def clear(self) -> None:
         """Removes the run and its exports, and leaves what else the user keeps here."""
@@ -123,7 +128,7 @@ class RunFolder:
         files: Mapping[str, str | bytes] = {},
     ) -> None:
         """The record's `code` lists every version of the code that has trained the run."""
-        resumes = self.started and any(self.checkpoints.glob("*"))
+        resumes = self.started and self.saved_step()
         versions = [*(self.record()["code"] if resumes else []), *code]
         storage.write(self.path / "config.toml", stored_study.text_of(study))
         for name, content in files.items():
@@ -135,6 +140,7 @@ class RunFolder:
                 "format_version": FORMAT_VERSION,
                 "code": [one for at, one in enumerate(versions) if one not in versions[:at]],
                 "dtype": dtype,
+                "files": list(files),
                 "versions": provenance.versions(),
                 "data": data,
                 **(pretrained if study.model.pretrained else {}),

@@ -29,7 +29,7 @@ as the label -1, stays as it is.
 
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
@@ -128,30 +128,39 @@ class StudyFolder:
                 f"{self.path} is inside data.path, and would be read as data. Choose another --out."
             )
         # Without study.toml, each run is still checked against its own config.toml.
-        if self.started_runs() and (self.path / "study.toml").exists():
-            self._check_same(self.study(), study, f"{self.path} holds another study")
+        if not (self.started_runs() and (self.path / "study.toml").exists()):
+            return
+        if change := _first_change(self.study(), study):
+            raise UserError(
+                f"{self.path} holds another study: {change}. `wideattn compare {self.argument}` "
+                "goes on with the study that is stored there. For this one, choose another --out."
+            )
 
     def check_run(self, run: Run) -> None:
-        folder = self.run(run)
-        self._check_same(folder.study(), run.study, f"{folder.path} is another run")
+        if change := _first_change(self.run(run).study(), run.study):
+            raise UserError(
+                f"{self.run(run).path} is another run: {change}. Restore the setting, in "
+                "study.toml too if you have edited that, or choose another --out."
+            )
 
-    def _check_same(self, stored: Study, given: Study, problem: str) -> None:
-        there, here = identity(stored), identity(given)
-        for key in here | there:
-            # A value that is added to a sweep, or taken out, can bring settings along.
-            comes_along = owner_of(key) or key == "compare.reference"
-            one_sided = comes_along and not (key in here and key in there)
-            if there.get(key) != here.get(key) and not one_sided:
-                raise UserError(
-                    f"{problem}: {key} is {show(there.get(key))} there and {show(here.get(key))} "
-                    f"here. `wideattn compare {self.argument}` goes on with the study that is "
-                    "stored there. For this one, choose another --out."
-                )
+    def check_edits(self, runs: Iterable[Run]) -> None:
+        """Refuses a study.toml that has been edited so that it misdescribes these runs."""
+        if not Output(self.path, "compare").is_unchanged("study.toml"):
+            for run in runs:
+                self.check_run(run)
 
     def check_can_write(self, study: Study) -> None:
         """Refuses a file of the user's that `compare` would otherwise meet only after training."""
         if not self._holds(study):
-            Output(self.path, "compare").check(["study.toml"])
+            own = Output(self.path, "compare")
+            if stored_study.is_current(self.path / "study.toml") and not own.is_unchanged(
+                "study.toml"
+            ):
+                raise UserError(
+                    f"{self.path / 'study.toml'} has been edited, so it is not written over. Make "
+                    f"this change there too, and run `wideattn compare {self.argument}`."
+                )
+            own.check(["study.toml"])
         Output(self.path, "report").check(_OF_THE_REPORT)
         if study.profile.enabled:
             self.check_can_write_profile()
@@ -200,3 +209,15 @@ class StudyFolder:
             table = migrate.profile(table, models)
         own = table[table.model.isin([run.model_name for run in models])]
         return own if len(own) else None
+
+
+def _first_change(stored: Study, given: Study) -> str | None:
+    """In words, the first setting that may not change within a folder, and has."""
+    there, here = identity(stored), identity(given)
+    for key in here | there:
+        # A value that is added to a sweep, or taken out, can bring settings along.
+        comes_along = owner_of(key) or key == "compare.reference"
+        one_sided = comes_along and not (key in here and key in there)
+        if there.get(key) != here.get(key) and not one_sided:
+            return f"{key} is {show(there.get(key))} there and {show(here.get(key))} here"
+    return None

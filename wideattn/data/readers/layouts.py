@@ -194,7 +194,8 @@ def _by_class(folder: epath.Path, config: DataConfig) -> Iterator[Record]:
             f"{folder} has neither train.* and test.* files nor a folder a class. "
             "For a single table, set data.path to that file."
         )
-    if {"train"} < {split_names.plain_split(one.name) for one in classes} - {None}:
+    named = {split_names.plain_split(one.name) for one in classes}
+    if {"train"} < named and None not in named:
         raise UserError(
             f"The splits in {folder} hold texts and no labels. Give each a table, or a folder a "
             "class."

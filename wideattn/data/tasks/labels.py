@@ -16,8 +16,9 @@ KEEP = "To take every label as it is written, --set data.labels_as_text=true"
 # Labels may be any strings, so these are classes where they are about as common as the others.
 _AS_IF_MISSING = ("na", "n/a", "#n/a", "<na>", "n.a", "nan", "null", "none", "?", "-", "")
 _MOST_MISSING = 0.1  # of the rows
-_CLEAR_MAJORITY = 5  # below it, two cases of one letter may well be two classes
-_MOST_TYPOS, _LEAST_LIKENESS = 3, 0.8  # rows, and difflib's ratio
+_CODE, _CLEAR_MAJORITY = 2, 5  # below that majority, CO and Co may well be two classes
+# A typing slip has so many rows, or this share of those of its class, and difflib's ratio to it.
+_MOST_TYPOS, _SHARE_OF_TYPOS, _LEAST_LIKENESS = 3, 0.03, 0.8
 _RARE = 3  # too few for each split to get one
 _MOST_GRADES = 11  # ratings in half stars are still classes
 _LEAST_SHARE_OF_SETS = 0.2  # of the distinct labels
@@ -80,9 +81,9 @@ def _are_scores(labels: Collection[str]) -> bool:
 
 
 def spelling(label: str) -> str:
-    """What the ways to write one label share, whatever their case, joiners and last full stop."""
-    folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", folded)
+    """What the ways to write a label share, whatever their case, joiners and outer punctuation."""
+    folded = unicodedata.normalize("NFKC", label).casefold().strip("\"'").rstrip(".!")
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", "", folded)
 
 
 def joined_spellings(counts: Mapping[str, int], first: Mapping[str, str]) -> Counter[str]:
@@ -91,7 +92,8 @@ def joined_spellings(counts: Mapping[str, int], first: Mapping[str, str]) -> Cou
     joined = Counter[str]()
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         kept = usual.setdefault(spelling(label), label)
-        if label != kept and len(label) == 1 and _CLEAR_MAJORITY * counts[label] > counts[kept]:
+        is_short = len(label) <= _CODE and _CLEAR_MAJORITY * counts[label] > counts[kept]
+        if label != kept and (is_short or len(set(map(spelling, counts))) == 1):
             raise UserError(
                 f'The labels "{kept}", from {first[kept]} on, and "{label}", from {first[label]} '
                 f"on, may be one class or two. If they are one, write them alike. {KEEP}"
@@ -108,11 +110,19 @@ def slips(counts: Mapping[str, int]) -> dict[str, str]:
     for label, count in counts.items():
         if label not in real and count < fewest:
             found[label] = "seems to mean none"
-        elif count <= _MOST_TYPOS and not re.search(r"\d", label):
-            common = {spelling(other): other for other in real if real[other] >= 10 * count}
-            for meant in difflib.get_close_matches(spelling(label), common, 1, _LEAST_LIKENESS):
-                found[label] = f'seems to be a slip for "{common[meant]}"'
-    return found
+        elif not re.search(r"\d", label):
+            own, least = spelling(label), count / (0.1 if count <= _MOST_TYPOS else _SHARE_OF_TYPOS)
+            common = {spelling(other): other for other in real if real[other] >= least}
+            for meant in difflib.get_close_matches(own, common, 1, _LEAST_LIKENESS):
+                if not _is_with_a_prefix(own, meant):
+                    found[label] = f'seems to be a slip for "{common[meant]}"'
+    return found if len(counts) - len(found) >= 2 else {}  # the other class of two is no slip
+
+
+def _is_with_a_prefix(one: str, other: str) -> bool:
+    """Whether they differ as irrelevant and relevant do."""
+    shorter, longer = sorted((one, other), key=len)
+    return longer.endswith(shorter) and len(longer) > len(shorter) + 1
 
 
 def warn_of_doubtful(counts: Mapping[str, int], first: Mapping[str, str]) -> None:

@@ -10,6 +10,7 @@ from wideattn.data.readers import archives, records
 from wideattn.data.source import SPLITS, Example, Signature, Source, Tokens
 from wideattn.data.task import Task
 from wideattn.data.tasks import table_rows
+from wideattn.data.tokens.subwords import END
 from wideattn.data.tokens.tokenisers import BYTE_VOCABULARY, byte_tokens
 from wideattn.data.tokens.vocabulary import as_ids
 from wideattn.system.errors import UserError
@@ -41,10 +42,11 @@ def read(config: DataConfig) -> Source:
 
 
 def _text_of(file: epath.Path, config: DataConfig) -> str:
-    """A text file as it is, or a table's texts with an empty line between them."""
+    """A text file or a table's texts, with an empty line between documents."""
     if records.format_of(file.name) in (None, ".txt"):
         with records.opened(file, config) as stream:
-            return stream.read()
+            parts = stream.read().split(END)
+        return "\n\n".join(part.strip("\n") for part in parts) if parts[1:] else parts[0]
     rows = records.read(file, config)
     texts = (table_rows.as_text(row, table_rows.column_for(row, config, "text")) for row in rows)
     return _with_plain_newlines("\n\n".join(filter(None, texts)))
