@@ -38,7 +38,7 @@ def test_the_example_trains_and_obeys_the_laws_until_it_leaks_padding(tmp_path):
     assert cli("check-attention", "my_attention:Sigmoid", cwd=tmp_path).returncode == 0
 
     module.write_text(module.read_text().replace(") * valid", ")"))
-    assert "other model code" in cli("report", "results/tiny", cwd=tmp_path).stdout
+    assert "my_attention changed after the runs were trained" in cli("report", "results/tiny", cwd=tmp_path).stdout
     checked = cli("check-attention", "my_attention:Sigmoid", cwd=tmp_path)
     assert (checked.returncode, checked.stdout.count("FAILED")) == (1, 1)
     assert "FAILED  extra padding" in checked.stdout
