@@ -38,6 +38,7 @@ nav:
       - guides/model.md
       - guides/attention.md
       - guides/theory.md
+      - guides/library.md
       - guides/extending.md
       - guides/architecture.md
   - Reference:

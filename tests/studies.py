@@ -1,12 +1,16 @@
 """A study that trains in a moment, through Python and through the command."""
 
 import gc
+import io
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import pandas as pd
 
 import wideattn
 
@@ -55,6 +59,14 @@ def sets(*assignments):
 
 def outcome(run):
     """All that a run learned, as it is on disk."""
-    return [
-        (run / name).read_text() for name in ("metrics.jsonl", "predictions.csv", "result.json")
-    ]
+    results = [(run / name).read_text() for name in ("predictions.csv", "result.json")]
+    return [untimed(run / "metrics.jsonl"), *results]
+
+
+def untimed(metrics):
+    """The text of a metrics.jsonl, without what the clock decides."""
+    return re.sub(r', "tokens_per_second": [\d.e+]+', "", metrics.read_text())
+
+
+def curves_of(run):
+    return pd.read_json(io.StringIO(untimed(Path(run, "metrics.jsonl"))), lines=True)

@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wideattn.report.notebook import load_results
     from wideattn.study.loading import load_study
+    from wideattn.study.one_run import train
     from wideattn.study.runner import compare
     from wideattn.theory.sde import sde_coefficients
     from wideattn.trained.run import load_run
     from wideattn.training.models import build_model
 
-__all__ = ["build_model", "compare", "load_results", "load_run", "load_study", "sde_coefficients"]
+__all__ = [
+    "build_model",
+    "compare",
+    "load_results",
+    "load_run",
+    "load_study",
+    "sde_coefficients",
+    "train",
+]
 
 # Imported on first use, so that `--help` and reports do not wait for JAX.
 _HOMES = {
@@ -21,6 +30,7 @@ _HOMES = {
     "load_run": "wideattn.trained.run",
     "load_study": "wideattn.study.loading",
     "sde_coefficients": "wideattn.theory.sde",
+    "train": "wideattn.study.one_run",
 }
 
 

@@ -18,7 +18,7 @@ from wideattn import cli
 from wideattn.config.keys import show
 from wideattn.config.loading import PRESETS, read_study
 from wideattn.config.schema import Study
-from wideattn.config.section import Section
+from wideattn.model.settings.section import Section
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -57,7 +57,13 @@ FILES = {
     "The log-depth constructions": "theory.logdepth",
 }
 # These modules offer all of their `__all__`.
-MODULES = ("wideattn", "wideattn.data", "wideattn.model.blocks", "wideattn.model.attention")
+MODULES = (
+    "wideattn",
+    "wideattn.data",
+    "wideattn.model",
+    "wideattn.model.blocks",
+    "wideattn.model.attention",
+)
 RETURNED = (
     "wideattn.trained.run.TrainedRun",
     "wideattn.report.notebook.Results",
@@ -73,7 +79,10 @@ MEMBERS = {
     "Task": "read signature options per_position text parse image_side",
     "Block": "attention_input after_attention add",
     "MlpBlock": "hidden mlp",
-    "Attention": "attend first_row can_be_causal",
+    "Attention": "attend first_row queries_of keys_of can_be_causal",
+    "Architecture": "layers heads vocabulary classes length",
+    "Transformer": "__call__ hidden_states",
+    "Noise": "for_step",
 }
 
 
@@ -262,7 +271,7 @@ def _signature(thing: Any) -> str:
             parts.append(f"*{one.name}")
         elif one.kind is griffe.ParameterKind.var_keyword:
             parts.append(f"**{one.name}")
-        elif one.name != "self":
+        elif one.name not in ("self", "cls"):
             constant = thing.module.attributes.get(str(one.default))
             default = constant.value if constant else one.default
             parts.append(one.name if default is None else f"{one.name}={default}")

@@ -4,10 +4,10 @@ import pytest
 
 import wideattn
 from tests.studies import ONE_RUN, tiny
-from wideattn.config.attention import NAMES
 from wideattn.config.sweep import expand
 from wideattn.data import dataset, padding
 from wideattn.data.batches import padded_lengths, training_batches
+from wideattn.model.settings.attention import NAMES
 from wideattn.training.models import programs_for
 
 

@@ -18,35 +18,41 @@ OPTIONS = {
 }
 
 
-def projections(z, w, prefix=""):
-    return (z @ w[prefix + name] for name in ("query", "key", "value"))
+def projections(a, z, w, prefix=""):
+    q, k, v = (z @ w[prefix + name] for name in ("query", "key", "value"))
+    return as_queries(a, q), reference.rotate(k) if a.positions == "rotary" else k, v
+
+
+def as_queries(a, q):
+    q = reference.rotate(q) if a.positions == "rotary" else q
+    return q / np.sqrt(a.head_dim) if a.parameterisation == "completep" else q
 
 
 def one_query(q, k, v):
     return softmax(k @ q / np.sqrt(len(q))) @ v
 
 
-def over_sets(z, w, sees):
-    q, k, v = projections(z, w)
+def over_sets(a, z, w, sees):
+    q, k, v = projections(a, z, w)
     sets = [[j for j in range(len(z)) if sees(i, j)] for i in range(len(z))]
     return np.stack([one_query(q[i], k[seen], v[seen]) for i, seen in enumerate(sets)])
 
 
 def local(a, z, w):
     size = a.local.block
-    return over_sets(z, w, lambda i, j: i // size == j // size and (j <= i or not a.causal))
+    return over_sets(a, z, w, lambda i, j: i // size == j // size and (j <= i or not a.causal))
 
 
 def sparse(a, z, w):
     size, last = a.sparse.block, a.sparse.summary
     return over_sets(
-        z, w, lambda i, j: 0 in (i, j) or i // size == j // size or size - j % size <= last
+        a, z, w, lambda i, j: 0 in (i, j) or i // size == j // size or size - j % size <= last
     )
 
 
 def longformer(a, z, w):
-    out = over_sets(z, w, lambda i, j: j == 0 or abs(i - j) <= a.longformer.window / 2)
-    q, k, v = projections(z, w, "global_")
+    out = over_sets(a, z, w, lambda i, j: j == 0 or abs(i - j) <= a.longformer.window / 2)
+    q, k, v = projections(a, z, w, "global_")
     out[0] = one_query(q[0], k, v)
     return out
 
@@ -56,11 +62,11 @@ def bigbird(a, z, w):
         own, other = i // a.bigbird.block, j // a.bigbird.block
         return own < 2 or other < 2 or abs(own - other) <= 1 or other in w["random_blocks"][own]
 
-    return over_sets(z, w, sees)
+    return over_sets(a, z, w, sees)
 
 
 def linformer(a, z, w):
-    (q, k, v), shorten = projections(z, w), w["shorten"][: len(z)]
+    (q, k, v), shorten = projections(a, z, w), w["shorten"][: len(z)]
     return np.stack([one_query(row, shorten.T @ k, shorten.T @ v) for row in q])
 
 
@@ -70,12 +76,12 @@ def by_features(a, q, k, v):
 
 
 def linear(a, z, w):
-    q, k, v = projections(z, w)
+    q, k, v = projections(a, z, w)
     return by_features(a, *(np.where(x > 0, x + 1, np.exp(x)) for x in (q, k)), v)
 
 
 def performer(a, z, w):
-    q, k, v = projections(z, w)
+    q, k, v = projections(a, z, w)
     q, k = (x / a.head_dim**0.25 for x in (q, k))
     q, k = (np.exp(x @ w["directions"].T - (x**2).sum(1, keepdims=True) / 2) for x in (q, k))
     root = np.sqrt(a.performer.features)
@@ -83,7 +89,7 @@ def performer(a, z, w):
 
 
 def sinkhorn(a, z, w):
-    (q, k, v), size = projections(z, w), a.sinkhorn.block
+    (q, k, v), size = projections(a, z, w), a.sinkhorn.block
     blocks = [slice(start, start + size) for start in range(0, len(z), size)]
     means = np.stack([k[block].mean(0) for block in blocks])
     matrix = np.exp(means @ w["sorter"][:, : len(blocks)] / a.sinkhorn.temperature)
@@ -105,12 +111,13 @@ def sinkhorn(a, z, w):
 def synthesizer(a, z, w):
     scores = w["rows"][: len(z)] @ w["columns"][: len(z)].T
     if a.synthesizer.dot_product:
-        scores += z @ w["query"] @ (z @ w["key"]).T / np.sqrt(a.head_dim)
+        q, k, _ = projections(a, z, w)
+        scores += q @ k.T / np.sqrt(a.head_dim)
     return softmax(scores) @ z @ w["value"]
 
 
 def reformer(a, z, w):
-    q, v, n = z @ w["query"], z @ w["value"], len(z)
+    q, v, n = as_queries(a, z @ w["query"]), z @ w["value"], len(z)
     k = q / np.linalg.norm(q, axis=1, keepdims=True)
     weights = np.zeros((n, n))  # merging rounds by their normalisers adds these up
     for rotation in w["rotations"]:

@@ -8,9 +8,8 @@ import jax
 
 from tests.studies import tiny
 from wideattn.config.sweep import expand
-from wideattn.model.attention import kernels
 from wideattn.objectives import objective_of
-from wideattn.parallel import mesh
+from wideattn.parallel import kernel_choice, mesh
 from wideattn.profiling.described import cudnn_assumed
 from wideattn.training import models
 from wideattn.training.programs import Programs
@@ -34,7 +33,7 @@ def kernel_in(run, platform, training):
         program = programs.inference.logits(run.study.train.batch, a.length)
     with cudnn_assumed():
         text = program.lower("cuda" if platform == "gpu" else platform).as_text()
-    recorded = kernels.used(programs.architecture, programs.execution, training)
+    recorded = kernel_choice.used(programs.architecture, programs.execution, training)
     for kernel, call in CALLS.items():
         assert (call in text) == (kernel == recorded)
     return recorded

@@ -17,11 +17,11 @@ from tests.model.models import (
     tokens_of,
 )
 from wideattn.checks.laws import LAWS, Subject
-from wideattn.config.attention import CAUSAL, NAMES
 from wideattn.model import counts
 from wideattn.model.attention import TYPES, sinkhorn, windows
 from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
+from wideattn.model.settings.attention import CAUSAL, NAMES
 
 every_type = pytest.mark.parametrize("name", NAMES)
 LENGTHS = [37, 16, 2, 0]
@@ -54,6 +54,31 @@ def test_it_equals_its_definition(name, changes):
     )
     trained = (x for key, x in weights.items() if isinstance(x, np.ndarray))
     assert counts.parameters(a) == sum(x.size for x in trained)
+
+
+@pytest.mark.slow
+@every_type
+def test_it_takes_rotary_positions_grouped_queries_and_completep(name):
+    modern = {"heads": 4, "positions": "rotary", "parameterisation": "completep"}
+    modern["queries_per_key"] = 1 if name == "reformer" else 2
+    modern["synthesizer"] = {"rank": 3, "dot_product": True}
+    a = architecture(**with_small_options(name) | modern)  # a full layer, and the fast readout
+    weights, tokens = random_weights(a), tokens_of([a.length - 3, *LENGTHS[1:]], a.length - 1)
+    assert_close(
+        logits(a, weights, tokens), reference.logits(weights, a, tokens, DEFINITIONS[name])
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"attention": "synthesizer", "positions": "rotary"}, "only with .*dot_product"),
+        ({"attention": "reformer", "heads": 2, "queries_per_key": 2}, "no keys to share"),
+    ],
+)
+def test_a_type_without_keys_refuses_what_needs_them(changes, message):
+    with pytest.raises(ValueError, match=message):
+        architecture(**changes)
 
 
 @pytest.mark.slow

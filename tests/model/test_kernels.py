@@ -16,6 +16,7 @@ from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
 from wideattn.model.execution import Execution
 from wideattn.model.weights import Blueprint
+from wideattn.parallel import kernel_choice
 from wideattn.system.errors import UserError
 
 GPU = {"platform": "gpu", "dtype": "bfloat16", "head_dim": 64}
@@ -25,7 +26,7 @@ def choice(changes, capability=None):
     settings = dict(changes)
     platform, asked = settings.pop("platform", "cpu"), settings.pop("kernel", "auto")
     a = architecture(**settings)
-    return a, Execution(platform, kernels.chosen(a, asked, platform, capability))
+    return a, Execution(platform, kernel_choice.chosen(a, asked, platform, capability))
 
 
 @pytest.mark.parametrize("kernel", ["splash", "cudnn"])
@@ -68,7 +69,7 @@ def test_a_fused_kernels_stand_in_takes_grouped_queries(kernel, rate):
 )
 def test_the_choice_of_kernel(changes, capability, training, inference):
     a, execution = choice(changes, capability)
-    assert [kernels.used(a, execution, on) for on in (True, False)] == [training, inference]
+    assert [kernel_choice.used(a, execution, on) for on in (True, False)] == [training, inference]
 
 
 def test_the_kernel_that_is_recorded_is_the_one_in_the_program():
@@ -78,7 +79,11 @@ def test_the_kernel_that_is_recorded_is_the_one_in_the_program():
             lambda w, noise: Blueprint(a, execution).model(w)(tokens_of([9]), noise)
         )
         holds_splash = "pallas_call" in str(forward(random_weights(a), noise))
-        assert holds_splash == (kernels.used(a, execution, training) == "splash") == (not training)
+        assert (
+            holds_splash
+            == (kernel_choice.used(a, execution, training) == "splash")
+            == (not training)
+        )
 
 
 @pytest.mark.parametrize("causal", [False, True])

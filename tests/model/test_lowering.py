@@ -12,7 +12,7 @@ import wideattn
 from tests.model.lowering import kernel_in, kernels_of_tiny, planned
 from tests.studies import TINY
 from wideattn.config.sweep import models_of
-from wideattn.model.attention import kernels
+from wideattn.parallel import kernel_choice
 
 FUSED = {"gpu": "cudnn", "tpu": "splash"}
 PRESETS = sorted(file.stem for file in Path(wideattn.__file__).parent.glob("presets/*.toml"))
@@ -59,7 +59,7 @@ def test_a_billion_weights_with_a_large_vocabulary_lower_for_a_tpu():
 def but_for_its_sizes(run, platform, training):
     """What a program's operations depend on. Only a fused kernel minds the sizes that are kept."""
     a, execution = planned(run, platform)
-    kernel = kernels.used(a, execution, training)
+    kernel = kernel_choice.used(a, execution, training)
     sizes = {"width", "mlp_dim", "classifier_dim", "heads", "layers", "vocabulary", "classes"}
     sizes |= {"ngram_rows", "embedding_std", "base_width", "base_depth", "scale_embeddings"}
     if kernel not in FUSED.values():
@@ -77,7 +77,9 @@ def test_every_preset_lowers(platform):
         runs = sorted(models_of(wideattn.load_study(preset)), key=lambda run: run.shape)
         without_dropout = wideattn.load_study(preset, {"model.attention_dropout": 0})
         fused = max(models_of(without_dropout), key=lambda run: run.shape)
-        assert kernels.used(*planned(fused, platform), training=True) == FUSED[platform], preset
+        assert kernel_choice.used(*planned(fused, platform), training=True) == FUSED[platform], (
+            preset
+        )
         for run, training in [
             *itertools.product((runs[0], runs[-1]), (True, False)),
             (fused, True),

@@ -15,7 +15,6 @@ from tests.model.models import (
 from tests.studies import tiny
 from wideattn.model import counts, tables
 from wideattn.model.dropout import Noise
-from wideattn.system.errors import UserError
 
 LENGTHS = [23, 9, 1, 0]
 VARIANTS = [
@@ -79,7 +78,7 @@ def test_build_model_is_seeded_and_has_dropout_off():
     first, again, other = (wideattn.build_model(tiny(), "1x2", seed) for seed in (0, 0, 1))
     np.testing.assert_array_equal(first(tokens), again(tokens))
     assert not np.allclose(first(tokens), other(tokens))
-    with pytest.raises(UserError, match=r"data\.length = 16"):
+    with pytest.raises(ValueError, match="length = 16"):
         first(tokens_of([17]))
 
 

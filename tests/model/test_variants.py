@@ -14,9 +14,9 @@ from tests.model.models import (
     random_weights,
     tokens_of,
 )
-from wideattn.config.attention import CAUSAL
 from wideattn.config.train import TrainConfig
 from wideattn.model import collapse, counts
+from wideattn.model.settings.attention import CAUSAL
 from wideattn.model.weights import Blueprint
 from wideattn.training.optimisers import optimiser_for
 

@@ -11,7 +11,7 @@ import pytest
 import wideattn
 from tests import corpora
 from tests.pretrained.checkpoints import saved
-from tests.studies import TINY, cli, command, outcome, sets, tiny
+from tests.studies import TINY, cli, command, curves_of, outcome, sets, tiny
 from tests.study.test_distillation import ROWS
 from tests.training.test_resume import SIGNALLED
 
@@ -43,9 +43,7 @@ def test_two_hosts_match_one_and_resume_after_preemption_and_a_kill(tmp_path):
     codes, logs = two_hosts(tmp_path / "two", *sets("profile.enabled=true"))
     assert codes == [0, 0], logs
     assert ["Report:" in log for log in logs] == [True, False]
-    one, two = (
-        pd.read_json(tmp_path / n / RUN / "metrics.jsonl", lines=True) for n in ("one", "two")
-    )
+    one, two = (curves_of(tmp_path / n / RUN) for n in ("one", "two"))
     pd.testing.assert_frame_equal(one, two, rtol=1e-5)
     one, two = (pd.read_csv(tmp_path / name / RUN / "predictions.csv") for name in ("one", "two"))
     pd.testing.assert_frame_equal(one, two, atol=2e-4)
@@ -69,7 +67,7 @@ def test_two_hosts_match_one_on_a_corpus(tmp_path):
     codes, logs = two_hosts(tmp_path / "two", study=corpora.arguments(file, {"mesh.fsdp": 2}))
     assert codes == [0, 0], logs
     one, two = (tmp_path / name / run for name in ("one", "two"))
-    curves = (pd.read_json(folder / "metrics.jsonl", lines=True) for folder in (one, two))
+    curves = map(curves_of, (one, two))
     pd.testing.assert_frame_equal(*curves, rtol=1e-5)
     scores = (pd.read_csv(folder / "predictions.csv") for folder in (one, two))
     pd.testing.assert_frame_equal(*scores, rtol=1e-5)
@@ -85,8 +83,8 @@ def test_two_hosts_match_one_in_distilling_a_pretrained_teacher(tmp_path):
     assert cli("compare", *study, "--out", tmp_path / "one").returncode == 0
     codes, logs = two_hosts(tmp_path / "two", *sets("mesh.fsdp=2"), study=study)
     assert codes == [0, 0], logs
-    files = (tmp_path / name / "runs/1x4-seed0/metrics.jsonl" for name in ("one", "two"))
-    pd.testing.assert_frame_equal(*(pd.read_json(file, lines=True) for file in files), rtol=1e-4)
+    runs = (tmp_path / name / "runs/1x4-seed0" for name in ("one", "two"))
+    pd.testing.assert_frame_equal(*map(curves_of, runs), rtol=1e-4)
 
 
 @pytest.mark.slow

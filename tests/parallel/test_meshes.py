@@ -12,9 +12,9 @@ from tests import corpora
 from tests.model.definitions import with_small_options
 from tests.studies import TINY, tiny
 from wideattn import load_study
-from wideattn.config.attention import NAMES
 from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
+from wideattn.model.settings.attention import NAMES
 from wideattn.parallel.mesh import layout_for, one_device
 from wideattn.parallel.sizes import Sizes, sizes_for
 from wideattn.system.errors import UserError

@@ -35,7 +35,7 @@ def test_every_setting_that_costs_the_fused_kernel_is_named(key, value):
 
 
 def test_compare_warns_of_a_lost_kernel_too(monkeypatch, tmp_path, capsys):
-    monkeypatch.setitem(kernels._FUSED, "cpu", "cudnn")
+    monkeypatch.setitem(kernels.FUSED, "cpu", "cudnn")
     compare(tiny(ONE_RUN | {"shapes": ["2x1"]}), tmp_path)
     assert "set model.shared_attention_dropout = true" in " ".join(capsys.readouterr().err.split())
 

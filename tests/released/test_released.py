@@ -1,7 +1,7 @@
 """Each archive holds a study file, its data, and the folder that a release made of them.
 
 Never make one again: add others for each release. Those of no named release are the first's.
- A `-finished` study has a profile.
+A `-finished` study has a profile.
 The `-stopped` ones had SIGTERM at step 14, and stand beside the metrics of an unbroken run.
 """
 
@@ -16,7 +16,7 @@ import pytest
 from etils import epath
 
 import wideattn
-from tests.studies import cli, sets
+from tests.studies import cli, curves_of, sets
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
@@ -64,13 +64,13 @@ def later_release(tmp_path):
     """Runs the command of a copy of the package whose schema has one more setting a section."""
     copy = shutil.copytree(Path(wideattn.__file__).parent, tmp_path / "later" / "wideattn")
     for file, line in (
-        ("data.py", "class DataConfig(Section):\n"),
-        ("model.py", "class ModelDefinition(Section):\n"),
-        ("train.py", "class TrainConfig(Section):\n"),
+        ("config/data.py", "class DataConfig(Section):\n"),
+        ("model/settings/definition.py", "class ModelDefinition(Section):\n"),
+        ("config/train.py", "class TrainConfig(Section):\n"),
     ):
-        source = (copy / "config" / file).read_text()
+        source = (copy / file).read_text()
         assert line in source
-        (copy / "config" / file).write_text(source.replace(line, f"{line}    novelty: int = 7\n"))
+        (copy / file).write_text(source.replace(line, f"{line}    novelty: int = 7\n"))
 
     def run(*arguments):
         done = cli(*arguments, env=os.environ | {"PYTHONPATH": str(copy.parent)})
@@ -141,10 +141,7 @@ def test_the_second_releases_folders_report_predict_and_resume(unpack, name, set
         "compare", f"{name}.toml", "--out", stopped, *sets(*map("=".join, settings.items()))
     )
     assert "resuming from step 6" in resumed.stderr, resumed.stderr
-    found, unbroken = (
-        pd.read_json(folder / "runs" / second.name / "metrics.jsonl", lines=True)
-        for folder in (stopped, finished)
-    )
+    found, unbroken = (curves_of(folder / "runs" / second.name) for folder in (stopped, finished))
     pd.testing.assert_frame_equal(found, unbroken, rtol=2e-4, atol=1e-6)
     for file in finished.glob("baselines/*.csv"):
         pd.testing.assert_frame_equal(
@@ -198,10 +195,8 @@ def test_the_third_releases_branch_and_student_resume_as_it_would_have(unpack, n
     assert name != "ladder" or "both a preset and" in cli("compare", name).stderr
     done = cli("compare", f"./{name}")
     assert done.returncode == 0 and went_on in done.stderr, done.stderr
-    found, unbroken = (
-        pd.read_json(file, lines=True)
-        for file in (f"{name}/runs/{run}/metrics.jsonl", f"{name}-unbroken.jsonl")
-    )
+    found = curves_of(f"{name}/runs/{run}")
+    unbroken = pd.read_json(f"{name}-unbroken.jsonl", lines=True)
     pd.testing.assert_frame_equal(found, unbroken, rtol=2e-4, atol=1e-6)
     assert not json.loads(Path(name, "recommendation.json").read_text())["final"]
     assert cli("compare", f"{name}.toml", "--out", name).returncode == 0
@@ -260,3 +255,14 @@ def test_a_migration_that_is_killed_at_any_write_loses_nothing(unpack, tmp_path,
         migrated(copy, itertools.repeat(1))
         assert (copy / "study.toml").read_text().startswith("# format 2")
         assert wideattn.load_results(copy).study == original
+
+
+@pytest.mark.slow
+def test_a_sweep_of_attention_under_completep_keeps_each_types_scale(unpack):
+    unpack("-completep")
+    before = pd.read_csv("types/results.csv")
+    for file in Path("types").glob("runs/*/result.json"):
+        file.unlink()  # so that each run is scored again, from its checkpoint
+    after = wideattn.compare(wideattn.load_study("types"), "types")
+    assert list(after.attention) == list(before.attention) == ["softmax", "local"]
+    pd.testing.assert_series_equal(after.test_loss, before.test_loss, rtol=1e-5)

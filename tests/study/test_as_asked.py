@@ -21,7 +21,7 @@ from wideattn.model.weights import weights_of
 from wideattn.report import publish
 from wideattn.store.provenance import code_of
 from wideattn.store.study_folder import StudyFolder
-from wideattn.study import runner
+from wideattn.study import checking, runner
 from wideattn.study.cautions import cautions
 from wideattn.system.errors import UserError
 
@@ -143,7 +143,7 @@ def test_a_started_folder_refuses_a_change_and_names_the_command_that_goes_on(tm
 
 def test_of_two_studies_that_start_together_one_is_refused(tmp_path, monkeypatch):
     both_checked, refusals = threading.Barrier(2), []
-    monkeypatch.setattr(runner, "_check_hosts_agree", lambda *_: both_checked.wait(60))
+    monkeypatch.setattr(checking, "_check_hosts_agree", lambda *_: both_checked.wait(60))
 
     def stop_before_training(*_):
         raise InterruptedError

@@ -42,7 +42,7 @@ def auto_takes(monkeypatch):
     """Makes a function the CPU's fused kernel, in a process that has tried none yet."""
     for name in ("_fault", "_passes"):
         monkeypatch.setattr(kernel_check, name, cache(getattr(kernel_check, name).__wrapped__))
-    monkeypatch.setitem(kernels._FUSED, "cpu", "cudnn")
+    monkeypatch.setitem(kernels.FUSED, "cpu", "cudnn")
     return lambda kernel: monkeypatch.setattr(fused, "cudnn", kernel)
 
 

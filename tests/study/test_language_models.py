@@ -129,7 +129,7 @@ def test_plan_counts_passes_and_logits(folder):
     ("changes", "message"),
     [
         ({"model.queries_per_key": 3}, "must divide the 4 head"),
-        ({"model.attention": "local", "model.positions": "none"}, "needs softmax attention"),
+        ({"model.attention": "local", "model.block": "post-ln"}, "needs softmax attention"),
         ({"data.tokens": "word"}, "must lose no text"),
         ({"data.vocabulary": 200}, "at least 257"),
         ({"train.denoise": 0.1}, "not for a corpus"),

@@ -20,7 +20,6 @@ def test_the_manual_shows_the_example_that_is_tested():
     ("name", "message"),
     [
         ("absent:Mine", "No module named"),
-        ("wideattn.model.attention.local:Local", "extends a built-in"),
         ("json:loads", "must be a subclass"),
         ("wideattn.model.attention:Attention", "must define attend"),
     ],
@@ -38,7 +37,10 @@ def test_the_example_trains_and_obeys_the_laws_until_it_leaks_padding(tmp_path):
     assert cli("check-attention", "my_attention:Sigmoid", cwd=tmp_path).returncode == 0
 
     module.write_text(module.read_text().replace(") * valid", ")"))
-    assert "my_attention changed after the runs were trained" in cli("report", "results/tiny", cwd=tmp_path).stdout
+    assert (
+        "my_attention changed after the runs were trained"
+        in cli("report", "results/tiny", cwd=tmp_path).stdout
+    )
     checked = cli("check-attention", "my_attention:Sigmoid", cwd=tmp_path)
     assert (checked.returncode, checked.stdout.count("FAILED")) == (1, 1)
     assert "FAILED  extra padding" in checked.stdout

@@ -7,10 +7,10 @@ import pytest
 from tests.model import reference
 from tests.model.models import architecture, assert_close, random_weights, tokens_of
 from tests.studies import tiny
-from wideattn.config.attention import NAMES
 from wideattn.data.tasks import TASKS
 from wideattn.model.attention.base import to_heads
 from wideattn.model.execution import PLAIN
+from wideattn.model.settings.attention import NAMES
 from wideattn.model.weights import Blueprint
 from wideattn.objectives.classification import Classification
 from wideattn.trained.explain import attribution

@@ -8,7 +8,7 @@ import pytest
 import wideattn
 from tests.model import reference
 from tests.model.models import assert_close
-from tests.studies import ONE_RUN, tiny
+from tests.studies import ONE_RUN, curves_of, tiny
 from wideattn.config.sweep import expand
 from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
@@ -92,7 +92,7 @@ def test_several_steps_a_call_log_and_learn_the_same(tmp_path):
     curves = []
     for count in (1, 3):  # 3 divides neither eval_every nor checkpoint_every
         wideattn.compare(tiny(ONE_RUN | {"train.steps_per_call": count}), tmp_path / str(count))
-        curves.append(pd.read_json(tmp_path / f"{count}/runs/1x2-seed0/metrics.jsonl", lines=True))
+        curves.append(curves_of(tmp_path / f"{count}/runs/1x2-seed0"))
     pd.testing.assert_frame_equal(*curves, rtol=1e-4)
 
 

@@ -12,12 +12,12 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.task import Target
+from wideattn.model.settings.section import is_own
 from wideattn.parallel import hosts
 from wideattn.profiling import hardware
 from wideattn.results.statistics import STRONG
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
-from wideattn.system import plugins
 from wideattn.system.console import say
 from wideattn.system.errors import WorkerDied
 from wideattn.system.processes import Child
@@ -84,7 +84,7 @@ def _is_missing(wanted: Wanted) -> bool:
 def _can_wait(data: dataset.Dataset) -> bool:
     """Whether another process fits them. Meanwhile a report can find only the commonest label."""
     # Another process might not see a user's task as this one does.
-    if data.target is not Target.LABEL or plugins.is_own(data.config.task):
+    if data.target is not Target.LABEL or is_own(data.config.task):
         return False
     if data.task.text and len(data.train) > _QUICK_TEXTS:
         return True

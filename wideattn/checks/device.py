@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from wideattn.model.attention import kernels
-from wideattn.parallel import kernel_check, mesh
+from wideattn.parallel import kernel_check, kernel_choice, mesh
 from wideattn.study.loading import load_study
 from wideattn.study.runner import compare
 from wideattn.system.console import say
@@ -80,7 +79,9 @@ def _kernels(platform: str) -> tuple[int, list[Check]]:
     found = [Check(True, f"JAX finds {len(devices)} × {device.device_kind}")]
     for causal in (False, True):
         auto = kernel_check.Trial("auto", device.platform, "bfloat16", _HEAD_DIM, causal)
-        chosen = kernels.chosen(auto.architecture(), "auto", device.platform, capability_of(device))
+        chosen = kernel_choice.chosen(
+            auto.architecture(), "auto", device.platform, capability_of(device)
+        )
         for kernel in dict.fromkeys([chosen, "blocked"]):
             passed, finding = kernel_check.outcome(auto._replace(kernel=kernel))
             name = f"the causal {kernel} kernel" if causal else f"the {kernel} kernel"

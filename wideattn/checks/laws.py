@@ -14,9 +14,11 @@ from wideattn.config.keys import validate
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import type_of
 from wideattn.model.blocks import BLOCKS, Block
+from wideattn.model.settings.section import is_own
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.system import plugins
 from wideattn.system.processes import Child
+from wideattn.training.models import load_own_parts
 
 _SMALL = {"layers": 2, "heads": 2, "width": 16, "head_dim": 8, "mlp_dim": 32, "classifier_dim": 32}
 _TASK = {"vocabulary": 20, "classes": 2, "length": 150, "dtype": "float32"}
@@ -27,6 +29,7 @@ class Subject:
     """A small model with the type in it, and inputs: one full, two partly padding, one empty."""
 
     def __init__(self, config: Architecture) -> None:
+        load_own_parts(config)
         self.config, self.full = config, config.model_copy(update={"fast_readout": False})
         self.weights: Weights = jax.jit(Blueprint(config).initial)(0)
         self.lengths = np.array([config.length, 3 * config.length // 4, config.length // 7, 0])
@@ -73,7 +76,7 @@ class Subject:
 
 
 def _is_a_block(name: str) -> bool:
-    if not plugins.is_own(name):
+    if not is_own(name):
         return name in BLOCKS
     found = plugins.load("the class", name)
     return isinstance(found, type) and issubclass(found, Block)

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from wideattn.config.section import AS_TUPLE, NUMBERS, OR_NONE, Count, Length, Section, Seed
+from wideattn.config.fields import OR_NONE, Length, Seed
+from wideattn.model.settings.section import AS_TUPLE, NUMBERS, Count, Section
 
 
 def _delimiter(text: str) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from wideattn.config.attention import owner_of
 from wideattn.config.schema import Study
-from wideattn.config.section import Section
+from wideattn.model.settings.attention import owner_of
+from wideattn.model.settings.section import Section
 from wideattn.system.errors import UserError
 
 Settings = dict[str, Any]

@@ -10,11 +10,11 @@ from typing import Any
 from etils import epath
 from pydantic_core import to_jsonable_python
 
-from wideattn.config.attention import only_options_of
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import OF_SHAPES, Study
 from wideattn.config.sweep import check_count, models_of
 from wideattn.config.train import BUDGETS
+from wideattn.model.settings.attention import only_options_of
 from wideattn.system.errors import UserError
 
 PRESETS = Path(__file__).parent.parent / "presets"

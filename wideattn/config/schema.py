@@ -4,24 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from wideattn.config import attention as types
-from wideattn.config.blocks import ShapedConfig, block_traits
 from wideattn.config.data import DataConfig
+from wideattn.config.fields import MOST_LISTED, Length, Seed, WeightCount
 from wideattn.config.model import ModelConfig
-from wideattn.config.section import (
-    MOST_HEADS,
-    MOST_LISTED,
-    Count,
-    Depth,
-    Length,
-    Positive,
-    Rate,
-    Section,
-    Seed,
-    WeightCount,
-)
 from wideattn.config.shapes import Shape, factorisations
 from wideattn.config.train import BUDGETS, TrainConfig
+from wideattn.model.settings import attention as types
+from wideattn.model.settings.blocks import ShapedConfig, block_traits
+from wideattn.model.settings.section import MOST_HEADS, Count, Depth, Positive, Rate, Section
 
 OF_SHAPES = ("shapes", "total_heads", "depths", "aspect_ratios")
 """The settings that say which shapes are compared. A study has one."""

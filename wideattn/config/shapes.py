@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from wideattn.config.section import MOST_HEADS, MOST_LAYERS
+from wideattn.model.settings.section import MOST_HEADS, MOST_LAYERS
 from wideattn.system.errors import UserError
 
 PATTERN = re.compile(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*")

@@ -6,13 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from wideattn.config.attention import only_options_of
-from wideattn.config.blocks import block_traits
+from wideattn.config.fields import MOST_RUNS, MOST_WEIGHTS
 from wideattn.config.keys import Settings, settings_of, validate
 from wideattn.config.schema import OF_SHAPES, Study
-from wideattn.config.section import MOST_RUNS, MOST_WEIGHTS
 from wideattn.config.shapes import Shape
-from wideattn.system import plugins
+from wideattn.model.settings.attention import only_options_of
+from wideattn.model.settings.blocks import block_traits
+from wideattn.model.settings.section import is_own
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
 
@@ -63,7 +63,7 @@ class Run:
     def own_code(self) -> Settings:
         """The settings that name a user's own module."""
         settings = settings_of(self.study)
-        return {key: settings[key] for key in _PLUGGABLE if plugins.is_own(settings[key])}
+        return {key: settings[key] for key in _PLUGGABLE if is_own(settings[key])}
 
     @property
     def name(self) -> str:
@@ -110,17 +110,25 @@ def expand(study: Study) -> list[Run]:
             points.append(point)
     runs = []
     for point in points:
-        there = shapes_at(study, point)
-        for shape in there.family:
+        for shape in shapes_at(study, point).family:
             # A seed is valid wherever another is, so each model is validated once.
-            first, rival = single_run(study, shape, study.seeds[0], point), None
-            _check_size(first)
-            if first.study.train.equal == "flops" and shape != there.reference:
-                rival = single_run(study, there.reference, study.seeds[0], point)
+            first = run_at(study, shape, study.seeds[0], point)
             for seed in study.seeds:
                 alone = first.study.model_copy(update={"seeds": [seed]})
-                runs.append(Run(first.point, alone, rival))
+                runs.append(Run(first.point, alone, first.rival))
     return runs
+
+
+def run_at(study: Study, shape: Shape, seed: int, point: Settings) -> Run:
+    """The run, with the reference shape's if that decides its budget."""
+    run = single_run(study, shape, seed, point)
+    _check_size(run)
+    if run.study.train.equal != "flops":
+        return run
+    reference = shapes_at(study, point).reference
+    if shape == reference:
+        return run
+    return Run(run.point, run.study, single_run(study, reference, seed, point))
 
 
 def check_count(study: Study) -> None:
@@ -250,8 +258,11 @@ def untuned(point: Settings) -> Settings:
 
 def identity(study: Study) -> Settings:
     """The settings that decide results, and so may not change within an output folder."""
-    free = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
+    free: tuple[str, ...] = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
     used = study.sweep.get("model.attention", [study.model.attention])
+    scalings = study.sweep.get("model.parameterisation", [study.model.parameterisation])
+    if "completep" not in scalings or used == ["softmax"]:
+        free += ("model.scale_every_attention",)  # which then does nothing
     implied: Settings = {"sweep": sorted(study.grid)}
     if "flops" in study.sweep.get("train.equal", [study.train.equal]):  # it sets every budget
         implied["compare.reference"] = str(study.reference)

@@ -5,18 +5,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from wideattn.config.section import (
+from wideattn.config.fields import OR_NONE, TokenCount
+from wideattn.config.shapes import PATTERN, Shape
+from wideattn.model.settings.section import (
     MOST_COUNT,
-    OR_NONE,
     Count,
     Positive,
     Rate,
     Section,
     Size,
-    TokenCount,
     one_of_or_own,
 )
-from wideattn.config.shapes import PATTERN, Shape
 from wideattn.system.errors import UserError
 
 OPTIMISERS = ("adamw", "lion", "muon")

@@ -20,6 +20,7 @@ from wideattn.data.task import Target
 from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders, tokenisers
 from wideattn.data.tokens.vocabulary import token_type
+from wideattn.model.settings.section import is_own
 from wideattn.system import plugins
 from wideattn.system.cache_folder import cache_folder
 from wideattn.system.console import each_warning_once, progress, warn
@@ -78,14 +79,14 @@ def texts_in(folder: Path | epath.Path, keep_case: bool = False) -> Iterator[lis
 
 
 def _name(config: DataConfig) -> str:
-    task, is_own = task_of(config.task), plugins.is_own(config.task)
+    task = task_of(config.task)
     unused = {"path", "fit_length", "extra_texts"}
     if config.path or task.without_path != "generated":
         unused |= {"train_examples", "eval_examples"}
-    if task.text and not is_own:
+    if task.text and not is_own(config.task):
         unused.add("length")
     stamp = archives.stamp(_files_of(config.path)) if config.path else None
-    own_code = definitions_hash(plugins.sources(config.task) or ()) if is_own else None
+    own_code = definitions_hash(plugins.sources(config.task) or ()) if is_own(config.task) else None
     settings = config.model_dump(exclude=unused)
     if config.tokeniser:  # by its content, since a run's folder has a copy
         settings["tokeniser"] = encoders.of(config).hash

@@ -1,23 +1,35 @@
 """What a model is: all that decides its function and the shapes of its parameters."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from wideattn.config.model import ModelDefinition
+from pydantic import Field, model_validator
+
+from wideattn.model.settings.definition import ModelDefinition
+from wideattn.model.settings.section import MOST_HEADS, Count, Depth
 
 
 class Architecture(ModelDefinition):
-    """The model's settings, a shape, and what the task feeds in and asks for."""
+    """A model's sizes and settings.
 
-    layers: int
-    heads: int
-    vocabulary: int
-    classes: int
+    It takes every setting of a study's `[model]` table that defines the model, such as `width`,
+    `block` and `positions`. Unless they are given, `head_dim` is `width // heads`, and `mlp_dim`
+    and `classifier_dim` are `4 * width`.
+    """
+
+    layers: Depth
+    """Blocks, each with weights of its own."""
+    heads: Annotated[int, Field(ge=1, le=MOST_HEADS)]
+    """Attention heads in each layer."""
+    vocabulary: Count
+    """Tokens are from 1 to one less than this, and 0 is padding."""
+    classes: Count
+    """Logits for each example, or with `pool = "none"` for each position."""
     inputs: int = 1
     """Sequences in an example. The two of a pair share the encoder."""
     separator: int = 0
     """The token that ends each text, if a pair is one sequence."""
-    length: int
+    length: Count
     """The longest input, before CLS."""
     image_side: int = 0
     """Pixels in a row, for `patch`."""
@@ -27,10 +39,35 @@ class Architecture(ModelDefinition):
     """Its name in `heads.HEADS`."""
     denoising: bool = False
     """It has an embedding for a hidden token, and a second head that says which token it was."""
-    classifier_dim: int
-    dtype: Literal["float32", "bfloat16"]
+    classifier_dim: Count = 2048
+    dtype: Literal["float32", "bfloat16"] = "float32"
     variance_by_fan_in: bool = False
     """A block without norms sets it for its own matrices."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_usual_sizes(cls, given: dict[str, Any]) -> dict[str, Any]:
+        width, heads = given.get("width", cls.model_fields["width"].default), given.get("heads")
+        if not (isinstance(width, int) and isinstance(heads, int) and heads > 0):
+            return given  # the field's own error is clearer
+        usual: dict[str, Any] = {"head_dim": max(width // heads, 1), "mlp_dim": 4 * width}
+        usual["classifier_dim"] = given.get("mlp_dim", 4 * width)
+        if given.get("pool") == "none":
+            usual["head"] = "per-position"
+        elif given.get("inputs") == 2:
+            usual["head"] = "pair"
+        return usual | given
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.heads % self.queries_per_key:
+            raise ValueError(f"queries_per_key must divide heads = {self.heads}")
+        if self.tie_embeddings and (self.pool != "none" or self.classes != self.vocabulary - 1):
+            raise ValueError(
+                'tie_embeddings needs pool = "none" and classes = vocabulary - 1, '
+                "since class c is token c + 1"
+            )
+        return self
 
     @property
     def has_cls(self) -> bool:
@@ -100,6 +137,13 @@ class Architecture(ModelDefinition):
     def fan_in_initialised(self) -> bool:
         """Matrices start as N(0, 1 / fan-in), and not Xavier-uniform."""
         return self.completep or self.variance_by_fan_in
+
+    @property
+    def query_scale(self) -> float:
+        """CompleteP's factor, with which scores are divided by head_dim and not by its root."""
+        if self.completep and (self.scale_every_attention or self.attention == "softmax"):
+            return self.head_dim**-0.5
+        return 1
 
     @property
     def branch_scale(self) -> float:

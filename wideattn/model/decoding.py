@@ -51,7 +51,8 @@ def can_decode(config: Architecture) -> bool:
 
 def has_cache(config: Architecture) -> bool:
     block = blocks.type_of(config.block)
-    return block.has_usual_form() and block.attention_type(config).has_cache
+    attention = block.attention_type(config)
+    return block.has_usual_form() and attention.has_cache and attention.is_unchanged()
 
 
 def read(model: Transformer, prompts: Int[Array, "batch n"], capacity: int, cached: bool) -> Text:

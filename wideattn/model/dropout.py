@@ -41,6 +41,7 @@ class Noise(NamedTuple):
 
     @classmethod
     def for_step(cls, seed: ArrayLike, step: ArrayLike, batch: int) -> "Noise":
+        """The keys of one training step, for a batch of this many examples."""
         return cls(fold(fold(0, seed), step)).along(jnp.arange(batch))
 
     @property

@@ -29,11 +29,6 @@ def matrix(
     return nnx.Param(drawn.reshape(shape), axes=axes, input_axes=input_axes)
 
 
-def project(equation: str, x: Array, weight: nnx.Variable) -> Array:
-    """An einsum in the type of `x`; the stored weight stays float32."""
-    return jnp.einsum(equation, x, weight[...].astype(x.dtype))
-
-
 def product(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
     """`x @ kernel`, in the type of `x`.
 

@@ -53,13 +53,15 @@ def worth_freezing(config: Architecture) -> bool:
 
 
 def _are_exact(config: Architecture) -> bool:
+    kind = attention.type_of(config.attention)
     return (
         len(config.order) == 1
         and config.embedding == "plain"
         and not config.ngrams
         and not config.convolution
         and config.positions != "rotary"
-        and attention.type_of(config.attention).first_row_is_softmax
+        and kind.first_row_is_softmax
+        and kind.is_unchanged()
         # Not their subclasses, whose attention may read something other than this LayerNorm.
         and blocks.type_of(config.block) in (PreLN, Parallel)
     )

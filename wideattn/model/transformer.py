@@ -5,17 +5,20 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from wideattn.model import attention
 from wideattn.model.architecture import Architecture
 from wideattn.model.dropout import NO_NOISE, Noise
 from wideattn.model.encoder import Encoder
 from wideattn.model.execution import PLAIN, Execution
 from wideattn.model.heads import HEADS, Logits, Unembedding
 from wideattn.model.tables import Tables
-from wideattn.system.errors import UserError
 
 
 class Transformer(nnx.Module):
+    """A Flax module, whose weights are drawn from `rngs`."""
+
     def __init__(self, config: Architecture, rngs: nnx.Rngs, execution: Execution = PLAIN) -> None:
+        attention.check_can_build(config)
         self.architecture = config
         self.encoder = Encoder(config, rngs, execution)
         if not config.tie_embeddings:
@@ -27,11 +30,26 @@ class Transformer(nnx.Module):
         noise: Noise = NO_NOISE,
         frozen: Tables | None = None,
     ) -> Logits:
-        """Token 0 is padding, on the right. Without `noise`, dropout is off."""
+        """The logits. Token 0 is padding, on the right. Without `noise`, dropout is off."""
         tokens = jnp.asarray(tokens)
         self._check(tokens.shape)
         features = self.encoder(*self._as_rows(tokens, noise), frozen)
         return self.logits_of(self._by_example(features))
+
+    def hidden_states(
+        self, tokens: Int[Array, "batch *pair length"]
+    ) -> list[Float[Array, "batch *pair n width"]]:
+        """The stream before the first layer and after each, without dropout or the final norm.
+
+        Unless `pool` is "none", position 0 is CLS, and the tokens follow it. A looped layer has an
+        entry for each time that it is applied.
+        """
+        tokens = jnp.asarray(tokens)
+        self._check(tokens.shape)
+        ids, context = self.encoder.begin(tokens.reshape(-1, tokens.shape[-1]))
+        embedded = self.encoder.embed(ids, context)
+        last, earlier = self.encoder.layers(embedded, context, observe=lambda x: x)
+        return [self._by_example(stream) for stream in (*earlier, last)]
 
     def logits_of(self, features: Float[Array, "batch *length features"]) -> Logits:
         if self.architecture.tie_embeddings:
@@ -76,6 +94,6 @@ class Transformer(nnx.Module):
         full = config.tokens_shape(1, config.length)
         if len(shape) != len(full) or shape[1:-1] != full[1:-1] or shape[-1] > config.length:
             axes = ", ".join(["batch", *map(str, full[1:-1]), "n"])
-            raise UserError(
-                f"Tokens must be [{axes}] with n <= data.length = {config.length}, not {shape}."
+            raise ValueError(
+                f"Tokens must be [{axes}] with n <= length = {config.length}, not {shape}."
             )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from wideattn.config.sweep import Run
-from wideattn.model.attention import kernels
+from wideattn.parallel import kernel_choice
 from wideattn.profiling import estimates
 from wideattn.profiling.chips import Chip
 from wideattn.profiling.forecast import Forecast
@@ -23,7 +23,9 @@ def lost_kernels(runs: Iterable[Run], platform: str, capability: float | None = 
     costs: dict[str, dict[str, float]] = defaultdict(dict)
     for run in runs:
         config = architecture(run, platform, pipelined=run.study.mesh.pipeline > 1).in_training
-        if reasons := kernels.why_not_fused(config, run.study.model.kernel, platform, capability):
+        if reasons := kernel_choice.why_not_fused(
+            config, run.study.model.kernel, platform, capability
+        ):
             heads = run.study.train.batch * config.inputs * config.full_layers * config.heads
             costs[" ".join(reasons)][str(run.shape)] = _BYTES_A_SCORE * heads * config.longest**2
     return [

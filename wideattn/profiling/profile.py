@@ -44,8 +44,7 @@ from etils import epath
 from wideattn.config.schema import ProfileConfig, Study
 from wideattn.config.sweep import Run, as_columns, distinct_models, expand, model_key, untuned
 from wideattn.model import counts
-from wideattn.model.attention import kernels
-from wideattn.parallel import hosts, mesh, stopping
+from wideattn.parallel import hosts, kernel_choice, mesh, stopping
 from wideattn.parallel.pipeline import idle_share
 from wideattn.profiling import calls, communication, decode, hardware, latency, memory, peak
 from wideattn.profiling.calls import Case
@@ -267,7 +266,7 @@ def _describe(case: Case, programs: Programs, peak_mb: float | None) -> Row:
         "devices": layout.mesh.size,
         "mesh": str(layout.sizes),
         "dtype": architecture.dtype,
-        "kernel": kernels.used(architecture, programs.execution, case.training),
+        "kernel": kernel_choice.used(architecture, programs.execution, case.training),
         "reason": None,
         **dict.fromkeys(("first_token_ms", "cache_mb") if case.decodes else ()),
     }

@@ -29,9 +29,8 @@ from wideattn.config.sweep import Run, as_columns, distinct_models, expand, mode
 from wideattn.data import dataset, preparation
 from wideattn.data.tasks import task_of
 from wideattn.model import counts
-from wideattn.model.attention import kernels
 from wideattn.model.decoding import can_decode
-from wideattn.parallel import mesh
+from wideattn.parallel import kernel_choice, mesh
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import microbatches, sizes_for
 from wideattn.profiling import advice, described, estimates, ladder, token_budget
@@ -137,7 +136,7 @@ def _row(forecast: Forecast, target: Target) -> dict[str, Any]:
         "shape": str(run.shape),
         **as_columns(untuned(run.point)),
         "mesh": str(sizes),
-        "kernel": kernels.used(config, forecast.execution, training=True),
+        "kernel": kernel_choice.used(config, forecast.execution, training=True),
         "width": config.width,
         "parameters": counts.parameters(config),
         "memory_bytes": forecast.memory,

@@ -20,8 +20,8 @@ from etils import epath
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, as_columns, models_of, own_weights, untuned
+from wideattn.model.settings.section import is_own
 from wideattn.store import storage
-from wideattn.system import plugins
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
 
@@ -50,10 +50,16 @@ def stored_settings(found: Settings, version: int | None) -> Settings:
     if version:
         return found
     settings = {key: value for key, value in found.items() if key != "data.rules"}
+
+    def values_of(key: str) -> list:
+        return settings.get(f"sweep.{key}", [settings.get(key)])
+
+    is_all_softmax = values_of("model.attention") == ["softmax"]
+    if "completep" in values_of("model.parameterisation") and not is_all_softmax:
+        settings["model.scale_every_attention"] = False
     if found.get("data.rules") == 2:
         return settings
-    task = settings["data.task"]
-    tokens = settings.get("sweep.data.tokens", [settings["data.tokens"]])
+    task, tokens = settings["data.task"], values_of("data.tokens")
     settings.setdefault("data.train_unknown", task != "imdb-word" and "word" not in tokens)
     settings.setdefault("data.labels_as_text", task == "text")
     settings["data.fit_length"] = False  # the stored length was fitted by another rule
@@ -64,7 +70,7 @@ def stored_settings(found: Settings, version: int | None) -> Settings:
     settings["fitted"] = [
         [run.model_name, f"model.{size}", getattr(run.study.model, size)]
         for run in models_of(validate(settings))
-        if run.study.hold == "params" and plugins.is_own(run.study.model.block)
+        if run.study.hold == "params" and is_own(run.study.model.block)
         for size in ("width", "mlp_dim")
     ]
     return settings

@@ -5,7 +5,8 @@
   names, what reading changed or left out, every version of the `code` that trained it, its `dtype`,
   library versions, and a pretrained checkpoint's commit and hash.
 - `metrics.jsonl`: A row a step: `loss` in nats, `learning_rate`, `gradient_norm` before clipping,
-  with denoising `token_loss`, and validation scores. TensorBoard's events stand beside it.
+  with denoising `token_loss`, and validation scores. `tokens_per_second` leaves out padding, and is
+  the mean since the last validation or checkpoint. TensorBoard's events stand beside it.
 - `predictions.csv`: A row a test example: `example`, its label, the prediction, its probability,
   and that probability `calibrated`; or with a target at every position, its mean scores. `example`
   counts from 0 in its own file, skipped rows included, so it is the row's index in pandas. Shards

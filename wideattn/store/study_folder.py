@@ -36,11 +36,11 @@ from dataclasses import dataclass
 import pandas as pd
 from etils import epath
 
-from wideattn.config.attention import owner_of
 from wideattn.config.keys import Settings, show
 from wideattn.config.loading import presets
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, identity, model_key, models_of, slug
+from wideattn.model.settings.attention import owner_of
 from wideattn.store import migrate, owned, storage, stored_study
 from wideattn.store.owned import Files, Output
 from wideattn.store.run_folder import RunFolder
@@ -211,12 +211,22 @@ class StudyFolder:
         return own if len(own) else None
 
 
+class LoneRunFolder(StudyFolder):
+    """The place of a study of one run, which is that run's own folder."""
+
+    def run(self, run: Run) -> RunFolder:
+        return RunFolder(self.path)
+
+    def started_runs(self) -> list[RunFolder]:
+        return [RunFolder(self.path)] if RunFolder(self.path).started else []
+
+
 def _first_change(stored: Study, given: Study) -> str | None:
     """In words, the first setting that may not change within a folder, and has."""
     there, here = identity(stored), identity(given)
     for key in here | there:
         # A value that is added to a sweep, or taken out, can bring settings along.
-        comes_along = owner_of(key) or key == "compare.reference"
+        comes_along = owner_of(key) or key in ("compare.reference", "model.scale_every_attention")
         one_sided = comes_along and not (key in here and key in there)
         if there.get(key) != here.get(key) and not one_sided:
             return f"{key} is {show(there.get(key))} there and {show(here.get(key))} here"

@@ -9,6 +9,7 @@ import numpy as np
 
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models
+from wideattn.model.attention import traits_of
 from wideattn.parallel import mesh
 from wideattn.parallel.sizes import Sizes, sizes_for
 from wideattn.profiling import estimates, memory
@@ -120,7 +121,7 @@ def _bytes(run: Run) -> float:
     """A run's memory: twice the formula's, since a killed worker costs more than an idle core."""
     config, train = architecture(run, "cpu"), run.study.train
     size = estimates.memory(run, config, Sizes(), "cpu")
-    if not config.attention_traits.is_softmax:  # which alone is sure not to keep its scores
+    if not traits_of(config).is_softmax:  # which alone is sure not to keep its scores
         heads = train.batch // train.accumulate * config.inputs * config.heads * len(config.order)
         size += 4 * heads * config.longest**2
     return 2 * size

@@ -2,33 +2,27 @@
 
 import fnmatch
 from collections.abc import Sequence
-from functools import partial
 
 import pandas as pd
 from etils import epath
 
 from wideattn.baselines import fitting
-from wideattn.config.blind_spots import blind_spots
-from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, distinct_models, expand, identity
+from wideattn.config.sweep import Run, distinct_models, expand
 from wideattn.config.teachers import inseparable
-from wideattn.data import dataset
 from wideattn.parallel import hosts, mesh, stopping
-from wideattn.profiling import advice, profile
+from wideattn.profiling import profile
 from wideattn.report import publish
 from wideattn.results import findings, records
 from wideattn.store.run_folder import is_final
 from wideattn.store.study_folder import StudyFolder
+from wideattn.study import checking, pool
 from wideattn.study import jobs as side_by_side
-from wideattn.study import pool, teaching
-from wideattn.study.cautions import cautions
-from wideattn.study.plan import Plan, plan_for
+from wideattn.study.plan import Plan
 from wideattn.study.tracking import StudyTracker
 from wideattn.study.worker import Worker, record
-from wideattn.system.console import say, warn, warn_unless_given
+from wideattn.system.console import say
 from wideattn.system.errors import UserError
-from wideattn.training.models import capability_of
 
 
 def compare(
@@ -60,22 +54,8 @@ def compare(
     hosts.on_main(lambda: folder.check(study))
     if shard:
         runs = [run for group in inseparable(runs)[shard[0] :: shard[1]] for run in group]
-    configs = dict.fromkeys(run.study.data for run in runs)
-    data = hosts.on_each(lambda: {config: dataset.load(config) for config in configs})
-    dtype = hosts.on_main(lambda: folder.auto_dtype(but_for=afresh))
-    plan = hosts.on_each(lambda: plan_for(folder, runs, data, dtype))
-    for run in runs:
-        if run.study.train.teacher:
-            hosts.on_each(partial(teaching.check, run, data[run.study.data], plan, afresh))
-    device = mesh.devices_of(study.mesh.platform)[0]
-    lost = advice.lost_kernels(distinct_models(runs), device.platform, capability_of(device))
-    for warning in (*blind_spots(runs), *lost):
-        warn(warning)
-    for run in distinct_models(runs):
-        for warning in (*data[run.study.data].warnings, *cautions(run, data[run.study.data])):
-            warn_unless_given(warning)
+    plan, data = checking.planned(study, runs, folder, afresh)
 
-    _check_hosts_agree(study, data)
     ordered = _seed_by_seed(runs, study.seeds, plan)
     hosts.on_main(lambda: _claim(plan, study, ordered, afresh, data))
     if not all(hosts.gather((folder.path / "study.toml").exists())):
@@ -111,24 +91,12 @@ def _seed_by_seed(runs: list[Run], seeds: Sequence[int], plan: Plan) -> list[Run
     return sorted(runs, key=place)
 
 
-def _check_hosts_agree(study: Study, data: dict[DataConfig, dataset.Dataset]) -> None:
-    own = (
-        identity(study),
-        study.seeds,
-        study.family,
-        study.grid,
-        [one.fingerprint for one in data.values()],
-    )
-    if any(other != own for other in hosts.gather(own)):
-        raise UserError("The hosts were given different studies, or different data.")
-
-
 def _claim(
     plan: Plan,
     study: Study,
     runs: list[Run],
     afresh: set[str],
-    data: dict[DataConfig, dataset.Dataset],
+    data: checking.Data,
 ) -> None:
     folder = plan.folder
     with folder.locked():
@@ -140,8 +108,7 @@ def _claim(
         for run in started:
             with folder.run(run).locked():  # so that a process that is refused changes nothing
                 if run.name not in afresh:
-                    folder.check_run(run)
-                    _check_data(folder, run, data[run.study.data])
+                    checking.check_can_resume(folder, run, data[run.study.data])
         if any(run.name in afresh for run in started):
             folder.withdraw_report()
         # All at once, so that after a stop the plain command finishes the job.
@@ -158,15 +125,6 @@ def _claim_again(folder: StudyFolder, study: Study) -> None:
     """Another process may have listed other runs since."""
     with folder.locked():
         folder.claim(study)
-
-
-def _check_data(folder: StudyFolder, run: Run, data: dataset.Dataset) -> None:
-    if cause := data.difference_from(folder.run(run).record()["data"]):
-        raise UserError(
-            f"{folder.run(run).path} was trained on other data than data.path gives now: {cause}. "
-            f"Its runs and `wideattn report {folder.argument}` still work. To train on the data "
-            "as it is now, choose another --out."
-        )
 
 
 def _matching(runs: list[Run], patterns: Sequence[str]) -> set[str]:

@@ -11,8 +11,7 @@ from wideattn.data.metrics import METRICS
 from wideattn.data.task import Target
 from wideattn.data.transfer import transfer_set
 from wideattn.model import counts
-from wideattn.model.attention import kernels
-from wideattn.parallel import hosts
+from wideattn.parallel import hosts, kernel_choice
 from wideattn.profiling import hardware, memory
 from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
@@ -20,6 +19,7 @@ from wideattn.study import teaching, tracking
 from wideattn.study.plan import Plan, in_dtype
 from wideattn.system.errors import RunFailed, UserError
 from wideattn.training import loop
+from wideattn.training.history import OnMetrics
 from wideattn.training.models import budget, programs_for
 from wideattn.training.programs import Programs
 
@@ -39,7 +39,9 @@ class Worker:
             self._programs[key] = programs_for(decided, train=budget(run))
         return self._programs[key]
 
-    def complete(self, run: Run, listen: tracking.Listener) -> str:
+    def complete(
+        self, run: Run, listen: tracking.Listener, on_metrics: OnMetrics | None = None
+    ) -> str:
         """Takes a run to its result, and says in a few words how that went."""
         plan, data = self._plan, self._data(run.study.data)
         folder, planned = plan.folder.run(run), plan[run]
@@ -62,7 +64,9 @@ class Worker:
                     memory.check_training(programs, run.study.mesh)
                     if run.study.train.teacher:
                         data, facts["teacher"] = teaching.taught(run, data, plan, programs.layout)
-                    scores = loop.train(run, programs, data, folder, watched.observe, shorter)
+                    scores = loop.train(
+                        run, programs, data, folder, watched.observe, shorter, on_metrics
+                    )
                 result = {"status": "done"} | scores
                 watched.trained()
             except RunFailed as error:
@@ -126,8 +130,8 @@ def _facts(programs: Programs) -> dict:
         "step_flops": counts.step_flops(config, programs.train.batch),
         "depth": len(config.order),
         "dtype": config.dtype,
-        "kernel": kernels.used(config, programs.execution, training=True),
-        "evaluation_kernel": kernels.used(config, programs.execution, training=False),
+        "kernel": kernel_choice.used(config, programs.execution, training=True),
+        "evaluation_kernel": kernel_choice.used(config, programs.execution, training=False),
         "device": programs.layout.device.device_kind,
         "processor": hardware.processor(),
         "devices": programs.layout.mesh.size,

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import pkgutil
-import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -16,10 +15,6 @@ from wideattn.system.errors import UserError
 
 # By module. Reloading one gives it a new spec.
 _as_imported: dict[str, tuple[ModuleSpec, bytes]] = {}
-
-
-def is_own(name: str) -> bool:
-    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+", name))
 
 
 def load(key: str, name: str) -> Any:

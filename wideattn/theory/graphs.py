@@ -8,7 +8,7 @@ squares the Boolean matrix. The last layer reads entry j of the row.
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wideattn.config.model import LoopConfig
+from wideattn.model.settings.definition import LoopConfig
 from wideattn.theory.wiring import Construction, Layer, assemble, channels, linear, threshold
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from wideattn.config.model import LoopConfig
+from wideattn.model.settings.definition import LoopConfig
 from wideattn.system.errors import UserError
 from wideattn.theory.automata import Automaton
 from wideattn.theory.wiring import Construction, Layer, assemble, channels, linear, threshold

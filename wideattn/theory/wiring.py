@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from wideattn.config.model import LoopConfig, ShapedConfig
 from wideattn.model.architecture import Architecture
+from wideattn.model.settings.blocks import ShapedConfig
+from wideattn.model.settings.definition import LoopConfig
 from wideattn.model.weights import Blueprint, Weights
 
 Reads = Float[np.ndarray, "count width"]

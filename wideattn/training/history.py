@@ -1,5 +1,6 @@
 """A run's metrics: a row a step in metrics.jsonl, and the same for TensorBoard."""
 
+from collections.abc import Callable
 from typing import Any
 
 from wideattn.data.metrics import METRICS
@@ -9,11 +10,15 @@ from wideattn.system.console import warn
 from wideattn.system.errors import Diverged, UserError, WriteFailed
 from wideattn.training.tensorboard import TensorBoard
 
+OnMetrics = Callable[[dict[str, Any]], object]
+
 
 class History:
     """A run's rows. They are written before each checkpoint, and cut back to it on resuming."""
 
-    def __init__(self, folder: RunFolder, step: int, metric: str) -> None:
+    def __init__(
+        self, folder: RunFolder, step: int, metric: str, on_metrics: OnMetrics | None = None
+    ) -> None:
         self._folder, self._metric = folder, f"validation_{metric}"
         self._sign = METRICS[metric].sign
         self.rows: list[dict[str, Any]] = hosts.on_main(lambda: folder.metrics()[:step])
@@ -28,9 +33,12 @@ class History:
             if self._metric in row:
                 self._judge(row)
         self._board = TensorBoard(folder.path)
+        self._on_metrics, self._announced = on_metrics, len(self.rows)
 
     def add_validation(self, scores: dict[str, float]) -> None:
         self.rows[-1] |= scores
+        # After a stop in the middle of a validation, its row is announced again.
+        self._announced = min(self._announced, len(self.rows) - 1)
         self._judge(self.rows[-1])
 
     def _judge(self, row: dict[str, Any]) -> None:
@@ -39,6 +47,13 @@ class History:
             self.best, self.since_best = row, 0
         else:
             self.since_best += 1
+
+    def announce(self) -> None:
+        """Hands the new rows to `on_metrics`, once they have their validation scores."""
+        new, self._announced = self.rows[self._announced :], len(self.rows)
+        if self._on_metrics and hosts.is_main():
+            for row in new:
+                self._on_metrics(dict(row))
 
     def write(self) -> None:
         """A checkpoint needs its rows, so a failure here is an error."""

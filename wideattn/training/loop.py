@@ -22,7 +22,7 @@ from wideattn.store.run_folder import RunFolder
 from wideattn.system.console import progress, say, warn
 from wideattn.system.errors import Diverged, Stopped, UserError
 from wideattn.training.checkpoints import Checkpoints, Snapshot
-from wideattn.training.history import History
+from wideattn.training.history import History, OnMetrics
 from wideattn.training.models import initial_state
 from wideattn.training.programs import Programs
 from wideattn.training.step import Metrics
@@ -43,6 +43,7 @@ def train(
     folder: RunFolder,
     observe: Observer,
     shorter: RunFolder | None = None,
+    on_metrics: OnMetrics | None = None,
 ) -> dict[str, Any]:
     """The run's scores. Its test predictions are written too. It may branch off a `shorter` run."""
     with stopping.deferred() as check, Checkpoints(folder.checkpoints) as checkpoints:
@@ -55,12 +56,14 @@ def train(
         else:
             state = initial_state(run, programs)
             snapshot = Snapshot(state, _copy(state.weights))
-        with History(folder, int(snapshot.state.step), run.study.compare.metric) as history:
+        metric = run.study.compare.metric
+        with History(folder, int(snapshot.state.step), metric, on_metrics) as history:
             loop = _Loop(run, programs, data, folder, history, checkpoints, snapshot, check)
             try:
                 loop.to_the_end(observe)
             except Stopped:
                 loop.save()
+                history.announce()
                 say(f"{run.name}: saved at step {loop.step}")
                 raise
 
@@ -68,7 +71,7 @@ def train(
             update(examples)
             check()
 
-        metric, inference = run.study.compare.metric, programs.inference
+        inference = programs.inference
         temperature = evaluation.fitted_temperature(inference, loop.best, data.validation)
         with progress(f"{run.name} test", len(data.test)) as update:
             test = evaluation.score(inference, loop.best, data.test, metric, tested, temperature)
@@ -127,7 +130,9 @@ class _Loop:
         self.config = programs.train  # in steps; its learning rate may be another run's
         self.state, self.best = snapshot
         self.step = int(self.state.step)
-        self.unfetched: list[tuple[int, Metrics]] = []
+        self.unfetched: list[tuple[list[Batch], Metrics]] = []
+        # Of the steps since the last pause, such as for validation.
+        self.began, self.tokens = time.monotonic(), 0.0
 
     def to_the_end(self, observe: Observer) -> None:
         config, seed = self.config, self.run.seed
@@ -158,22 +163,31 @@ class _Loop:
                 elif time.monotonic() - written > _WRITE_EVERY_SECONDS:
                     self.history.try_to_write()
                     written = time.monotonic()
+                self.history.announce()
                 update(self.step, observe(self.step, self.history.rows))
                 self.check()
         self.save()
+        self.history.announce()
 
     def advance(self, batches: list[Batch], scalars: tuple[jax.Array, ...]) -> None:
+        if not self.unfetched:
+            self.began, self.tokens = time.monotonic(), 0.0
         self.state, metrics = self.training.advance(self.state, batches, *scalars)
         self.step += len(batches)
         self.fetch()  # the call before this one, so that the device never waits
-        self.unfetched.append((len(batches), metrics))
+        self.unfetched.append((batches, metrics))
 
     def fetch(self) -> None:
         while self.unfetched:
-            count, metrics = self.unfetched.pop(0)
-            columns = (np.asarray(values).ravel()[:count].tolist() for values in metrics.values())
+            batches, metrics = self.unfetched.pop(0)
+            columns = [np.asarray(one).ravel()[: len(batches)].tolist() for one in metrics.values()]
+            for batch in batches:  # of which each host has its own rows
+                own = batch["tokens"]
+                self.tokens += np.count_nonzero(own) * self.config.batch / len(own)
+            speed = round(self.tokens / (time.monotonic() - self.began), 1)
             for values in zip(*columns, strict=True):
                 row = {"step": len(self.history.rows) + 1} | dict(zip(metrics, values, strict=True))
+                row["tokens_per_second"] = speed
                 _check_finite("training", row["loss"], row["step"])
                 self.history.rows.append(row)
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wideattn.config.model import ModelDefinition
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
 from wideattn.config.sweep import Run, single_run
@@ -20,12 +19,13 @@ from wideattn.data.tokens import encoders
 from wideattn.data.transfer import transfer_set
 from wideattn.model import attention, blocks, counts
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention import kernels
 from wideattn.model.execution import Execution
+from wideattn.model.settings.definition import ModelDefinition
+from wideattn.model.settings.section import is_own
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
 from wideattn.objectives import objective_of
-from wideattn.parallel import kernel_check, mesh
+from wideattn.parallel import kernel_check, kernel_choice, mesh
 from wideattn.parallel.layout import MeshLayout
 from wideattn.pretrained import checkpoint, folding
 from wideattn.pretrained.checkpoint import Arrays
@@ -77,8 +77,6 @@ def architecture(
         settings["fast_readout"] = False
     if model.dtype == "auto":
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
-    if not attention.type_of(model.attention).can_be_causal and model.causal:
-        raise UserError(f"{model.attention} cannot be causal: it does not set can_be_causal.")
     signature = signature or dataset.signature(data)
     settings["head"] = objective_of(run.study).head(signature.inputs)
     if model.pretrained:
@@ -89,9 +87,22 @@ def architecture(
     config = Architecture(
         **settings, **run.shape._asdict(), **signature._asdict(), length=data.positions
     )
+    load_own_parts(config)
     if not is_trained:  # a finished run opens as it is
         _check_attention_is_built(config)
     return config
+
+
+def load_own_parts(config: Architecture) -> None:
+    """Imports a user's block and attention, from the working folder too, and checks them."""
+    for key, name in {"model.attention": config.attention, "model.block": config.block}.items():
+        if is_own(name):
+            plugins.load(key, name)
+    try:
+        blocks.type_of(config.block)
+        attention.check_can_build(config)
+    except ValueError as error:
+        raise UserError(str(error)) from None
 
 
 def _check_attention_is_built(config: Architecture) -> None:
@@ -115,13 +126,13 @@ def planned_execution(
 ) -> Execution:
     """How the model would run on a platform, which need not be here."""
     model = run.study.model
-    kernel = kernels.chosen(config, model.kernel, platform, capability)
+    kernel = kernel_choice.chosen(config, model.kernel, platform, capability)
     if model.unroll == "auto":  # under remat a loop keeps little, so there is little to save
         unroll = platform == "gpu" and len(config.order) <= _MOST_UNROLLED and not model.remat
     else:
         unroll = model.unroll
     # Other attention types, and a user's block, may hold weights for each position.
-    takes_any_length = config.attention_traits.is_softmax and not plugins.is_own(config.block)
+    takes_any_length = attention.traits_of(config).is_softmax and not is_own(config.block)
     multiple = 8 if platform == "gpu" and takes_any_length else 1
     return Execution(platform, kernel, model.remat, unroll=unroll, length_multiple=multiple)
 
@@ -162,6 +173,11 @@ def programs_for(
     """The run's programs, with `changes` to the architecture. All hosts call it together."""
     layout = layout or mesh.layout_for(run)
     config = architecture(run, layout.device.platform, layout.splits_layers)
+    if config.causal and is_own(config.attention) and attention.sees_the_future(config):
+        raise UserError(
+            f"{config.attention} lets a position see later ones, though model.causal is true. "
+            "Mask them in `attend` when self.architecture.causal is true."
+        )
     execution = replace(execution_on(layout.device, run, config, all_hosts=True), layout=layout)
     objective = objective_of(run.study)
     return Programs(

@@ -14,6 +14,7 @@ from wideattn.data.tasks import (
     lm,
     text,
 )
+from wideattn.model.settings.section import is_own
 from wideattn.system import plugins
 from wideattn.system.errors import UserError
 
@@ -38,7 +39,7 @@ def task_of(name: str) -> Task:
     """One of the table, or a user's own as "module:NAME"."""
     if name in TASKS:
         return TASKS[name]
-    if not plugins.is_own(name):
+    if not is_own(name):
         raise UserError(
             f'data.task = "{name}": the tasks are {", ".join(TASKS)}, '
             'or your own as "my_module:TASK".'

@@ -1,19 +1,22 @@
 """The interface of an attention type, and the projections that all types share."""
 
+import inspect
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.context import Context
+from wideattn.model.embedding import rotated, sinusoids
 from wideattn.model.layers import matrix, product
 
 Heads = Float[Array, "batch heads n head_dim"]
 Stream = Float[Array, "batch n width"]
 Row = Float[Array, "batch 1 width"]
+Position = Int[Array, " batch"]
 
 # Finite, so that a row with nothing to attend to gives numbers and not NaN.
 MASKED = -1e30
@@ -61,6 +64,9 @@ class Attention(nnx.Module):
 
     A type may add parameters in `__init__(self, architecture, rngs)`, and applies attention dropout
     with `context.noise.drop(weights, self.architecture.attention_dropout)`.
+
+    A subclass of a built-in type has that type's fast readout and decoding cache only while it
+    replaces none of its methods but `__init__`.
     """
 
     can_be_causal: ClassVar[bool] = False
@@ -84,18 +90,71 @@ class Attention(nnx.Module):
         )
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        """Each head's output. `context.valid` is false at padding."""
+        """Each head's output. `context.valid` is false at padding.
+
+        Rotary positions and CompleteP's scale are already in `q` and `k`. Keys and values that
+        several heads share are repeated, so all three have the same shape.
+        """
         raise NotImplementedError
 
     def __call__(self, z: Stream, context: Context) -> Stream:
-        q, k, v = (to_heads(z, weight) for weight in (self.query, self.key, self.value))
+        q, k, v = self.queries_of(z), self.keys_of(z), to_heads(z, self.value)
+        if not self.takes_shared_keys():
+            k, v = for_each_query(k, q.shape[1]), for_each_query(v, q.shape[1])
         return self.merge_heads(self.attend(q, k, v, context).astype(z.dtype))
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """Row 0 of the output. Override it if that can be had cheaply."""
         return self(z, context)[:, :1]
 
+    def queries_of(
+        self, z: Stream, position: Position | None = None, weight: nnx.Variable | None = None
+    ) -> Heads:
+        """The queries as `attend` gets them. With a `position`, `z` is that one row."""
+        q = self.project_queries(z, self.query if weight is None else weight)
+        q, scale = self._rotated(q, position), self.architecture.query_scale
+        return q if scale == 1 else q * scale
+
+    def keys_of(
+        self, z: Stream, position: Position | None = None, weight: nnx.Variable | None = None
+    ) -> Heads:
+        """The keys with their rotary positions, once for the heads that share them."""
+        return self._rotated(to_heads(z, self.key if weight is None else weight), position)
+
+    def project_queries(self, z: Stream, weight: nnx.Variable) -> Heads:
+        return to_heads(z, weight)
+
+    def _rotated(self, x: Heads, position: Position | None) -> Heads:
+        config = self.architecture
+        if config.positions != "rotary":
+            return x
+        if position is None:
+            return rotated(x)
+        waves = sinusoids(config.longest, config.head_dim - config.head_dim % 2)
+        return rotated(x, jnp.asarray(waves)[position, None, None])
+
+    def takes_shared_keys(self) -> bool:
+        """Whether `attend` does without the copy of a key for each of its heads."""
+        return False
+
     def merge_heads(self, heads: Heads) -> Stream:
         # Flattened by hand, since einsum orders the two axes so that the weight must be copied.
         flat = heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
         return product(flat, self.output[...].reshape(flat.shape[-1], -1))
+
+    @classmethod
+    def built_in(cls) -> type["Attention"]:
+        """The nearest of its classes that is not a user's."""
+        return next(one for one in cls.__mro__ if one.__module__.startswith("wideattn.model."))
+
+    @classmethod
+    def is_unchanged(cls) -> bool:
+        """Whether it computes what `built_in` does, so that that type's shortcuts are exact."""
+        methods = inspect.getmembers(cls.built_in(), inspect.isfunction)
+        ours = (pair for pair in methods if pair[1].__module__.startswith("wideattn.model."))
+        return all(getattr(cls, name) is method for name, method in ours if name != "__init__")
+
+    @classmethod
+    def has_exact_first_row(cls) -> bool:
+        """A `first_row` that is inherited from a built-in type knows nothing of a new `attend`."""
+        return cls.is_unchanged() or cls.first_row is not cls.built_in().first_row

@@ -6,12 +6,10 @@ so a value's bias is a part of the output's, which the block holds.
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention.base import Heads, Row, scaled
+from wideattn.model.attention.base import Heads, Stream, to_heads
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
 
 
 class Biased(Softmax):
@@ -20,8 +18,5 @@ class Biased(Softmax):
         zeros = jnp.zeros((config.heads, config.head_dim))
         self.query_bias = nnx.Param(zeros, axes=("heads", None), input_axes=None)
 
-    def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        return super().attend(q + self.query_bias[...][:, None].astype(q.dtype), k, v, context)
-
-    def first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
-        return super().first_query(first) + scaled(self.query_bias[...]).astype(first.dtype)
+    def project_queries(self, z: Stream, weight: nnx.Variable) -> Heads:
+        return to_heads(z, weight) + self.query_bias[...][:, None].astype(z.dtype)

@@ -1,4 +1,4 @@
-"""The choice of a softmax attention kernel, which runs on each device's own examples and heads."""
+"""Softmax attention through a kernel, which runs on each device's own examples and heads."""
 
 from functools import partial
 
@@ -8,72 +8,13 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import blocked, fused
 from wideattn.model.attention.base import Heads, for_each_query
 from wideattn.model.context import Context
-from wideattn.model.execution import Execution
-from wideattn.system.errors import UserError
 
 # A tile's side, and the scores computed at a time: about what a CPU core's cache holds, or enough
 # to fill an accelerator.
 _CPU_TILES, _ACCELERATOR_TILES = (512, 2**18), (2048, 2**26)
-_FUSED = {"gpu": "cudnn", "tpu": "splash"}
+FUSED = {"gpu": "cudnn", "tpu": "splash"}
 COUNTED = "counted"
 """The kernel that is traced to count FLOPs, and never run."""
-
-
-def chosen(config: Architecture, asked: str, platform: str, capability: float | None = None) -> str:
-    """What `model.kernel` comes to. `capability` is an NVIDIA GPU's, if one is at hand."""
-    if asked == "blocked":
-        return "blocked"
-    if asked == "auto":
-        kernel = _FUSED.get(platform)
-        if kernel and not _obstacles(kernel, config, platform, capability, training=False):
-            return kernel
-        return "blocked"
-    if obstacles := _obstacles(asked, config, platform, capability, training=True):
-        raise UserError(f'model.kernel = "{asked}" {obstacles[0]}. "auto" takes what can run.')
-    return asked
-
-
-def why_not_fused(
-    config: Architecture, asked: str, platform: str, capability: float | None
-) -> list[str]:
-    """A sentence for each thing that keeps the platform's fused kernel out of training."""
-    kernel = _FUSED.get(platform)
-    if not kernel or not config.attention_traits.is_softmax or config.in_training.full_layers == 0:
-        return []
-    obstacles = _obstacles(kernel, config, platform, capability, training=True)
-    if asked == "blocked":
-        obstacles.append('is turned off; set model.kernel = "auto"')
-    return [f"It {obstacle}." for obstacle in obstacles]
-
-
-def _obstacles(
-    kernel: str, config: Architecture, platform: str, capability: float | None, training: bool
-) -> list[str]:
-    if kernel != _FUSED.get(platform):
-        return [f"does not run on a {platform.upper()}"]
-    if not config.attention_traits.is_softmax:
-        return [f"is for softmax attention, not {config.attention}"]
-    if kernel == "cudnn" and capability is not None and capability < 8:
-        return ["needs an NVIDIA GPU of compute capability 8.0 or more"]
-    obstacles = []
-    if kernel == "cudnn" and config.dtype != "bfloat16":
-        obstacles.append('needs bfloat16; set model.dtype = "bfloat16"')
-    if kernel == "cudnn" and (config.head_dim % 8 or config.head_dim > 128):
-        obstacles.append("needs a model.head_dim of up to 128 that is a multiple of 8")
-    if training and config.dropout_in_kernel:
-        obstacles.append(
-            "has no dropout of its own for model.attention_dropout; "
-            "set model.shared_attention_dropout = true"
-        )
-    return obstacles
-
-
-def used(config: Architecture, execution: Execution, training: bool) -> str:
-    """The kernel that a program really holds: "none" if no layer scores every pair."""
-    config = config.in_training if training else config
-    if not config.attention_traits.has_kernel or config.full_layers == 0:
-        return "none"
-    return "blocked" if training and config.dropout_in_kernel else execution.kernel
 
 
 def softmax_attention(
@@ -84,7 +25,7 @@ def softmax_attention(
     if context.noise.drops(config.dropout_in_kernel) and kernel != COUNTED:
         kernel = "blocked"
     # A fused kernel takes keys that several heads share, unless each head drops its own.
-    if kernel not in _FUSED.values() or context.noise.drops(config.attention_dropout):
+    if kernel not in FUSED.values() or context.noise.drops(config.attention_dropout):
         k, v = (for_each_query(x, q.shape[1]) for x in (k, v))
     if kernel == COUNTED:
         return _counted(q, v, config.causal)
@@ -103,7 +44,7 @@ def softmax_attention(
         )
         return sharded(q * scale, k, v, context.valid, by_head)
     # Off its own platform a kernel's stand-in runs, which only tests ask for.
-    native = kernel == _FUSED.get(platform)
+    native = kernel == FUSED.get(platform)
     attend = partial(getattr(fused, kernel), scale=scale, causal=config.causal, native=native)
     return context.layout.on_shards(attend, inputs, heads)(q, k, v, context.valid)
 

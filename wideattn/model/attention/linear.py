@@ -10,11 +10,10 @@ from wideattn.model.attention.base import (
     Heads,
     Row,
     Stream,
-    to_heads,
+    for_each_query,
     without_padding,
 )
 from wideattn.model.context import Context
-from wideattn.model.layers import project
 
 EPSILON = 1e-6
 _CAUSAL_BLOCK = 64
@@ -41,12 +40,14 @@ class Linear(Attention):
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """One query has a weight for each key, and Wv can wait until after the sum."""
-        q, k = to_heads(z[:, :1], self.query), to_heads(z, self.key)
+        heads = self.architecture.heads
+        q, k = self.queries_of(z[:, :1]), for_each_query(self.keys_of(z), heads)
         q, k = self.features(q.astype(jnp.float32), k.astype(jnp.float32), context)
         weights = (q @ without_padding(k, context).mT)[:, :, 0]
         weights /= weights.sum(-1, keepdims=True) + EPSILON
         pooled = jnp.einsum("bhn,bne->bhe", weights.astype(z.dtype), z)
-        return self.merge_heads(project("bhe,hde->bhd", pooled, self.value)[:, :, None])
+        value = for_each_query(self.value[...], heads, axis=0).astype(z.dtype)
+        return self.merge_heads(jnp.einsum("bhe,hde->bhd", pooled, value)[:, :, None])
 
 
 def _causal_sums(q: Features, k: Features, v: Array) -> Array:

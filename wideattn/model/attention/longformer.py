@@ -16,8 +16,8 @@ class Longformer(Softmax):
     def __init__(self, config: Architecture, rngs: nnx.Rngs) -> None:
         super().__init__(config, rngs)
         self.global_query = head_projection(config, rngs)
-        self.global_key = head_projection(config, rngs)
-        self.global_value = head_projection(config, rngs)
+        self.global_key = head_projection(config, rngs, config.key_heads)
+        self.global_value = head_projection(config, rngs, config.key_heads)
 
     def of_first_row(self, name: str) -> nnx.Param:
         return getattr(self, f"global_{name}")

@@ -32,7 +32,7 @@ class Reformer(Attention):
         self.rotations = Buffer(jax.random.normal(rngs.params(), shape), axes=(None, "heads"))
 
     def __call__(self, z: Stream, context: Context) -> Stream:
-        q, v = to_heads(z, self.query), to_heads(z, self.value)
+        q, v = self.queries_of(z), to_heads(z, self.value)
         outs, log_sums = jax.vmap(
             lambda rotation, index: self._round(q, v, rotation, context.at(index))
         )(self.rotations[...], jnp.arange(self.architecture.reformer.rounds))

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from wideattn.model.attention.base import Heads, for_each_query, without_padding
+from wideattn.model.attention.base import Heads, without_padding
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.context import Context
 
@@ -19,7 +19,6 @@ class Shaped(Softmax):
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         config = self.architecture
-        k, v = (for_each_query(x, config.heads) for x in (k, v))
         # Uniform over the keys that a row may see: over all of them, it would leak the future.
         values = without_padding(v, context).astype(jnp.float32)
         seen = context.valid[:, None, :, None]

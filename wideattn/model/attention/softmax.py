@@ -5,11 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from wideattn.model.attention.base import (
     Attention,
     Heads,
+    Position,
     Row,
     Stream,
     for_each_query,
@@ -19,7 +20,6 @@ from wideattn.model.attention.base import (
 )
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.context import Context
-from wideattn.model.embedding import rotated, sinusoids
 
 
 class Cache(NamedTuple):
@@ -30,23 +30,22 @@ class Cache(NamedTuple):
 
 
 class Softmax(Attention):
-    """Plain attention. Other types extend it for its first row, which needs no keys or values."""
+    """Plain attention, through the study's kernel. Its first row needs no keys or values."""
 
     can_be_causal = True
     first_row_is_softmax = True
     has_cache = True
 
     def score_scale(self) -> float:
-        """A factor beside 1 / sqrt(head_dim). CompleteP's is for plain attention alone."""
-        config = self.architecture
-        return config.head_dim**-0.5 if config.completep and type(self) is Softmax else 1
+        """A factor beside 1 / sqrt(head_dim)."""
+        return 1
+
+    def takes_shared_keys(self) -> bool:
+        return type(self).attend is Softmax.attend
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
-        config = self.architecture
-        if config.positions == "rotary":
-            q, k = rotated(q), rotated(k)
         scale = q.shape[-1] ** -0.5 * self.score_scale()
-        return softmax_attention(q, k, v, context, config, scale)
+        return softmax_attention(q, k, v, context, self.architecture, scale)
 
     def first_row(self, z: Stream, context: Context) -> Row:
         """Wk is folded into the query, and Wv applied after the sum."""
@@ -67,12 +66,13 @@ class Softmax(Attention):
         return self._by_head("bhd,hde->bhe", self.first_query(first), "key")
 
     def first_query(self, first: Row) -> Float[Array, "batch heads head_dim"]:
-        query = to_heads(first, self.of_first_row("query"))[:, :, 0]
+        query = self.queries_of(first, weight=self.of_first_row("query"))[:, :, 0]
         return scaled(query) * self.score_scale()
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
         if self.architecture.positions == "rotary":  # each key turns its own way, so none folds
-            keys = for_each_query(rotated(to_heads(z, self.key)), self.architecture.heads)
+            keys = self.keys_of(z, weight=self.of_first_row("key"))
+            keys = for_each_query(keys, self.architecture.heads)
             return jnp.einsum("bhd,bhnd->bhn", self.first_query(z[:, :1]), keys)
         return jnp.einsum("bhe,bne->bhn", self.probe(z[:, :1]), z)
 
@@ -84,17 +84,13 @@ class Softmax(Attention):
         return self.merge_heads(self._by_head("bhe,hde->bhd", pooled, "value")[:, :, None])
 
     def cache_of(self, z: Stream) -> Cache:
-        keys, values = to_heads(z, self.key), to_heads(z, self.value)
-        return Cache(rotated(keys) if self.architecture.positions == "rotary" else keys, values)
+        return Cache(self.keys_of(z), to_heads(z, self.value))
 
-    def next_row(self, z: Row, cache: Cache, position: Int[Array, " batch"]) -> tuple[Row, Cache]:
+    def next_row(self, z: Row, cache: Cache, position: Position) -> tuple[Row, Cache]:
         """The output at `position`, and the cache with that position in it."""
-        query = self.first_query(z)[:, :, None]
-        key, value = to_heads(z, self.key), to_heads(z, self.value)
+        query = scaled(self.queries_of(z, position)) * self.score_scale()
+        key, value = self.keys_of(z, position), to_heads(z, self.value)
         batch, key_heads, n, head_dim = cache.keys.shape
-        if self.architecture.positions == "rotary":
-            waves = jnp.asarray(sinusoids(n, head_dim - head_dim % 2))[position, None, None]
-            query, key = rotated(query, waves), rotated(key, waves)
         # Written before it is read, or the compiler would copy the whole cache.
         keys, values = _stored(cache.keys, key, position), _stored(cache.values, value, position)
         # The g queries of a key go together, so that the cache is read once.
@@ -104,12 +100,12 @@ class Softmax(Attention):
         return self.merge_heads(heads.reshape(query.shape)), Cache(keys, values)
 
     def next_weights(
-        self, scores: Float[Array, "batch heads n"], position: Int[Array, " batch"]
+        self, scores: Float[Array, "batch heads n"], position: Position
     ) -> Float[Array, "batch heads n"]:
         return masked_softmax(scores, jnp.arange(scores.shape[-1]) <= position[:, None, None])
 
 
-def _stored(whole: Heads, row: Heads, position: Int[Array, " batch"]) -> Heads:
+def _stored(whole: Heads, row: Heads, position: Position) -> Heads:
     """The cache with a row written. It is mapped, so that each device writes only its own."""
     store = jax.vmap(jax.vmap(lambda own, new, at: own.at[at].set(new[0])))
     return store(whole, row, jnp.broadcast_to(position[:, None], whole.shape[:2]))

@@ -5,7 +5,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.attention.base import Stream, scaled, to_heads
+from wideattn.model.attention.base import Stream, for_each_query, scaled, to_heads
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.context import Context
@@ -33,8 +33,8 @@ class Synthesizer(Softmax):
             for x in (self.rows, self.columns)
         )
         if config.synthesizer.dot_product:
-            q = jnp.concatenate([q, scaled(to_heads(z, self.query))], -1)
-            k = jnp.concatenate([k, to_heads(z, self.key)], -1)
+            q = jnp.concatenate([q, scaled(self.queries_of(z))], -1)
+            k = jnp.concatenate([k, for_each_query(self.keys_of(z), config.heads)], -1)
         return self.merge_heads(softmax_attention(q, k, to_heads(z, self.value), context, config))
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:

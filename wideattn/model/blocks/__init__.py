@@ -1,5 +1,7 @@
 """Blocks: a file each, behind the interface of `Block`."""
 
+import pkgutil
+
 from wideattn.model.blocks.base import Block, MlpBlock
 from wideattn.model.blocks.llama import Llama
 from wideattn.model.blocks.parallel import Parallel
@@ -8,8 +10,6 @@ from wideattn.model.blocks.pre_ln import PreLN
 from wideattn.model.blocks.shaped import Shaped, Unshaped
 from wideattn.model.dropout import Site
 from wideattn.model.layers import Dense, LayerNorm
-from wideattn.system import plugins
-from wideattn.system.errors import UserError
 
 __all__ = [
     "Block",
@@ -37,9 +37,9 @@ def type_of(name: str) -> type[Block]:
     """One of the table, or a user's own as "module:Class"."""
     if name in BLOCKS:
         return BLOCKS[name]
-    found = plugins.load("model.block", name)
+    found = pkgutil.resolve_name(name)
     if not (isinstance(found, type) and issubclass(found, Block)):
-        raise UserError(f"{name} must be a subclass of wideattn.model.blocks.Block.")
+        raise ValueError(f"{name} must be a subclass of wideattn.model.blocks.Block.")
     if found.after_attention is Block.after_attention and found.has_usual_form():
-        raise UserError(f"{name} must define after_attention(self, x, attended, context).")
+        raise ValueError(f"{name} must define after_attention(self, x, attended, context).")
     return found

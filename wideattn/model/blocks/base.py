@@ -63,8 +63,11 @@ class Block(nnx.Module):
         """Row 0 of the block's output, at a fraction of the cost."""
         if not self.has_usual_form():
             return self(x, context)[:, :1]
-        z = self.attention_input(x)
-        attended = self.attention.first_row(z, context.at(Site.ATTENTION_WEIGHTS))
+        z, of_attention = self.attention_input(x), context.at(Site.ATTENTION_WEIGHTS)
+        if self.attention.has_exact_first_row():
+            attended = self.attention.first_row(z, of_attention)
+        else:
+            attended = self.attention(z, of_attention)[:, :1]
         return self.after_attention(x[:, :1], attended, context)
 
     def drop(self, x: Array, context: Context, site: Site) -> Array:

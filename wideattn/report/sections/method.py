@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from wideattn.config.attention import only_options_of
 from wideattn.config.keys import settings_of, show
 from wideattn.config.sweep import TUNED
+from wideattn.model.settings.attention import only_options_of
 from wideattn.report.render.document import Block, Bullets, Folded
 from wideattn.results.findings import Findings, Point
 

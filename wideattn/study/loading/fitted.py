@@ -11,6 +11,7 @@ from wideattn.data import dataset
 from wideattn.data.preparation import Rows
 from wideattn.data.readers import archives
 from wideattn.data.tasks import task_of
+from wideattn.model.settings.section import is_own
 from wideattn.store import storage
 from wideattn.system import plugins
 from wideattn.system.console import each_warning_once, say
@@ -73,7 +74,7 @@ def _can_fit_length(config: DataConfig) -> bool:
 def _widths(study: Study, run: Run) -> list[list[str | int]]:
     """The rows of `Study.fitted` that give a user's own block the weights that `hold` promises."""
     shape, model = run.shape, run.study.model
-    is_here = plugins.is_own(model.block) and plugins.sources(model.block) is not None
+    is_here = is_own(model.block) and plugins.sources(model.block) is not None
     if run.study.hold != "params" or not is_here:
         return []
     from wideattn.training.models import block_weights_of  # JAX is slow to import

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterator
 
-from wideattn.config.attention import NAMES
-from wideattn.config.blocks import ShapedConfig
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import defaults, settings_of
 from wideattn.config.model import ModelConfig
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.data.tasks import task_of
-from wideattn.system import plugins
+from wideattn.model.settings.attention import NAMES
+from wideattn.model.settings.blocks import ShapedConfig
+from wideattn.model.settings.section import is_own
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 
@@ -52,7 +52,7 @@ def _unused(study: Study) -> Reasons:
         or task_of(study.data.task).declared_signature(study.data).inputs == 1
     ):
         yield "model.compare_pairs", "the model encodes one sequence an example"
-    if plugins.is_own(study.train.optimiser):
+    if is_own(study.train.optimiser):
         for name in ("beta1", "beta2", "weight_decay"):
             yield f"train.{name}", "your own optimiser is given only the learning rate"
     if task_of(study.data.task).fresh:
@@ -100,7 +100,7 @@ def _of_model(model: ModelConfig) -> Reasons:
     else:
         yield "model.revision", "model.pretrained is not set"
     if model.parameterisation != "completep":
-        for name in ("base_width", "base_depth"):
+        for name in ("base_width", "base_depth", "scale_every_attention"):
             yield f"model.{name}", 'model.parameterisation is not "completep"'
     if model.tie_embeddings:
         yield "train.head_rate", "the table of tokens is the head too"

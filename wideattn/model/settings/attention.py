@@ -4,14 +4,14 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from wideattn.config.section import Positive, Section, Size, one_of_or_own
+from wideattn.model.settings.section import Positive, Section, Size, one_of_or_own
 
 
 class Traits(NamedTuple):
     """What an attention type supports. It stands here, so that a study is checked without JAX."""
 
     is_softmax: bool = False
-    """It is plain attention, which rotary positions, fused kernels and ONNX need."""
+    """It is plain attention, which fused kernels and ONNX need."""
     can_be_causal: bool = False
     has_kernel: bool = False
     """It scores every pair of positions, through `model.kernel`."""

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from wideattn.config.section import Positive, Section
+from wideattn.model.settings.section import Positive, Section
 
 
 class ShapedConfig(Section):

@@ -1,0 +1,70 @@
+"""One run, in this process and in a folder of its own."""
+
+from etils import epath
+
+from wideattn.config.schema import Study
+from wideattn.config.shapes import Shape
+from wideattn.config.sweep import Run, expand, run_at, slug
+from wideattn.data.dataset import Dataset
+from wideattn.parallel import hosts, mesh
+from wideattn.store import storage
+from wideattn.store.study_folder import LoneRunFolder
+from wideattn.study import checking
+from wideattn.study.tracking import StudyTracker
+from wideattn.study.worker import Worker
+from wideattn.system.errors import UserError
+from wideattn.trained.run import TrainedRun
+from wideattn.training.history import OnMetrics
+
+
+def train(
+    study: Study,
+    shape: str,
+    seed: int = 0,
+    out: epath.PathLike | None = None,
+    on_metrics: OnMetrics | None = None,
+) -> TrainedRun:
+    """Trains one run of the study, as `compare` would, and returns it.
+
+    `shape` is such as "2x4", and need not be among the study's. Of a sweep, give a run's name
+    without its seed, such as "2x4-attention=local"; a plain shape leaves the sweep out. `out` is
+    the run's own folder, by default `results/NAME-SHAPE-seedN`, and an unfinished run there goes
+    on. `on_metrics` gets each new row of `metrics.jsonl` as a dictionary, on the first host.
+    """
+    run = _named(study, shape, seed)
+    folder = LoneRunFolder(storage.path_of(out or f"results/{slug(study.name)}-{run.name}"))
+    if teacher := run.study.train.teacher_shape:
+        raise UserError(
+            f"{run.name} learns from {teacher}, another run of the study. Train that first, and "
+            "give its folder as train.teacher, or call `compare`."
+        )
+    if (folder.path / "runs").is_dir() and (folder.path / "study.toml").exists():
+        raise UserError(f"{folder.path} holds a study. Give the run a folder of its own.")
+    mesh.layout_for(run)
+    folder.check(run.study)
+    plan, data = checking.planned(run.study, [run], folder)
+    hosts.on_main(lambda: _check_folder(folder, run, data[run.study.data]))
+    tracker = StudyTracker(folder, [run], "the run")
+    tracker.ended(run, Worker(plan).complete(run, tracker.listen, on_metrics))
+    return TrainedRun(folder.run(run))
+
+
+def _named(study: Study, name: str, seed: int) -> Run:
+    of_a_sweep = {run.name.removesuffix(f"-seed{run.seed}"): run for run in expand(study)}
+    if name in of_a_sweep:
+        return run_at(study, of_a_sweep[name].shape, seed, of_a_sweep[name].point)
+    if "=" in name or study.fitted:  # sizes were fitted for the study's own runs alone
+        raise UserError(
+            f"The study has no run {name}. Add it there, or give a name such as {min(of_a_sweep)}."
+        )
+    return run_at(study, Shape.parse(name), seed, {})
+
+
+def _check_folder(folder: LoneRunFolder, run: Run, data: Dataset) -> None:
+    folder.run(run).check_is_ours()
+    if folder.run(run).started:
+        # A study tells seeds and shapes apart by their folders, and not by their settings.
+        there = Run({}, folder.run(run).study())
+        if (there.shape, there.seed) != (run.shape, run.seed):
+            raise UserError(f"{folder.path} holds another run, {there.name}. Choose another `out`.")
+        checking.check_can_resume(folder, run, data)
