@@ -17,11 +17,11 @@ from wideattn.config.sweep import expand
 from wideattn.model import counts
 from wideattn.parallel import compiler
 from wideattn.profiling import described
-from wideattn.profiling.chips import Target
+from wideattn.profiling.chips import Cluster
 from wideattn.profiling.forecast import Forecast, by_compiler
 from wideattn.profiling.roofline import Roofline, roofline
 
-TARGET = Target.parse("h100-1")
+TARGET = Cluster.parse("h100-1")
 STEPS = [
     *(("imdb-byte-fused", {"shapes": [shape]}) for shape in ("6x8", "3x16", "2x24", "1x48")),
     ("imdb-byte-fused", {"shapes": ["6x8"], "model.fast_readout": False}),

@@ -17,7 +17,7 @@ def test_it_adds_a_gated_function_of_each_window(causal, offsets):
     plain = architecture(causal=causal, pool="mean")
     config = plain.model_copy(update={"convolution": 3})
     weights, ids = random_weights(config), np.array([[11, 3, 7, 2, 9]])
-    x = np.asarray(Blueprint(plain).model(weights).encoder.embedding(ids))[0]
+    x = np.asarray(Blueprint(plain).model(weights).backbone.embedding(ids))[0]
     w = {name.removeprefix("embedding.convolution."): one for name, one in weights.items()}
     expected = []
     for i in range(len(x)):
@@ -25,7 +25,7 @@ def test_it_adds_a_gated_function_of_each_window(causal, offsets):
         mixed = (window @ w["down.kernel"]).ravel() @ w["mix.kernel"] + w["mix.bias"]
         value, gate = np.split(mixed, 2)
         expected.append(x[i] + value * expit(gate) @ w["up.kernel"])
-    assert_close(Blueprint(config).model(weights).encoder.embedding(ids)[0], np.array(expected))
+    assert_close(Blueprint(config).model(weights).backbone.embedding(ids)[0], np.array(expected))
 
 
 def test_it_adds_nothing_at_the_start():

@@ -27,7 +27,7 @@ def test_two_places_share_a_row_when_they_share_an_ngram():
 def test_each_token_gets_its_own_row_and_its_ngrams_rows():
     config, tokens = architecture(**NGRAMS, positions="none"), tokens_of([6])
     weights = random_weights(config)
-    embedding = Blueprint(config).model(weights).encoder.embedding
+    embedding = Blueprint(config).model(weights).backbone.embedding
     ids = embedding.ids(tokens)
     expected = weights["embedding.tokens"][tokens[0]]
     for rows in ngram_rows(ids, config.ngrams, 101):
@@ -58,7 +58,7 @@ def test_no_position_sees_a_later_token():
 
 def test_token_dropout_drops_whole_tokens_and_never_cls():
     config = architecture(**NGRAMS, positions="none", token_dropout=0.4)
-    embedding = Blueprint(config).model(random_weights(config)).encoder.embedding
+    embedding = Blueprint(config).model(random_weights(config)).backbone.embedding
     ids = embedding.ids(tokens_of([40] * 50))
     whole, dropped = embedding(ids), embedding(ids, Noise.for_step(0, 0, 50))
     is_gone = ~np.any(dropped, -1)

@@ -14,9 +14,9 @@ def test_each_pixel_gets_a_convolution_and_cls_gets_none(patch):
     plain = architecture(length=36, vocabulary=257)
     a = plain.model_copy(update={"embedding": "patches", "patch": patch, "image_side": 6})
     weights, tokens = random_weights(a), tokens_of([36], vocabulary=257)
-    patched = Blueprint(a).model(weights).encoder.embedding
+    patched = Blueprint(a).model(weights).backbone.embedding
     filters = weights.pop("embedding.filters")
-    unpatched = Blueprint(plain).model(weights).encoder.embedding
+    unpatched = Blueprint(plain).model(weights).backbone.embedding
     added = (patched(patched.ids(tokens)) - unpatched(patched.ids(tokens)))[0]
 
     for channel, kernel in enumerate(filters.T):
@@ -28,7 +28,7 @@ def test_each_pixel_gets_a_convolution_and_cls_gets_none(patch):
 def test_token_dropout_drops_the_patch_too():
     changes = {"embedding": "patches", "patch": 3, "image_side": 6, "token_dropout": 0.5}
     a = architecture(length=36, vocabulary=257).model_copy(update=changes)
-    embedding = Blueprint(a).model(random_weights(a)).encoder.embedding
+    embedding = Blueprint(a).model(random_weights(a)).backbone.embedding
     ids, noise = embedding.ids(tokens_of([36], vocabulary=257)), Noise.for_step(0, 0, 1)
     dropped = np.array(noise.picks(ids.shape, 0.5))[0] & (np.arange(37) > 0)
     assert dropped.any()

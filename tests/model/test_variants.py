@@ -128,7 +128,7 @@ def stream_after_training(parameterisation, width, layers):
     def streams():
         start = blueprint.initial(0)
         end, _ = jax.lax.fori_loop(0, 3, step, (start, optimiser.init(start)))
-        return [blueprint.model(weights).encoder.stream(tokens) for weights in (start, end)]
+        return [blueprint.model(weights).backbone.stream(tokens) for weights in (start, end)]
 
     before, after = streams()
     return np.array([after.std(), (after - before).std()])

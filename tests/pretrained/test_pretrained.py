@@ -53,7 +53,7 @@ def test_a_shape_is_its_layers_side_by_side(bert, shape, hold, groups, mlps):
     pair = ids("[CLS] fine film [SEP] a ##b [SEP]")
     expected = hidden_states(bert, pair, [0] * 4 + [1] * 3, groups, mlps)
     padded = np.array([[*pair[1:], 0, 0]])
-    stream, first_row = jax.jit(lambda m: (m.encoder.stream(padded), m.encoder(padded)))(model)
+    stream, first_row = jax.jit(lambda m: (m.backbone.stream(padded), m.backbone(padded)))(model)
     np.testing.assert_allclose(stream[0, : len(pair)], expected, atol=2e-5)
     np.testing.assert_allclose(first_row[0], expected[0], atol=2e-5)
 

@@ -96,7 +96,7 @@ def test_roberta_has_its_own_padding_positions_and_pairs(tmp_path, unigram):
     assert tokeniser.vocabulary()[:2] == ["<pad>", "<s>"]
     ids = [names.index(name) for name in ["<s>", *expected]]
     theirs = hidden_states(tmp_path, ids, [0] * len(ids), [[0], [1]], first_position=2)
-    ours = wideattn.build_model(study, "2x2").encoder.stream(np.pad(tokens, (0, 3))[None])
+    ours = wideattn.build_model(study, "2x2").backbone.stream(np.pad(tokens, (0, 3))[None])
     np.testing.assert_allclose(ours[0, : len(ids)], theirs, atol=2e-5)
 
 

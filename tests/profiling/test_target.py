@@ -7,7 +7,7 @@ import pytest
 from tests.studies import TINY, cli, sets
 from wideattn import load_study
 from wideattn.profiling import target
-from wideattn.profiling.chips import Target, chip_of
+from wideattn.profiling.chips import Cluster, chip_of
 from wideattn.profiling.communication import traffic
 from wideattn.system.errors import UserError
 
@@ -32,7 +32,7 @@ def test_collectives_in_a_loop_count_once_a_trip():
 
 def test_targets_count_chips_as_their_makers_do():
     names = ["v5e-16", "v5litepod-16", "v4-32", "H100-8", "a100-80gb"]
-    assert [Target.parse(name).chips for name in names] == [16, 16, 16, 8, 1]
+    assert [Cluster.parse(name).chips for name in names] == [16, 16, 16, 8, 1]
     assert (chip_of("TPU v5").name, chip_of("TPU v5 lite").name, chip_of("cpu")) == (
         "v5p",
         "v5e",
@@ -40,7 +40,7 @@ def test_targets_count_chips_as_their_makers_do():
     )
     for name, message in (("v9-8", "Unknown --target"), ("v5e-12", "v5e-16")):
         with pytest.raises(UserError, match=message):
-            Target.parse(name)
+            Cluster.parse(name)
 
 
 def test_a_gpu_is_planned_by_formula_and_says_so(empty_cache, tmp_path):

@@ -55,7 +55,7 @@ def own(tmp_path, monkeypatch):
 def runs_of(study, key):
     """Each run's settings and its rival's, but for the setting that only says how to find them."""
     return [
-        [settings_of(one.study) | {key: None} for one in (run, run.rival) if one]
+        [settings_of(one.study) | {key: None} for one in (run, run.reference) if one]
         for run in expand(study)
     ]
 

@@ -133,11 +133,11 @@ def test_a_workers_refusal_ends_the_study_with_its_message(tmp_path):
     assert "1x2-seed0 is in use by another process" in done.stderr
 
 
-def seats(asked, flops=10**12, settings=None):
+def workers(asked, flops=10**12, settings=None):
     runs = expand(tiny(settings))
     jobs.check(asked, runs)
     models = {run.model_name: Planned(Workload(1, flops), {}, "", "") for run in runs}
-    return jobs.seats(asked, runs, Plan(None, models))
+    return jobs.workers(asked, runs, Plan(None, models))
 
 
 def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
@@ -145,17 +145,17 @@ def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
     monkeypatch.setattr(jobs.memory, "free_on_host", lambda: memory.available)
     monkeypatch.setattr(jobs.joblib, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    assert [seat.cores for seat in seats(None)] == [[0, 1], [2, 3], [4, 5], [6, 7]]
-    assert seats(None, flops=1000) == seats(1) == []
+    assert [spec.cores for spec in workers(None)] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert workers(None, flops=1000) == workers(1) == []
     memory.available = 2.5e9
-    assert len(seats(None)) == 2
+    assert len(workers(None)) == 2
 
 
 def test_a_part_that_a_notebook_defines_is_trained_there():
     own = {"train.optimiser": "__main__:make"}
-    assert seats(None, settings=own) == []
+    assert workers(None, settings=own) == []
     with pytest.raises(UserError, match="cannot import __main__:make"):
-        seats(2, settings=own)
+        workers(2, settings=own)
 
 
 def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_path, monkeypatch):
@@ -164,13 +164,13 @@ def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_p
     module.write_text("from optax import sgd as make\n")
     optimisers.factory_of(own["train.optimiser"])
     recorded = code_of(expand(tiny(own))[0])
-    assert seats(None, settings=own) == []
-    assert len(seats(2, settings=own)) == 2
+    assert workers(None, settings=own) == []
+    assert len(workers(2, settings=own)) == 2
 
     module.write_text("from optax import adam as make\n")
     assert code_of(expand(tiny(own))[0]) == recorded
     with pytest.raises(UserError, match="reload that after an edit"):
-        seats(2, settings=own)
+        workers(2, settings=own)
     importlib.reload(sys.modules["edited_optimiser"])
     assert code_of(expand(tiny(own))[0]) != recorded
 
@@ -202,13 +202,13 @@ def test_gpus_are_shared_out_only_when_asked(monkeypatch):
     gpus = [SimpleNamespace(platform="gpu", process_index=0, local_hardware_id=i) for i in (0, 1)]
     monkeypatch.setattr(mesh, "devices_of", lambda platform: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    assert seats(None) == []
-    assert [seat.environment["CUDA_VISIBLE_DEVICES"] for seat in seats(2)] == ["5", "7"]
-    assert jobs.as_in_a_seat(tiny(), 2).mesh.data == 1
+    assert workers(None) == []
+    assert [spec.environment["CUDA_VISIBLE_DEVICES"] for spec in workers(2)] == ["5", "7"]
+    assert jobs.as_a_worker_sees_it(tiny(), 2).mesh.data == 1
     with pytest.raises(UserError, match="each job needs a GPU of its own, and there are 2"):
-        seats(3)
+        workers(3)
     with pytest.raises(UserError, match="each job has one GPU"):
-        seats(2, settings={"mesh.fsdp": 2})
+        workers(2, settings={"mesh.fsdp": 2})
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def test_the_weights_found_rebuild_a_types_own_output(name):
 
     @jax.jit
     def both(weights):
-        model = Blueprint(a).model(weights).encoder
+        model = Blueprint(a).model(weights).backbone
         (x,), context = attribution.inputs_of_layers(model, tokens)
         found = attribution.passed_back(model, 0, x, context, np.eye(41)[None, row], row == 0)
         attention, z = model.block(0).attention, model.block(0).attention_input(x)

@@ -14,6 +14,7 @@ import wideattn
 from tests import corpora
 from tests.corpora import saved, texts
 from tests.studies import TINY, cli
+from tests.trained import plain_llama
 from wideattn.data.tokens import subwords
 from wideattn.system.errors import UserError
 from wideattn.trained.export import export, for_hf
@@ -67,12 +68,13 @@ def test_filler_ids_are_never_written(tmp_path):
     assert settings["suppress_tokens"] == list(run.tokeniser.fillers)
 
 
-def test_an_export_that_differs_is_not_written(run, tmp_path, monkeypatch):
-    original = for_hf._config
-    monkeypatch.setattr(for_hf, "_config", lambda run: original(run) | {"rope_theta": 2.0})
-    with pytest.raises(UserError, match="nothing was written"):
-        export(run, "hf", tmp_path, False, 0)
-    assert not list(tmp_path.iterdir())
+def test_a_plain_llama_reads_the_export_and_gives_the_runs_logits(run, tmp_path):
+    for_hf.export(run, tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    tensors = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    ids = np.random.default_rng(0).integers(config["vocab_size"], size=16)
+    expected = run.model(ids[None] + 1)[0]
+    np.testing.assert_allclose(plain_llama.logits(config, tensors, ids), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class FrozenEncoder(TextBaseline):
         given = folding.folded(found, config, self._tokeniser.table)
         self._weights = jax.device_put(unused | given, cpu)
         self._encode = jax.jit(
-            lambda weights, tokens: blueprint.model(weights).encoder(tokens),
+            lambda weights, tokens: blueprint.model(weights).backbone(tokens),
             compiler_options=compiler.options("cpu", config.width),
         )
 

@@ -63,7 +63,7 @@ class TokenFrequencies(_OnSparseFeatures):
         return self.data.target is Target.LABEL
 
     def fit(self) -> None:
-        self._of_words = self.data.task.tokens(self.data.config) in ("word", "wordpiece")
+        self._of_words = self.data.task.tokens(self.data.config) in ("word", "subword")
         # Standardising would blow rare words up into noise.
         self.fit_on(self.data.signature.inputs, standardise=not self._of_words)
 

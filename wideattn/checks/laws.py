@@ -133,7 +133,7 @@ def _hides_the_future(s: Subject) -> bool:
     if not type_of(s.config.attention).can_be_causal:
         return True
     blueprint = Blueprint(s.config.model_copy(update={"causal": True, "pool": "mean"}))
-    rows = jax.jit(lambda tokens: blueprint.model(s.weights).encoder.stream(tokens))
+    rows = jax.jit(lambda tokens: blueprint.model(s.weights).backbone.stream(tokens))
     changed, kept = s.tokens[:1].copy(), s.lengths[1]
     changed[:, kept:] = 1
     return _close(rows(changed)[:, : kept + 1], rows(s.tokens[:1])[:, : kept + 1])

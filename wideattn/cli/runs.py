@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from wideattn.system.errors import UserError
+from wideattn.trained.export import FORMATS
 
 app = typer.Typer()
 
@@ -215,7 +216,7 @@ def export(
         typer.Option(metavar="DIR", help="By default export, or export-FORMAT, within it."),
     ] = None,
     form: Annotated[
-        Literal["jax", "onnx", "hf"] | None,
+        Literal[tuple(FORMATS)] | None,  # type: ignore[valid-type]
         typer.Option("--format", help="By default jax for a run, and onnx for a study."),
     ] = None,
     calibrated: Calibrated = False,

@@ -18,7 +18,7 @@ def stable_steps(run: Run) -> int | None:
     train = _train(run)
     if train.schedule != "wsd" or not _BUDGETS & run.point.keys():
         return None
-    if train.curriculum or run.rival or train.teacher:  # earlier steps depend on the budget too
+    if train.curriculum or run.reference or train.teacher:  # earlier steps depend on the budget too
         return None
     return train.steps - train.decay_steps
 

@@ -48,7 +48,7 @@ class Run:
     point: Settings
     study: Study
     """A study of this run alone, with what `hold` decides filled in."""
-    rival: "Run | None" = None
+    reference: "Run | None" = None
     """The reference shape's run, if this one is to have as many FLOPs as that."""
 
     @property
@@ -115,7 +115,7 @@ def expand(study: Study) -> list[Run]:
             first = run_at(study, shape, study.seeds[0], point)
             for seed in study.seeds:
                 alone = first.study.model_copy(update={"seeds": [seed]})
-                runs.append(Run(first.point, alone, first.rival))
+                runs.append(Run(first.point, alone, first.reference))
     return runs
 
 

@@ -77,9 +77,9 @@ class Dataset:
         return itertools.compress(preparation.texts_in(self.folder, keep_case), wanted)
 
     def held_out(self) -> Keys:
-        """The essences of all validation and test examples, whatever `data.eval_examples` takes."""
-        rows, essences = (np.load(self.folder / f"{name}.npy") for name in ("rows", "essences"))
-        return essences[rows["split"] > 0]
+        """The keys of all validation and test examples, whatever `data.eval_examples` takes."""
+        rows, text_keys = (np.load(self.folder / f"{name}.npy") for name in ("rows", "essences"))
+        return text_keys[rows["split"] > 0]
 
     @property
     def tokeniser_files(self) -> dict[str, str]:
@@ -99,19 +99,19 @@ class Dataset:
         names = np.array(self.labels)
         return digest(
             [
-                sorted(zip(split.essences.tolist(), names[split.labels].tolist(), strict=True))
+                sorted(zip(split.text_keys.tolist(), names[split.labels].tolist(), strict=True))
                 for split in (self.validation, self.test)
             ]
         )
 
     def card(self) -> dict[str, Any]:
         """What a run folder and a report say of the data."""
-        splits, train, classes = self.splits.items(), self.train.essences, len(self.labels)
+        splits, train, classes = self.splits.items(), self.train.text_keys, len(self.labels)
         return self._basics() | {
             "by_class": {n: np.bincount(s.labels, minlength=classes).tolist() for n, s in splits},
             "cut": {n: int((s.rows["length"] > self.config.positions).sum()) for n, s in splits},
             "also_in_train": {
-                n: int(np.isin(s.essences, train).sum()) for n, s in splits if n != "train"
+                n: int(np.isin(s.text_keys, train).sum()) for n, s in splits if n != "train"
             },
         }
 
@@ -183,14 +183,14 @@ class Corpus(Dataset):
             shards = {name: getattr(self, name).shards for name in SPLITS}
             return {name: sum(getattr(one, field) for one in shards[name]) for name in SPLITS}
 
-        documents, train = total("documents"), self.train.essences
+        documents, train = total("documents"), self.train.text_keys
         return self._basics() | {
             "tokeniser": self.tokeniser.hash,
             "documents": documents,
             "bytes": total("text_bytes"),
             "tokens": total("tokens"),
             "also_in_train": {
-                name: round(documents[name] * share_in(train, self.splits[name].essences))
+                name: round(documents[name] * share_in(train, self.splits[name].text_keys))
                 for name in SPLITS[1:]
             },
         }
@@ -213,7 +213,7 @@ def load_corpus(config: DataConfig, out: epath.Path | None = None) -> Corpus:
                 f"tokens are no more than one window of data.length = {config.length:,}. Bring "
                 f"more, raise data.held_out, or give it a larger file that is named {name}."
             )
-        if (share := share_in(train.essences, split.essences)) > _MOST_COPIED:
+        if (share := share_in(train.text_keys, split.text_keys)) > _MOST_COPIED:
             raise UserError(
                 f"The training split of {config.path} has {share:.0%} of its {name} documents "
                 "too. Prepare the documents again, which leaves those out of training."
@@ -227,7 +227,7 @@ def load(config: DataConfig) -> Dataset:
     if task_of(config.task).is_corpus:
         return load_corpus(config)
     task, (folder, rows, facts, indices) = task_of(config.task), _opened(config)
-    places, essences = np.load(folder / "places.npy"), np.load(folder / "essences.npy")
+    places, text_keys = np.load(folder / "places.npy"), np.load(folder / "essences.npy")
     known = task.real_signature(config, facts["labels"], facts["words"])
     dtype, pair = token_type(known.vocabulary), [known.inputs] if known.inputs > 1 else []
     file = preparation.padded(config, folder, facts["words"], dtype)
@@ -238,7 +238,7 @@ def load(config: DataConfig) -> Dataset:
 
     def split(index: Int[np.ndarray, " examples"]) -> Split:
         labels = {} if "targets" in store else {"targets": rows["label"][index]}
-        return ArraySplit(store, labels, index, places[index], rows[index], essences[index])
+        return ArraySplit(store, labels, index, places[index], rows[index], text_keys[index])
 
     train, validation, test = map(split, indices)
     return Dataset(config, folder, train, validation, test, **facts)

@@ -22,7 +22,7 @@ class Split:
 
     rows: Shaped[np.ndarray, " examples"]
     """Of type `preparation.ROW`."""
-    essences: UInt64[np.ndarray, " texts"]
+    text_keys: UInt64[np.ndarray, " texts"]
     """Hashes that all copies of a text share, under any settings of the model."""
 
     def __len__(self) -> int:
@@ -89,7 +89,7 @@ class ArraySplit(Split):
     """Where this split's examples stand in the store."""
     places: Examples
     rows: Shaped[np.ndarray, " examples"]
-    essences: UInt64[np.ndarray, " examples"]
+    text_keys: UInt64[np.ndarray, " examples"]
 
     @property
     def examples(self) -> Examples:

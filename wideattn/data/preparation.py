@@ -134,16 +134,16 @@ def save(path: Path, array: np.ndarray) -> None:
         file.write(content.getbuffer())
 
 
-def essence_hash(inputs: Iterable[str]) -> int:
+def key_of_texts(inputs: Iterable[str]) -> int:
     """The same for all copies of an example's texts."""
-    return content_hash(map(splits.essence, inputs))
+    return content_hash(map(splits.normalised, inputs))
 
 
 def _noting_hashes(examples: Iterable[Example], noted: list[tuple[int, int]]) -> Iterator[Example]:
-    """Notes the hash of each example and of its essence, before a model's settings change it."""
+    """Notes each example's hash and its key, before a model's settings change it."""
     for example in examples:
         exact, is_text = content_hash(_content(example)), isinstance(example.inputs[0], str)
-        noted.append((exact, essence_hash(example.inputs) if is_text else exact))
+        noted.append((exact, key_of_texts(example.inputs) if is_text else exact))
         yield example
 
 
@@ -231,12 +231,12 @@ def _rows(
             yield split, example.label, keep(example.inputs), example.depth, key
 
     rows = np.fromiter(facts(), ROW)
-    exact, essences = np.array(originals, np.uint64).T
+    exact, text_keys = np.array(originals, np.uint64).T
     task = task_of(config.task)
     if task.without_path == "downloaded":  # a benchmark's split never changes
-        essences = exact
+        text_keys = exact
     elif task.text:
-        is_copy = (rows["split"] == 0) & np.isin(essences, essences[rows["split"] > 0])
+        is_copy = (rows["split"] == 0) & np.isin(text_keys, text_keys[rows["split"] > 0])
         rows["split"][is_copy] = _LEFT_OUT
         if is_copy.any() and not (rows["split"] == 0).any():
             raise UserError(f"Every training text of {config.path} is in its held-out files too.")
@@ -249,7 +249,7 @@ def _rows(
                 "anything. Add to it, or take it away to have a tenth of train held out."
             )
     named = np.array(groups, np.uint64)
-    together = splits.linked(exact, essences, np.where(named, named, exact))
+    together = splits.linked(exact, text_keys, np.where(named, named, exact))
     rows["split"] = splits.hold_out(rows["split"], rows["label"], together, config.seed)
     for index, name in enumerate(SPLITS):
         if not (rows["split"] == index).any():

@@ -14,7 +14,7 @@ _WITHOUT_SPACES = dict.fromkeys(code for code in range(128) if chr(code).isspace
 Keys = UInt64[np.ndarray, " examples"]
 
 
-def essence(text: str) -> str:
+def normalised(text: str) -> str:
     """What the copies of a text share, whatever their spacing and letter case."""
     if text.isascii():  # the same, several times as fast
         return text.lower().translate(_WITHOUT_SPACES)

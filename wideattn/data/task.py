@@ -101,9 +101,9 @@ class Task:
         return Target.POSITIONS if self.per_position else Target.LABEL
 
     def tokens(self, config: DataConfig) -> str | None:
-        """What a text becomes: "byte", "word", or "wordpiece" for any pretrained tokeniser."""
+        """What a text becomes: "byte", "word", or "subword" for a pretrained tokeniser."""
         if config.tokeniser:
-            return "wordpiece"
+            return "subword"
         return config.tokens if self.text == "chosen" else self.text
 
     def tokeniser(self, config: DataConfig, words: list[str] | None) -> Tokeniser:

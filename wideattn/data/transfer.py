@@ -53,7 +53,7 @@ class TransferSet:
                 yield list(itertools.islice(texts, min(size, count - start)))
 
     def rows(self) -> Rows:
-        """A row a text, whose digest is that of its essence."""
+        """A row a text, whose digest is that of its normalised text."""
         return np.load(self.folder / "rows.npy")
 
     def split(self, logits: Float[np.ndarray, "examples classes"], is_balanced: bool) -> Split:
@@ -94,7 +94,7 @@ def _parts(
     if config.unlabelled and "unlabelled" in data.task.options:
         yield (
             UNLABELLED,
-            text.unlabelled(config, lambda own: preparation.essence_hash(own) in held_out),
+            text.unlabelled(config, lambda own: preparation.key_of_texts(own) in held_out),
         )
     if file := _extra_file(config):
         yield EXTRA, _extra_texts(file, data)
@@ -129,13 +129,13 @@ def _write_transfer_set(folder: Path, data: Dataset, augment: int) -> None:
     dtype, held_out = token_type(data.signature.vocabulary), set(data.held_out().tolist())
     parts, rows = [], list[tuple[int, ...]]()
 
-    def keep(texts: Texts, essence: int) -> None:
+    def keep(texts: Texts, text_key: int) -> None:
         texts_file.write(preparation.as_line(texts))
         sides = tokeniser.encode(
             list(map(tokenisers.lowered, texts)) if config.lowercase else texts
         )
         tokens_file.write(preparation.as_padded(sides, config.positions, dtype))
-        rows.append((0, 0, max(map(len, sides)), 0, essence))
+        rows.append((0, 0, max(map(len, sides)), 0, text_key))
         update(len(rows))
 
     with (
@@ -147,9 +147,9 @@ def _write_transfer_set(folder: Path, data: Dataset, augment: int) -> None:
         for kind, examples in _parts(data, augment, held_out):
             before, left_out = len(rows), 0
             for texts in examples:
-                essence = preparation.essence_hash(texts)
-                if kind == TRAINING or essence not in held_out:
-                    keep(texts, essence)
+                text_key = preparation.key_of_texts(texts)
+                if kind == TRAINING or text_key not in held_out:
+                    keep(texts, text_key)
                 else:
                     left_out += 1
             parts.append((kind, len(rows) - before))

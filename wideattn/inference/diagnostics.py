@@ -30,7 +30,7 @@ def token_correlation(
 
     @jax.jit(out_shardings=layout.sharding(), compiler_options=options)
     def on_device(weights: Weights, tokens: Array) -> collapse.Correlation:
-        return collapse.by_layer(blueprint.model(weights).encoder, tokens)
+        return collapse.by_layer(blueprint.model(weights).backbone, tokens)
 
     def measure(weights: Weights, tokens: Tokens) -> ByLayer:
         parts = layout.sizes.data * layout.sizes.fsdp

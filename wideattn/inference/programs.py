@@ -32,7 +32,7 @@ class Inference:
         self._build_tables = model.program(self._tables, model.abstract_weights)
 
     def _tables(self, weights: Weights) -> Tables | None:
-        return self.model.blueprint.model(weights).encoder.frozen_tables()
+        return self.model.blueprint.model(weights).backbone.frozen_tables()
 
     @cached_property
     def abstract_frozen(self) -> Frozen:

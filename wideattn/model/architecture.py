@@ -26,7 +26,7 @@ class Architecture(ModelDefinition):
     classes: Count
     """Logits for each example, or with `pool = "none"` for each position."""
     inputs: int = 1
-    """Sequences in an example. The two of a pair share the encoder."""
+    """Sequences in an example. The two of a pair share the backbone."""
     separator: int = 0
     """The token that ends each text, if a pair is one sequence."""
     length: Count

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import Stream
-from wideattn.model.encoder import Encoder
+from wideattn.model.backbone import Backbone
 
 Correlation = dict[str, Float[Array, " *layers"]]
 
@@ -27,9 +27,9 @@ def token_correlation(x: Stream, valid: Bool[Array, "batch n"]) -> Correlation:
     return {name: values.mean(where=count > 1) for name, values in found.items()}
 
 
-def by_layer(encoder: Encoder, tokens: Int[Array, "batch *pair length"]) -> Correlation:
+def by_layer(backbone: Backbone, tokens: Int[Array, "batch *pair length"]) -> Correlation:
     """After the embedding, and after each application of a block."""
-    ids, context = encoder.begin(tokens.reshape(-1, tokens.shape[-1]))
+    ids, context = backbone.begin(tokens.reshape(-1, tokens.shape[-1]))
     measure = partial(token_correlation, valid=context.valid)
-    last, earlier = encoder.layers(encoder.embed(ids, context), context, observe=measure)
+    last, earlier = backbone.layers(backbone.embed(ids, context), context, observe=measure)
     return jax.tree.map(jnp.append, earlier, measure(last))

@@ -49,9 +49,9 @@ def forward_flops(config: Architecture, fast: bool) -> int:
     every_row = _of_block(config, n)
     last = _of_block(config, n, "first_row") if fast else every_row
     embedding = _traced(EMBEDDINGS[config.embedding], config, np.zeros((1, n), int))
-    encoder = embedding + (len(config.order) - 1) * every_row + last
+    backbone = embedding + (len(config.order) - 1) * every_row + last
     features = np.zeros((1, config.inputs if config.has_cls else n, config.width), np.float32)
-    return 2 * (config.inputs * encoder + _traced(HEADS[config.head], config, features))
+    return 2 * (config.inputs * backbone + _traced(HEADS[config.head], config, features))
 
 
 def _of_block(config: Architecture, n: int, method: str = "__call__") -> int:

@@ -70,10 +70,10 @@ def read(model: Transformer, prompts: Int[Array, "batch n"], capacity: int, cach
         return context.layout.constrain(whole, "batch", "heads")
 
     # Of the last layer only the keys and values are needed, so one layer reads a prompt in O(n).
-    encoder, order = model.encoder, model.architecture.order
-    ids, context = encoder.begin(prompts)
-    x, earlier = encoder.over_blocks(apply, encoder.embed(ids, context), context, len(order) - 1)
-    last = encoder.block(order[-1])
+    backbone, order = model.backbone, model.architecture.order
+    ids, context = backbone.begin(prompts)
+    x, earlier = backbone.over_blocks(apply, backbone.embed(ids, context), context, len(order) - 1)
+    last = backbone.block(order[-1])
     caches = [*map(Cache, *earlier), last.attention.cache_of(last.attention_input(x))]
     return text._replace(caches=jax.tree.map(with_room, caches))
 
@@ -95,8 +95,8 @@ def write(
     """
     # A step only reads each weight once, so copying a layer out of the stack, as a scan does,
     # would triple its time. The layers are taken apart once, and a step is unrolled.
-    config, constrain = model.architecture, model.encoder.execution.layout.constrain
-    apart = [model.encoder.block(index) for index in range(config.layers)] if text.caches else []
+    config, constrain = model.architecture, model.backbone.execution.layout.constrain
+    apart = [model.backbone.block(index) for index in range(config.layers)] if text.caches else []
     is_barred = np.isin(np.arange(config.classes), barred)
 
     def step(index: Array, carry: tuple[Text, Written]) -> tuple[Text, Written]:
@@ -117,19 +117,19 @@ def write(
 
 
 def _cached(model: Transformer, layers: list[Any], text: Text) -> tuple[Text, NextLogits]:
-    encoder, position = model.encoder, text.position
-    _, context = encoder.begin(text.tokens)
-    x, caches = encoder.embedding.at(text.tokens, position), []
+    backbone, position = model.backbone, text.position
+    _, context = backbone.begin(text.tokens)
+    x, caches = backbone.embedding.at(text.tokens, position), []
     for index, cache in zip(model.architecture.order, text.caches, strict=True):
         block = layers[index]
         attended, cache = block.attention.next_row(block.attention_input(x), cache, position)
         x = block.after_attention(x, attended, context).astype(x.dtype)
         caches.append(jax.tree.map(lambda x: context.layout.constrain(x, "batch", "heads"), cache))
-    return text._replace(caches=caches), model.logits_of(encoder.final_norm(x[:, 0]))
+    return text._replace(caches=caches), model.logits_of(backbone.final_norm(x[:, 0]))
 
 
 def _recomputed(model: Transformer, text: Text) -> tuple[Text, NextLogits]:
-    features = jnp.take_along_axis(model.encoder(text.tokens), text.position[:, None, None], 1)
+    features = jnp.take_along_axis(model.backbone(text.tokens), text.position[:, None, None], 1)
     return text, model.logits_of(features[:, 0])
 
 

@@ -1,4 +1,4 @@
-"""Heads: from the encoder's features to logits. An objective names the one that it needs."""
+"""Heads: from the backbone's features to logits. An objective names the one that it needs."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The whole model: an encoder and a head."""
+"""The whole model: a backbone and a head."""
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +7,8 @@ from jaxtyping import Array, Float, Int
 
 from wideattn.model import attention
 from wideattn.model.architecture import Architecture
+from wideattn.model.backbone import Backbone
 from wideattn.model.dropout import NO_NOISE, Noise
-from wideattn.model.encoder import Encoder
 from wideattn.model.execution import PLAIN, Execution
 from wideattn.model.heads import HEADS, Logits, Unembedding
 from wideattn.model.tables import Tables
@@ -20,7 +20,7 @@ class Transformer(nnx.Module):
     def __init__(self, config: Architecture, rngs: nnx.Rngs, execution: Execution = PLAIN) -> None:
         attention.check_can_build(config)
         self.architecture = config
-        self.encoder = Encoder(config, rngs, execution)
+        self.backbone = Backbone(config, rngs, execution)
         if not config.tie_embeddings:
             self.head = HEADS[config.head](config, rngs)
 
@@ -33,7 +33,7 @@ class Transformer(nnx.Module):
         """The logits. Token 0 is padding, on the right. Without `noise`, dropout is off."""
         tokens = jnp.asarray(tokens)
         self._check(tokens.shape)
-        features = self.encoder(*self._as_rows(tokens, noise), frozen)
+        features = self.backbone(*self._as_rows(tokens, noise), frozen)
         return self.logits_of(self._by_example(features))
 
     def hidden_states(
@@ -46,9 +46,9 @@ class Transformer(nnx.Module):
         """
         tokens = jnp.asarray(tokens)
         self._check(tokens.shape)
-        ids, context = self.encoder.begin(tokens.reshape(-1, tokens.shape[-1]))
-        embedded = self.encoder.embed(ids, context)
-        last, earlier = self.encoder.layers(embedded, context, observe=lambda x: x)
+        ids, context = self.backbone.begin(tokens.reshape(-1, tokens.shape[-1]))
+        embedded = self.backbone.embed(ids, context)
+        last, earlier = self.backbone.layers(embedded, context, observe=lambda x: x)
         return [self._by_example(stream) for stream in (*earlier, last)]
 
     def logits_of(self, features: Float[Array, "batch *length features"]) -> Logits:
@@ -64,7 +64,7 @@ class Transformer(nnx.Module):
         if config.tie_embeddings:
             # Logits start as small as untied ones. Class c is token c + 1.
             scale /= config.embedding_std * base_width**0.5
-            return Unembedding(scale * self.encoder.embedding.tokens[1:].T)
+            return Unembedding(scale * self.backbone.embedding.tokens[1:].T)
         last = self.head.logits
         return Unembedding(scale * last.kernel[...], last.bias[...] if last.has_bias else None)
 
@@ -73,12 +73,12 @@ class Transformer(nnx.Module):
     ) -> tuple[Logits, Float[Array, "batch *pair length vocabulary"]]:
         """The logits, and for denoising those of the token at each position."""
         pooled, each = map(
-            self._by_example, self.encoder.pooled_and_each(*self._as_rows(tokens, noise))
+            self._by_example, self.backbone.pooled_and_each(*self._as_rows(tokens, noise))
         )
         return self.head(pooled), self.head.token_logits(each).astype(jnp.float32)
 
     def _as_rows(self, tokens: Array, noise: Noise) -> tuple[Int[Array, "rows length"], Noise]:
-        """The sequences of an example pass through the encoder as rows of one batch."""
+        """The sequences of an example pass through the backbone as rows of one batch."""
         inputs = self.architecture.inputs
         if inputs == 1:
             return tokens, noise

@@ -14,7 +14,7 @@ Weights = dict[str, Array]
 
 
 def _variables(model: Transformer) -> dict[str, nnx.Variable]:
-    """A name is the path within the encoder or the head, such as "blocks.mlp_in.kernel"."""
+    """A name is the path within the backbone or the head, such as "blocks.mlp_in.kernel"."""
     flat = nnx.to_flat_state(nnx.state(model))
     return {".".join(map(str, path[1:])): variable for path, variable in flat}
 

@@ -29,7 +29,7 @@ class NextToken(EveryPosition):
         self, model: Transformer, batch: Batch, noise: Noise, config: TrainConfig
     ) -> dict[str, Float[Array, " batch"]]:
         """Windows are all whole and weigh the same, so each is given the batch's mean loss."""
-        rows, execution = _rows(model, batch, noise), model.encoder.execution
+        rows, execution = _rows(model, batch, noise), model.backbone.execution
         total = chunked.total_loss(model.unembedding(), rows, config.label_smoothing, execution)
         return {"loss": jnp.full(len(rows.targets), total / rows.targets.size)}
 
@@ -38,7 +38,7 @@ class NextToken(EveryPosition):
     ) -> Float[Array, "batch classes"]:
         """The logits of the token that follows each input."""
         last = jnp.maximum((tokens != 0).sum(1) - 1, 0)
-        features = jnp.take_along_axis(model.encoder(tokens), last[:, None, None], 1)
+        features = jnp.take_along_axis(model.backbone(tokens), last[:, None, None], 1)
         return model.logits_of(features[:, 0])
 
     def answers(
@@ -48,7 +48,7 @@ class NextToken(EveryPosition):
 
     def scores_of(self, model: Transformer, batch: Batch) -> dict[str, Array]:
         rows = _rows(model, batch, Noise())
-        nats, right = chunked.sums(model.unembedding(), rows, model.encoder.execution).T
+        nats, right = chunked.sums(model.unembedding(), rows, model.backbone.execution).T
         return {"nats": nats, "right": right, "tokens": rows.weights.sum(1)}
 
     def summary(self, columns: Columns, split: Split, metric: str) -> Scored:
@@ -65,4 +65,4 @@ class NextToken(EveryPosition):
 def _rows(model: Transformer, batch: Batch, noise: Noise) -> chunked.Rows:
     scored = batch["targets"] != UNSCORED
     targets = jnp.where(scored, batch["targets"], 0)
-    return chunked.Rows(model.encoder(batch["tokens"], noise), targets, scored.astype(jnp.float32))
+    return chunked.Rows(model.backbone(batch["tokens"], noise), targets, scored.astype(jnp.float32))

@@ -70,12 +70,12 @@ _SOLID = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4
 _TOPOLOGIES = {"v4": _SOLID, "v5e": _FLAT, "v5p": _SOLID, "v6e": _FLAT}
 
 
-class Target(NamedTuple):
+class Cluster(NamedTuple):
     chip: Chip
     chips: int
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str) -> "Cluster":
         plain = text.strip().lower().replace("v5litepod", "v5e")
         match = re.fullmatch(r"(.*?)(?:-([1-9]\d{0,3}))?", plain)
         if not match or match[1] not in CHIPS:

@@ -10,7 +10,7 @@ from unittest import mock
 import jax
 from jax.experimental import topologies
 
-from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Target
+from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Cluster
 
 _CUDNN = (9, 10)
 _GPU = """
@@ -44,7 +44,7 @@ gpu_device_info {{
 """
 
 
-def devices(target: Target) -> list[Any] | None:
+def devices(target: Cluster) -> list[Any] | None:
     """The target's devices, or None if the extra with its compiler is not installed."""
     if target.chip.gpu:
         return _gpus(target) if importlib.util.find_spec("jax_cuda12_plugin") else None
@@ -57,7 +57,7 @@ def compiler_options(chip: Chip) -> dict[str, Any]:
     return {"xla_gpu_enable_triton_gemm": False} if chip.gpu else {}
 
 
-def _gpus(target: Target) -> list[Any]:
+def _gpus(target: Cluster) -> list[Any]:
     gpu = target.chip.gpu
     assert gpu
     jax.config.update("jax_platforms", "cpu")
@@ -73,7 +73,7 @@ def _gpus(target: Target) -> list[Any]:
     return topology.devices[: target.chips]
 
 
-def _tpus(target: Target) -> list[Any]:
+def _tpus(target: Cluster) -> list[Any]:
     chip = target.chip
     kind = f"{chip.name.replace('v5e', 'v5litepod')}-{target.chips * chip.counted_as}"
     # Told all this, the library asks no metadata service.

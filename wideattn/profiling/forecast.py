@@ -11,7 +11,7 @@ from wideattn.parallel import mesh
 from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
 from wideattn.profiling import communication, described, estimates, memory
-from wideattn.profiling.chips import Target
+from wideattn.profiling.chips import Cluster
 from wideattn.profiling.roofline import roofline
 from wideattn.system.errors import DoesNotFit
 from wideattn.training.models import architecture, budget, planned_execution
@@ -37,7 +37,7 @@ class Forecast(NamedTuple):
     kernels: int | None = None
 
 
-def by_formula(run: Run, target: Target) -> Forecast:
+def by_formula(run: Run, target: Cluster) -> Forecast:
     chip, train, sizes = target.chip, budget(run), sizes_for(run, target.chips)
     config = architecture(run, chip.platform, pipelined=sizes.pipeline > 1)
     execution, parts = planned_execution(run, config, chip.platform), microbatches(run, sizes)
@@ -54,7 +54,7 @@ def by_formula(run: Run, target: Target) -> Forecast:
     )
 
 
-def by_compiler(run: Run, target: Target, devices: list[Any]) -> Forecast:
+def by_compiler(run: Run, target: Cluster, devices: list[Any]) -> Forecast:
     """The formulas' figures, with those that the compiler gives in their place."""
     chip, forecast = target.chip, by_formula(run, target)
 

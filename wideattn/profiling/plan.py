@@ -23,7 +23,7 @@ from wideattn.model import counts
 from wideattn.profiling import advice, hardware, ladder, memory, token_budget
 from wideattn.report.render.document import Block, Paragraph, Table
 from wideattn.report.sections import aspect, collapse
-from wideattn.results.likeness import Measured
+from wideattn.results.similarity import Measured
 from wideattn.system.console import progress
 from wideattn.system.errors import DoesNotFit
 from wideattn.training.models import budget, capability_of, initial_state, programs_for

@@ -34,7 +34,7 @@ from wideattn.parallel import kernel_choice, mesh
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import microbatches, sizes_for
 from wideattn.profiling import advice, described, estimates, ladder, token_budget
-from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Target
+from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Cluster
 from wideattn.profiling.forecast import Forecast, by_compiler, by_formula
 from wideattn.report.render.document import Block, Paragraph, Table
 from wideattn.report.sections import aspect
@@ -69,7 +69,7 @@ def plan(
     study: Study, name: str, download: bool = False, out: epath.Path | None = None
 ) -> list[Block]:
     """The plan of `study` on the target `name`. `out` gets plan.csv and the compiled steps."""
-    target, runs = Target.parse(name), expand(study)
+    target, runs = Cluster.parse(name), expand(study)
     chip, models = target.chip, distinct_models(runs)
     for run in models:
         sizes = sizes_for(run, target.chips)
@@ -127,7 +127,7 @@ def _limit(run: Run, chip: Chip) -> float:
     return 1e9 * memory_gb if memory_gb else chip.usable_memory
 
 
-def _row(forecast: Forecast, target: Target) -> dict[str, Any]:
+def _row(forecast: Forecast, target: Cluster) -> dict[str, Any]:
     """A row of plan.csv."""
     run, config, sizes, traffic = forecast.run, forecast.config, forecast.sizes, forecast.traffic
     train, chip, chip_seconds = budget(run), target.chip, forecast.step_seconds * target.chips
@@ -201,7 +201,7 @@ def _time_caption(chip: Chip, compiled: bool) -> str:
     )
 
 
-def _decoding(forecasts: list[Forecast], target: Target) -> list[Table]:
+def _decoding(forecasts: list[Forecast], target: Cluster) -> list[Table]:
     rows = []
     for forecast in forecasts:
         run, sizes = forecast.run, forecast.sizes

@@ -20,7 +20,7 @@ from wideattn.report.sections import (
     tradeoff,
 )
 from wideattn.report.status import tally
-from wideattn.results import findings, likeness, records, status
+from wideattn.results import findings, records, similarity, status
 from wideattn.results.effects import effects
 from wideattn.results.findings import Outcome
 from wideattn.store import storage
@@ -141,7 +141,7 @@ class Results:
             drawers["differences"] = lambda: differences.of_shapes(found)
         if any(one.comparison.seeds for one in effects(found)):
             drawers["effects"] = lambda: differences.from_control(found)
-        if measured := likeness.measured(found):
+        if measured := similarity.measured(found):
             drawers["likeness"] = lambda: collapse.section(measured)
         if profile is not None:
             drawers["trade-off"] = lambda: [tradeoff.figure(found)]

@@ -22,7 +22,7 @@ from wideattn.report.sections.across import across
 from wideattn.report.sections.breakdowns import breakdowns
 from wideattn.report.sections.method import method
 from wideattn.report.sections.verdict import recommended, verdict
-from wideattn.results import findings, likeness, records
+from wideattn.results import findings, records, similarity
 from wideattn.results.findings import Findings
 from wideattn.results.recommendation import Recommendation, recommend
 from wideattn.store import storage
@@ -38,7 +38,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     results = records.results(found.outcomes)
     numbers = {"results": results, "comparison": records.comparison(found)}
     if found.points:
-        numbers |= {"scores": records.scores(found), "likeness": records.likeness(found)}
+        numbers |= {"scores": records.scores(found), "likeness": records.similarity(found)}
     if found.points and reach.applies(found):
         numbers["positions"] = records.by_position(found.outcomes)
     if len(by_depth := records.by_depth(found)):
@@ -113,7 +113,7 @@ def _diagnostics(found: Findings) -> list[Block]:
     return [
         *sections,
         Folded("The data, and scores by part of it", breakdowns(found)),
-        Folded("Training", curves + collapse.section(likeness.measured(found))),
+        Folded("Training", curves + collapse.section(similarity.measured(found))),
     ]
 
 

@@ -11,8 +11,8 @@ from wideattn.config.sweep import expand
 from wideattn.data.metrics import METRICS, Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph, Table, counted
 from wideattn.results import status
-from wideattn.results.forecast import Forecast
 from wideattn.results.status import RunStatus, State
+from wideattn.results.time_left import TimeLeft
 from wideattn.store.study_folder import StudyFolder
 
 
@@ -50,7 +50,7 @@ def _outlook(folder: StudyFolder, statuses: Sequence[RunStatus]) -> str:
         if report.exists():
             return f"Training is over. Report: {report}"
         return "Training is over. `wideattn compare` ends by profiling and writing the report."
-    seconds = Forecast(statuses).of_study()
+    seconds = TimeLeft(statuses).of_study()
     if seconds is None:
         left = "Time left: unknown, until more runs have been timed."
     else:
@@ -61,7 +61,7 @@ def _outlook(folder: StudyFolder, statuses: Sequence[RunStatus]) -> str:
 
 
 def _by_run(statuses: Sequence[RunStatus], metric: Metric) -> Table:
-    forecast, rows = Forecast(statuses), []
+    forecast, rows = TimeLeft(statuses), []
     for one in statuses:
         row: dict[str, Any] = {"run": one.run.name, "state": one.state, "step": ""}
         if one.state in ("done", "running", "stopped"):

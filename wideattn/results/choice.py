@@ -32,7 +32,7 @@ class Needs(NamedTuple):
 
 
 def choose(cheapest_first: Sequence[Candidate], margin: float) -> Candidate | None:
-    """The cheapest that holds against every rival, since the best need not be the reference."""
+    """The cheapest that holds against every other, since the best need not be the reference."""
     for candidate in cheapest_first:
         if all(lead.low >= -margin for lead, _ in _leads(candidate, cheapest_first)):
             return candidate
@@ -50,13 +50,13 @@ def needs(candidates: Sequence[Candidate], margin: float) -> Needs | None:
 
 
 def _leads(candidate: Candidate, everyone: Sequence[Candidate]) -> list[tuple[Estimate, int]]:
-    """The lead over each rival, with the number of seeds that the two share."""
-    rivals, found = [other for other in everyone if other is not candidate], []
-    for rival in rivals:
-        shared = [seed for seed in candidate.by_seed if seed in rival.by_seed]
-        paired = np.array([candidate.by_seed[seed] - rival.by_seed[seed] for seed in shared])
+    """The lead over each other candidate, with the number of seeds that the two share."""
+    others, found = [other for other in everyone if other is not candidate], []
+    for other in others:
+        shared = [seed for seed in candidate.by_seed if seed in other.by_seed]
+        paired = np.array([candidate.by_seed[seed] - other.by_seed[seed] for seed in shared])
         nothing = Estimate(math.nan, math.nan, math.nan)
-        found.append((statistics.estimate(paired, len(rivals)) if shared else nothing, len(shared)))
+        found.append((statistics.estimate(paired, len(others)) if shared else nothing, len(shared)))
     return found
 
 

@@ -355,15 +355,15 @@ def _tuned(outcomes: list[Outcome]) -> Entry:
     by_rate: dict[Any, dict[int, Outcome]] = {}
     for outcome in outcomes:
         by_rate.setdefault(outcome.run.point.get(TUNED), {})[outcome.run.seed] = outcome
-    rivals = [tried for tried in by_rate.values() if any(one.done for one in tried.values())]
-    shared = set.intersection(*map(set, rivals))
+    candidates = [tried for tried in by_rate.values() if any(one.done for one in tried.values())]
+    shared = set.intersection(*map(set, candidates))
 
     def rank(tried: dict[int, Outcome]) -> tuple[int, float]:
         done = [one for one in tried.values() if one.done]
         failures = len(tried) - len(done)
         return -failures, _entry([one for one in done if one.run.seed in shared] or done).merit
 
-    return _entry([one for one in max(rivals, key=rank).values() if one.done])
+    return _entry([one for one in max(candidates, key=rank).values() if one.done])
 
 
 def _entry(done: list[Outcome]) -> Entry:

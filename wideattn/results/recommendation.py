@@ -143,12 +143,12 @@ def _at(point: Point, findings: Findings) -> Recommendation:
     if not chosen:
         return _undecided(candidates, findings, f"No model{within} is shown to be at most {margin}")
     score = metric.with_unit(metric.sign * chosen.mean)
-    rivals = ", ".join(one.name for one in candidates if one is not chosen)
+    compared_with = ", ".join(one.name for one in candidates if one is not chosen)
     reason = f"It scores {score}, and is the only shape{within} that learned."
-    if rivals:
+    if compared_with:
         reason = (
             f"It scores {score}, and is the {cheapest} model{within} that is shown to be at most "
-            f"{margin} behind every other. It was compared with: {rivals}. "
+            f"{margin} behind every other. It was compared with: {compared_with}. "
         )
         if cheaper := list(itertools.takewhile(lambda one: one is not chosen, candidates)):
             names = ", ".join(one.name for one in cheaper)

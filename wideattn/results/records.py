@@ -9,7 +9,7 @@ from wideattn.config.sweep import Run, as_columns
 from wideattn.results import statistics
 from wideattn.results.effects import effects
 from wideattn.results.findings import Comparison, Findings, Outcome
-from wideattn.results.likeness import measured
+from wideattn.results.similarity import measured
 from wideattn.results.teachers import training_flops
 from wideattn.store.study_folder import StudyFolder
 
@@ -125,7 +125,7 @@ def curves(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame:
     return table.reindex(columns=[*first, *(name for name in table if name not in first)])
 
 
-def likeness(findings: Findings) -> pd.DataFrame:
+def similarity(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": name, "weights": when, "layer": layer, "correlation": correlation, "rank": rank}
         for name, when, by_layer in measured(findings)

@@ -28,8 +28,8 @@ def best_on_validation(results: Results, metric: str) -> str | None:
 def taught_by_a_worse_run(runs: list[Run], results: Results, metric: str) -> list[str]:
     """Students whose teacher has since been beaten, as by another learning rate."""
     found = []
-    for student, rivals in teachers_of(runs).items():
-        best = best_on_validation({run.name: results[run.name] for run in rivals}, metric)
+    for student, candidates in teachers_of(runs).items():
+        best = best_on_validation({run.name: results[run.name] for run in candidates}, metric)
         result = results[student]
         if best and result and result["status"] == "done" and result["teacher"]["run"] != best:
             found.append(student)

@@ -29,11 +29,11 @@ def study_for(row: Any, recipe: Study, family: Family) -> Study:
 def speeds(shapes: pd.DataFrame, recipe: Study, family: Family, name: str) -> pd.DataFrame:
     """For each shape, `plan`'s lower bounds on a target: a run's chip-hours, and a token's ms."""
     from wideattn.profiling import described, estimates, forecast  # only this needs JAX
-    from wideattn.profiling.chips import Target
+    from wideattn.profiling.chips import Cluster
     from wideattn.profiling.target import source_of
     from wideattn.training.models import budget
 
-    target, rows = Target.parse(name), []
+    target, rows = Cluster.parse(name), []
     devices = described.devices(target)
     for row in shapes.itertuples():
         (run,) = expand(study_for(row, recipe, family))

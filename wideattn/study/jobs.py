@@ -23,7 +23,7 @@ _LEAST_FLOPS = 2e10
 _BYTES_OF_A_PROCESS = 10**9
 
 
-class Seat(NamedTuple):
+class WorkerSpec(NamedTuple):
     """A worker's share of the machine."""
 
     environment: dict[str, str]
@@ -38,8 +38,8 @@ def check(jobs: int | None, runs: Sequence[Run]) -> None:
         raise UserError(f"--jobs {jobs} cannot work here: {obstacle}.")
 
 
-def seats(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[Seat]:
-    """The workers' seats for these runs, or none if this process should train them itself."""
+def workers(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[WorkerSpec]:
+    """The workers for these runs, or none if this process should train them itself."""
     if len(runs) < 2:
         return []
     count = min(jobs or _suitable(runs, plan), len(runs))
@@ -47,7 +47,7 @@ def seats(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[Seat]:
         return []
     devices = _devices(runs)
     if devices[0].platform == "gpu":
-        return [Seat({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in _gpus(devices)[:count]]
+        return [WorkerSpec({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in _gpus(devices)[:count]]
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     environment = {"JAX_PLATFORMS": "cpu"}
     # XLA splits a product's sums by its number of threads. So that a worker rounds as this process
@@ -57,10 +57,10 @@ def seats(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[Seat]:
     # Under a container's quota the cores are shared with others, and none is ours to choose.
     if not count <= len(cores) <= joblib.cpu_count():
         cores = []
-    return [Seat(environment, share.tolist()) for share in np.array_split(cores, count)]
+    return [WorkerSpec(environment, share.tolist()) for share in np.array_split(cores, count)]
 
 
-def as_in_a_seat(study: Study, jobs: int | None) -> Study:
+def as_a_worker_sees_it(study: Study, jobs: int | None) -> Study:
     """The study as a worker sees it: with a GPU each, `mesh.data = -1` means that one GPU."""
     if jobs and jobs > 1 and mesh.devices_of(study.mesh.platform)[0].platform == "gpu":
         return study.model_copy(update={"mesh": study.mesh.model_copy(update={"data": 1})})

@@ -7,7 +7,7 @@ from typing import Any
 
 from wideattn.config.sweep import Run, model_key
 from wideattn.parallel import jax_settings, stopping
-from wideattn.study.jobs import Seat
+from wideattn.study.jobs import WorkerSpec
 from wideattn.study.plan import Plan
 from wideattn.study.tracking import News, StudyTracker
 from wideattn.study.worker import Worker
@@ -19,13 +19,13 @@ from wideattn.system.processes import Child, Event, Events
 _CHECK_EVERY_SECONDS = 0.1
 
 
-def train(runs: list[Run], seats: list[Seat], plan: Plan, tracker: StudyTracker) -> None:
+def train(runs: list[Run], workers: list[WorkerSpec], plan: Plan, tracker: StudyTracker) -> None:
     """Trains the runs in this order. A signal or a refusal has all workers save and end."""
-    say(f"Training {len(seats)} runs at a time")
+    say(f"Training {len(workers)} runs at a time")
     with stopping.deferred() as check, console.bars() as bars, ExitStack() as children:
         pool = _Pool(runs, plan, tracker, bars)
-        for seat in seats:
-            child = children.enter_context(Child(seat.environment, seat.cores, pool.events))
+        for spec in workers:
+            child = children.enter_context(Child(spec.environment, spec.cores, pool.events))
             child.call(_begin, plan, jax_settings.current(), console.console.is_terminal)
             pool.give_work(child)
         try:

@@ -42,7 +42,7 @@ def compare(
     if shard and jobs is None:  # other shards may have the other cores
         jobs = 1
     side_by_side.check(jobs, expand(study))
-    study = side_by_side.as_in_a_seat(study, jobs)
+    study = side_by_side.as_a_worker_sees_it(study, jobs)
     folder = StudyFolder.of(study, out)
     runs = expand(study)
     afresh = _matching(runs, rerun)
@@ -63,15 +63,15 @@ def compare(
 
     left = hosts.on_main(lambda: {r.name for r in runs if not is_final(folder.run(r).result())})
     unfinished = [run for run in ordered if run.name in left]
-    seats, worker = side_by_side.seats(jobs, unfinished, plan), Worker(plan)
+    workers, worker = side_by_side.workers(jobs, unfinished, plan), Worker(plan)
     tracker = StudyTracker(folder, runs, "this shard" if shard else "the study")
     with fitting.baselines_beside(folder, runs, data):
         for run in ordered:
-            if not seats or run.name not in left:
+            if not workers or run.name not in left:
                 stopping.check_hosts()
                 tracker.ended(run, worker.complete(run, tracker.listen))
-        if seats:
-            pool.train(unfinished, seats, plan, tracker)
+        if workers:
+            pool.train(unfinished, workers, plan, tracker)
 
     if shard:
         say("This shard is done. When all are, the same command without --shard reports.")

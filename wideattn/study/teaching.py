@@ -32,7 +32,7 @@ from wideattn.system.hashing import digest
 from wideattn.trained import run as trained
 from wideattn.trained.run import TrainedRun
 
-_LESSON = "teacher.json"  # in a student's folder: whom it learns from, and on which texts
+_TEACHER_FILE = "teacher.json"  # in a student's folder: whom it learns from, and on which texts
 _CHUNK = 4096  # texts, whose logits are one file
 
 Logits = Float[np.ndarray, "examples classes"]
@@ -44,20 +44,20 @@ def check(run: Run, data: Dataset, plan: Plan, afresh: Collection[str]) -> None:
     texts = transfer_set(data, train.augment)
     for warning in texts.warnings:
         warn_unless_given(warning)
-    file = folder.path / _LESSON
-    lesson = storage.read_json(file) if run.name not in afresh and file.exists() else None
+    file = folder.path / _TEACHER_FILE
+    learned_from = storage.read_json(file) if run.name not in afresh and file.exists() else None
     way_out = f"Restore them, choose another --out, or --rerun {run.name}"
-    if lesson and lesson["texts"] != texts.fingerprint:
+    if learned_from and learned_from["texts"] != texts.fingerprint:
         raise UserError(f"{folder.path} learned from other extra or unlabelled texts. {way_out}")
     if train.teacher_shape:
-        if lesson and any(one.name in afresh for one in plan.teachers[run.name]):
+        if learned_from and any(one.name in afresh for one in plan.teachers[run.name]):
             warn(f"{run.name} keeps what it learned from its teacher's earlier run; --rerun it too")
         return
     teacher = RunFolder(storage.path_of(str(train.teacher)))
-    if lesson and is_final(folder.result()) and not teacher.started:  # it is needed no more
+    if learned_from and is_final(folder.result()) and not teacher.started:  # it is needed no more
         return
     _check_can_teach(teacher, data)
-    if lesson and lesson["teacher"] != _key_of(teacher):
+    if learned_from and learned_from["teacher"] != _key_of(teacher):
         raise UserError(f"{folder.path} learned from other weights than {teacher.path}. {way_out}")
 
 
@@ -85,9 +85,9 @@ def _check_can_teach(teacher: RunFolder, data: Dataset) -> None:
             "the test texts. Restore its data, or train it again."
         )
     # A benchmark's own copies of held-out texts are no fault of the teacher's.
-    beyond = np.setdiff1d(seen, data.train.essences)
+    beyond = np.setdiff1d(seen, data.train.text_keys)
     for split in ("test", "validation"):
-        if count := np.isin(data.splits[split].essences, beyond).sum():
+        if count := np.isin(data.splits[split].text_keys, beyond).sum():
             raise UserError(
                 f"{name} has trained on {count:,} of this study's {split} texts, so a student's "
                 "score would not be blind. Give both the same files and data.seed."
@@ -98,10 +98,10 @@ def _teacher_of(run: Run, plan: Plan) -> RunFolder | None:
     """Of several learning rates, the best on validation. None if no run of it is done."""
     if run.name not in plan.teachers:
         return RunFolder(storage.path_of(str(run.study.train.teacher)))
-    rivals = {one.name: plan.folder.run(one) for one in plan.teachers[run.name]}
-    results = {name: folder.result() for name, folder in rivals.items()}
+    candidates = {one.name: plan.folder.run(one) for one in plan.teachers[run.name]}
+    results = {name: folder.result() for name, folder in candidates.items()}
     best = best_on_validation(results, run.study.compare.metric)
-    return rivals[best] if best else None
+    return candidates[best] if best else None
 
 
 def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dataset, dict]:
@@ -119,16 +119,16 @@ def taught(run: Run, data: Dataset, plan: Plan, layout: MeshLayout) -> tuple[Dat
 def _begin(
     run: Run, folder: RunFolder, teacher: RunFolder, texts: TransferSet
 ) -> tuple[str, dict[str, Any]]:
-    """Records the lesson in the student's folder. Returns the teacher's key, and its facts."""
+    """Records the teacher and the texts in the student's folder. Returns its key and its facts."""
     record, result = trained.finished(teacher)
-    key, file = _key_of(teacher), folder.path / _LESSON
-    lesson = {"teacher": key, "texts": texts.fingerprint}
-    if folder.saved_step() and file.exists() and storage.read_json(file) != lesson:
+    key, file = _key_of(teacher), folder.path / _TEACHER_FILE
+    learned_from = {"teacher": key, "texts": texts.fingerprint}
+    if folder.saved_step() and file.exists() and storage.read_json(file) != learned_from:
         raise UserError(
             f"{run.name} began with another teacher than {teacher.path} is now. Restore that "
             f"run, or train the student afresh with --rerun {run.name}"
         )
-    storage.write_json(file, lesson)
+    storage.write_json(file, learned_from)
     # What the teacher has seen reaches the student too.
     seen = np.union1d(texts.rows()["digest"], np.asarray(trained.training_hashes(teacher)))
     storage.write(folder.path / TRAINING_HASHES, seen.astype("<u8").tobytes())

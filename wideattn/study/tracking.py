@@ -13,7 +13,7 @@ from wideattn.data.metrics import METRICS
 from wideattn.parallel import hosts
 from wideattn.report.status import duration
 from wideattn.results import status
-from wideattn.results.forecast import Forecast
+from wideattn.results.time_left import TimeLeft
 from wideattn.store import progress, storage
 from wideattn.store.progress import Progress
 from wideattn.store.run_folder import RunFolder
@@ -73,7 +73,7 @@ class StudyTracker:
         self._statuses[run.name] = replace(self._statuses[run.name], **changes)
 
     def _forecast(self) -> None:
-        seconds = Forecast(list(self._statuses.values())).of_study()
+        seconds = TimeLeft(list(self._statuses.values())).of_study()
         self._time_left = f"{self._whole} has about {duration(seconds)} left" if seconds else ""
         self._forecast_at = time.monotonic()
 

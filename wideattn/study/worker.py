@@ -112,7 +112,7 @@ def record(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | Non
         files["vocabulary.json"] = json.dumps(data.words, indent=1) + "\n"
     files |= data.tokeniser_files
     if data.task.text or data.target is Target.NEXT_TOKEN:
-        files[TRAINING_HASHES] = data.train.essences.astype("<u8").tobytes()
+        files[TRAINING_HASHES] = data.train.text_keys.astype("<u8").tobytes()
     card = data.card()
     if run.study.train.teacher:
         card["notes"] += data.as_notes(transfer_set(data, run.study.train.augment).warnings)

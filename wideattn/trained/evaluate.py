@@ -66,7 +66,7 @@ def _on_unseen(run: TrainedRun, config: DataConfig, path: str, known: Keys) -> d
     trained_on = set(known.tolist())
     with progress("Evaluating", source.size) as update:
         for chunk in chunked(source.examples):
-            new = [one for one in chunk if preparation.essence_hash(one.inputs) not in trained_on]
+            new = [one for one in chunk if preparation.key_of_texts(one.inputs) not in trained_on]
             in_train += len(chunk) - len(new)
             encoded = [run.encode(example.inputs) for example in new]
             logits.append(run.logits(run.padded(encoded)))
@@ -92,17 +92,17 @@ def _unseen_documents(config: DataConfig, known: Keys) -> tuple[Split, int]:
         warn(note)
     all_for_test = [File(file, "test") for file in found.values()]
     every = documents(all_for_test, config, subwords.load(str(config.tokeniser)))
-    essences = np.array([one.essence for one in every], np.uint64)
-    seen = essences[np.isin(essences, known)]
+    text_keys = np.array([one.text_key for one in every], np.uint64)
+    seen = text_keys[np.isin(text_keys, known)]
     prepared = preparing.from_files(all_for_test, config, without=seen.tolist())
     return Windows(prepared, "test", config.length, cap=None), len(seen)
 
 
 def _unseen_windows(config: DataConfig, known: Keys) -> tuple[Split, int]:
     splits: list[Any] = list(dataset.load(config).splits.values())
-    names = ("index", "places", "rows", "essences")
+    names = ("index", "places", "rows", "text_keys")
     joined = {name: np.concatenate([getattr(split, name) for split in splits]) for name in names}
-    is_new = ~np.isin(joined["essences"], known)
+    is_new = ~np.isin(joined["text_keys"], known)
     return replace(splits[0], **{n: x[is_new] for n, x in joined.items()}), int((~is_new).sum())
 
 

@@ -298,13 +298,13 @@ def check_threshold(abstain_below: float) -> None:
 
 
 def training_hashes(folder: RunFolder) -> Keys | None:
-    """The essences of the texts that a run has trained on, or None if nothing can tell."""
+    """The keys of the texts that a run has trained on, or None if nothing can tell."""
     if (file := folder.path / TRAINING_HASHES).exists():
         return np.frombuffer(file.read_bytes(), "<u8")
     if (config := _settings(folder).data).path:
         with suppress(UserError):
             if (data := dataset.load(config)).fingerprint == folder.record()["data"]["fingerprint"]:
-                return data.train.essences
+                return data.train.text_keys
     return None
 
 

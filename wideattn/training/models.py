@@ -161,10 +161,12 @@ def budget(run: Run) -> TrainConfig:
         train = train.in_steps(
             len(transfer_set(data, train.augment) if train.teacher else data.train)
         )
-    if not run.rival:
+    if not run.reference:
         return train
-    own, rival = (counts.step_flops(architecture(r, "cpu"), train.batch) for r in (run, run.rival))
-    return train.stretched(rival / own)
+    own, reference = (
+        counts.step_flops(architecture(r, "cpu"), train.batch) for r in (run, run.reference)
+    )
+    return train.stretched(reference / own)
 
 
 def programs_for(

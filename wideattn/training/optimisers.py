@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 from optax.contrib import MuonDimensionNumbers
 
-from wideattn.config.train import TrainConfig
+from wideattn.config.train import OPTIMISERS, TrainConfig
 from wideattn.model.weights import Blueprint, is_stacked
 from wideattn.system import plugins
 from wideattn.system.errors import UserError
@@ -57,7 +57,7 @@ def _own_rates(train: TrainConfig, blueprint: Blueprint) -> optax.GradientTransf
 
 def factory_of(name: str) -> Callable[..., optax.GradientTransformation]:
     if name in OPTIMISERS:
-        return OPTIMISERS[name]
+        return globals()[name]  # the function of that name in this file
     found = plugins.load("train.optimiser", name)
 
     def initial_state(rate: Array) -> optax.OptState:
@@ -149,6 +149,3 @@ def _matrix_axes(blueprint: Blueprint, name: str) -> MuonDimensionNumbers | None
     return MuonDimensionNumbers(
         tuple(axis + 1 for axis in inputs), tuple(axis + 1 for axis in outputs)
     )
-
-
-OPTIMISERS = {"adamw": adamw, "lion": lion, "muon": muon}

@@ -23,7 +23,7 @@ class Document(NamedTuple):
     content: Any
     """A text, or an array of ids."""
     split: str
-    essence: int
+    text_key: int
     """A hash that all of its copies share."""
     continues: bool
     """It is a passage that follows on from the one before, in the same split."""
@@ -37,7 +37,7 @@ def documents(
     most: Mapping[File, float] = {},
     without: Iterable[int] = (),
 ) -> Iterator[Document]:
-    """The documents, up to `most` characters of each file, and `without` those of some essences.
+    """The documents, up to `most` characters of each file, and `without` those of some keys.
 
     A split that has no file is held out of train by hash, which keeps copies together.
     """
@@ -48,22 +48,22 @@ def documents(
     for file in files:
         previous, size, pieces = None, 0, read(file.path)
         for content, continues in held_out.cut_from(pieces) if file.split == "train" else pieces:
-            essence = essence_of(content)
-            if essence in unwanted or (file.split == "train" and held_out.has(essence)):
+            text_key = key_of(content)
+            if text_key in unwanted or (file.split == "train" and held_out.has(text_key)):
                 previous = None
                 continue
-            turn = int((essence + offset) % 2**64 / 2**64 / config.held_out)
+            turn = int((text_key + offset) % 2**64 / 2**64 / config.held_out)
             split = missing[turn] if file.split == "train" and turn < len(missing) else file.split
-            yield Document(content, split, essence, continues and split == previous, file)
+            yield Document(content, split, text_key, continues and split == previous, file)
             previous, size = split, size + len(content)
             if size >= most.get(file, np.inf):
                 break
     held_out.warn_of_what_was_left_out()
 
 
-def essence_of(content: Any) -> int:
+def key_of(content: Any) -> int:
     if isinstance(content, str):
-        return preparation.essence_hash([content])
+        return preparation.key_of_texts([content])
     return preparation.content_hash([content])
 
 
@@ -73,7 +73,7 @@ class _HeldOut:
     def __init__(
         self, files: Sequence[File], read: Callable[[epath.Path], Iterator[Piece]]
     ) -> None:
-        self._essences: set[int] = set()
+        self._text_keys: set[int] = set()
         self._passages: Passages | None = None
         self._copies = self._characters = 0
         own = [file.path for file in files if file.split != "train"]
@@ -82,7 +82,7 @@ class _HeldOut:
 
         def texts() -> Iterator[str]:
             for before, (content, _), _ in _in_context(itertools.chain(*map(read, own))):
-                self._essences.add(essence_of(content))
+                self._text_keys.add(key_of(content))
                 if isinstance(content, str):
                     yield before + content
 
@@ -90,11 +90,11 @@ class _HeldOut:
         if any(contents.is_plain_text(file.path) for file in files):
             self._passages = Passages(texts(), sum(file.stat().length for file in own))
         else:
-            self._essences = {essence_of(one.content) for file in own for one in read(file)}
+            self._text_keys = {key_of(one.content) for file in own for one in read(file)}
 
-    def has(self, essence: int) -> bool:
-        self._copies += essence in self._essences
-        return essence in self._essences
+    def has(self, text_key: int) -> bool:
+        self._copies += text_key in self._text_keys
+        return text_key in self._text_keys
 
     def cut_from(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         """The pieces without the long passages that are held out. A cut ends a document."""

@@ -13,7 +13,7 @@ from wideattn.system.errors import UserError
 
 NAME = "wideattn-corpus.json"
 FORMAT_VERSION = 1
-MOST_ESSENCES = 2**17
+MOST_KEYS = 2**17
 
 
 class Shard(NamedTuple):
@@ -66,18 +66,18 @@ def shard_folder(folder: epath.Path) -> epath.Path:
     return folder / "shards"
 
 
-def essences_file(folder: epath.Path, split: str) -> epath.Path:
+def keys_file(folder: epath.Path, split: str) -> epath.Path:
     return folder / f"{split}.hashes"
 
 
-def essences(folder: epath.Path, split: str) -> Keys:
+def text_keys(folder: epath.Path, split: str) -> Keys:
     """The smallest hashes of a split's documents: all of them, or else an even sample."""
-    with storage.reading(essences_file(folder, split)) as file:
+    with storage.reading(keys_file(folder, split)) as file:
         return np.frombuffer(file.read(), "<u8")
 
 
 def share_in(train: Keys, others: Keys) -> float:
-    """The share of a split's documents that train has too, from the `essences` of both."""
-    if len(train) == MOST_ESSENCES:  # it says nothing of larger hashes
+    """The share of a split's documents that train has too, from the `text_keys` of both."""
+    if len(train) == MOST_KEYS:  # it says nothing of larger hashes
         others = others[others <= train[-1]]
     return float(np.isin(others, train).sum() / max(len(others), 1))

@@ -59,7 +59,7 @@ def from_files(
     notes: Sequence[str] = (),
     without: Sequence[int] = (),
 ) -> Prepared:
-    """`notes` name the unread files, and `without` has the essences of documents to leave out."""
+    """`notes` name the unread files, and `without` has the keys of documents to leave out."""
     path = os.fspath(storage.absolute(storage.path_of(corpus.path_of(config))))
     reading = config.model_dump(include=set(_OF_READING)), READER
     # This changes when a broken file is mended or skipped. The folder, and its work, must not.

@@ -39,22 +39,22 @@ def write_shards(
     folder: epath.Path, documents: Iterable[Document], files: Sequence[File], tokeniser: Subwords
 ) -> dict[str, list[Shard]]:
     """Writes the shards that are missing, and returns each split's."""
-    essences = {split: np.zeros(0, np.uint64) for split in SPLITS}
+    text_keys = {split: np.zeros(0, np.uint64) for split in SPLITS}
     done, count = list[Future[Shards]](), 0
     place = {file: number for number, file in enumerate(files, 1)}
     with ThreadPoolExecutor(_WORKERS) as workers, progress("Tokenising documents", None) as update:
         for part in _in_pieces(documents, PART):
             for split in SPLITS:
-                own = np.array([one.essence for one in part if one.split == split], np.uint64)
-                essences[split] = np.union1d(essences[split], own)[: manifest.MOST_ESSENCES]
+                own = np.array([one.text_key for one in part if one.split == split], np.uint64)
+                text_keys[split] = np.union1d(text_keys[split], own)[: manifest.MOST_KEYS]
             if len(done) >= _WORKERS:
                 done[-_WORKERS].result()
             done.append(workers.submit(_shards_of, part, folder, tokeniser))
             count += len(part)
             update(count, f"file {place[part[-1].file]:,} of {len(files):,}")
         parts = [future.result() for future in done]
-    for split, smallest in essences.items():
-        storage.write(manifest.essences_file(folder, split), smallest.astype("<u8").tobytes())
+    for split, smallest in text_keys.items():
+        storage.write(manifest.keys_file(folder, split), smallest.astype("<u8").tobytes())
     return {split: [part[split] for part in parts if split in part] for split in SPLITS}
 
 

@@ -41,7 +41,7 @@ class Windows(Split):
         self._stride = windows / count if count else 1.0
         # All rows are alike, so they take no memory.
         self.rows = np.broadcast_to(np.array((0, 0, width, 0, 0), ROW), count)
-        self.essences = manifest.essences(corpus.folder, name)
+        self.text_keys = manifest.text_keys(corpus.folder, name)
 
     @property
     def width(self) -> int:

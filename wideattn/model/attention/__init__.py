@@ -8,34 +8,14 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Attention
-from wideattn.model.attention.bigbird import BigBird
-from wideattn.model.attention.linear import Linear
-from wideattn.model.attention.linformer import Linformer
-from wideattn.model.attention.local import Local
-from wideattn.model.attention.longformer import Longformer
-from wideattn.model.attention.performer import Performer
-from wideattn.model.attention.reformer import Reformer
-from wideattn.model.attention.sinkhorn import Sinkhorn
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.attention.sparse import Sparse
-from wideattn.model.attention.synthesizer import Synthesizer
 from wideattn.model.context import Context
 from wideattn.model.settings import attention as settings
 
 __all__ = ["Attention", "Softmax"]
 
 TYPES: dict[str, type[Attention]] = {
-    "softmax": Softmax,
-    "local": Local,
-    "sparse": Sparse,
-    "longformer": Longformer,
-    "bigbird": BigBird,
-    "linformer": Linformer,
-    "linear": Linear,
-    "performer": Performer,
-    "sinkhorn": Sinkhorn,
-    "synthesizer": Synthesizer,
-    "reformer": Reformer,
+    name: pkgutil.resolve_name(f"{__name__}.{row.home}") for name, row in settings.TYPES.items()
 }
 
 

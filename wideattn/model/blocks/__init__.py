@@ -7,9 +7,9 @@ from wideattn.model.blocks.llama import Llama
 from wideattn.model.blocks.parallel import Parallel
 from wideattn.model.blocks.post_ln import PostLN
 from wideattn.model.blocks.pre_ln import PreLN
-from wideattn.model.blocks.shaped import Shaped, Unshaped
 from wideattn.model.dropout import Site
 from wideattn.model.layers import Dense, LayerNorm
+from wideattn.model.settings import blocks as settings
 
 __all__ = [
     "Block",
@@ -24,12 +24,7 @@ __all__ = [
 ]
 
 BLOCKS: dict[str, type[Block]] = {
-    "pre-ln": PreLN,
-    "post-ln": PostLN,
-    "parallel": Parallel,
-    "llama": Llama,
-    "shaped": Shaped,
-    "unshaped": Unshaped,
+    name: pkgutil.resolve_name(f"{__name__}.{row.home}") for name, row in settings.BLOCKS.items()
 }
 
 

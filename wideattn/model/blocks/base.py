@@ -27,7 +27,7 @@ class Block(nnx.Module):
     """
 
     ends_in_a_norm: ClassVar[bool] = False
-    """The encoder then adds no norm of its own after the last block."""
+    """The backbone then adds no norm of its own after the last block."""
     norm_type: ClassVar[type[LayerNorm | RMSNorm]] = LayerNorm
     """Of that last norm."""
     has_biases: ClassVar[bool] = True

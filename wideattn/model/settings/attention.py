@@ -10,6 +10,8 @@ from wideattn.model.settings.section import Positive, Section, Size, one_of_or_o
 class Traits(NamedTuple):
     """What an attention type supports. It stands here, so that a study is checked without JAX."""
 
+    home: str = ""
+    """Its file in model/attention/, and its class."""
     is_softmax: bool = False
     """It is plain attention, which fused kernels and ONNX need."""
     can_be_causal: bool = False
@@ -22,17 +24,17 @@ class Traits(NamedTuple):
 
 
 TYPES = {
-    "softmax": Traits(is_softmax=True, can_be_causal=True, has_kernel=True),
-    "local": Traits(can_be_causal=True),
-    "sparse": Traits(cls_is_global=True),
-    "longformer": Traits(cls_is_global=True),
-    "bigbird": Traits(cls_is_global=True),
-    "linformer": Traits(),
-    "linear": Traits(can_be_causal=True, forms_weights=False),
-    "performer": Traits(forms_weights=False),
-    "sinkhorn": Traits(),
-    "synthesizer": Traits(has_kernel=True),
-    "reformer": Traits(),
+    "softmax": Traits("softmax:Softmax", is_softmax=True, can_be_causal=True, has_kernel=True),
+    "local": Traits("local:Local", can_be_causal=True),
+    "sparse": Traits("sparse:Sparse", cls_is_global=True),
+    "longformer": Traits("longformer:Longformer", cls_is_global=True),
+    "bigbird": Traits("bigbird:BigBird", cls_is_global=True),
+    "linformer": Traits("linformer:Linformer"),
+    "linear": Traits("linear:Linear", can_be_causal=True, forms_weights=False),
+    "performer": Traits("performer:Performer", forms_weights=False),
+    "sinkhorn": Traits("sinkhorn:Sinkhorn"),
+    "synthesizer": Traits("synthesizer:Synthesizer", has_kernel=True),
+    "reformer": Traits("reformer:Reformer"),
 }
 OF_OWN_TYPE = Traits(can_be_causal=True)  # its class is asked when the model is built
 NAMES = tuple(TYPES)

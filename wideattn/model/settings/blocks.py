@@ -27,6 +27,8 @@ class ShapedConfig(Section):
 class BlockTraits(NamedTuple):
     """What a block supports. It stands here, so that a study is checked without JAX."""
 
+    home: str = ""
+    """Its file in model/blocks/, and its class."""
     takes_any_attention: bool = True
     takes_completep: bool = True
     options: tuple[str, ...] = ()
@@ -35,12 +37,17 @@ class BlockTraits(NamedTuple):
 
 
 BLOCKS = {
-    "pre-ln": BlockTraits(),
-    "post-ln": BlockTraits(takes_any_attention=False, takes_completep=False),
-    "parallel": BlockTraits(),
-    "llama": BlockTraits(mlp_matrices=3),
-    "shaped": BlockTraits(False, takes_completep=False, options=tuple(ShapedConfig.model_fields)),
-    "unshaped": BlockTraits(takes_completep=False, options=("gamma",)),
+    "pre-ln": BlockTraits("pre_ln:PreLN"),
+    "post-ln": BlockTraits("post_ln:PostLN", takes_any_attention=False, takes_completep=False),
+    "parallel": BlockTraits("parallel:Parallel"),
+    "llama": BlockTraits("llama:Llama", mlp_matrices=3),
+    "shaped": BlockTraits(
+        "shaped:Shaped",
+        takes_any_attention=False,
+        takes_completep=False,
+        options=tuple(ShapedConfig.model_fields),
+    ),
+    "unshaped": BlockTraits("shaped:Unshaped", takes_completep=False, options=("gamma",)),
 }
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from wideattn.report.render.canvas import COLOURS, STYLE, canvas, rendered
 from wideattn.report.render.document import Block, Heading, Table
-from wideattn.results.likeness import Measured
+from wideattn.results.similarity import Measured
 
 COLLAPSED = 0.99
 _WHEN = {"initial": "at initialisation", "trained": "after training"}

@@ -34,18 +34,18 @@ def section(findings: Findings) -> list[Block]:
 
 
 def _row(entry: Entry, findings: Findings) -> dict[str, Any]:
-    metric, lessons = findings.metric, [one.result["teacher"] for one in entry.seeds.values()]
-    scores = [lesson["test"] for lesson in lessons]
+    metric, teachers = findings.metric, [one.result["teacher"] for one in entry.seeds.values()]
+    scores = [teacher["test"] for teacher in teachers]
     training, labelling = (
-        np.mean([lesson[name] for lesson in lessons]) / 1e12
+        np.mean([teacher[name] for teacher in teachers]) / 1e12
         for name in ("training_flops", "labelling_flops")
     )
     return {
         "student": str(entry.shape),
         f"test, {metric.unit}": metric.number(entry.test.mean),
-        "teacher": str(entry.run.study.train.teacher_shape or lessons[0]["run"]),
+        "teacher": str(entry.run.study.train.teacher_shape or teachers[0]["run"]),
         f"its test, {metric.unit}": "" if None in scores else metric.number(np.mean(scores)),
-        "texts": ", ".join(f"{count:,} {kind}" for kind, count in lessons[0]["texts"].items()),
+        "texts": ", ".join(f"{count:,} {kind}" for kind, count in teachers[0]["texts"].items()),
         "TFLOPs of the teacher": figure(training),
         "of labelling": figure(labelling),
         "of the student": figure(entry.training_tflops - training - labelling),

@@ -9,7 +9,7 @@ from wideattn.config.sweep import TUNED
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph
 from wideattn.report.sections import collapse
-from wideattn.results import budget, coverage, likeness
+from wideattn.results import budget, coverage, similarity
 from wideattn.results.findings import Comparison, Entry, Findings, Point
 from wideattn.results.recommendation import Recommendation
 from wideattn.results.statistics import Estimate
@@ -189,7 +189,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
         if not one.done:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
     yield from blind_spots(one.run for one in findings.outcomes)
-    yield from collapse.warnings(likeness.measured(findings))
+    yield from collapse.warnings(similarity.measured(findings))
     if any(point.has_labels and len(point.baselines) == 1 for point in findings.points):
         yield "no baseline but the commonest label has been fitted; `compare` fits them."
     of_texts = [point for point in findings.points if point.has_labels or "documents" in point.data]

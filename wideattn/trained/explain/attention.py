@@ -58,12 +58,12 @@ class Reader:
 
         @jax.jit
         def inputs(weights: Weights, tokens: Array) -> tuple:
-            streams, context = attribution.inputs_of_layers(model(weights).encoder, tokens)
+            streams, context = attribution.inputs_of_layers(model(weights).backbone, tokens)
             return streams, context, attribution.read_out(self.architecture.pool, context.valid)
 
         @partial(jax.jit, static_argnames="cls")
         def back(weights: Weights, *arguments: Array, cls: bool = False) -> Array:
-            return attribution.passed_back(model(weights).encoder, *arguments, cls)  # type: ignore[call-arg,arg-type]
+            return attribution.passed_back(model(weights).backbone, *arguments, cls)  # type: ignore[call-arg,arg-type]
 
         @jax.jit
         def logits(weights: Weights, tokens: Array, kept: Float[Array, "layers heads"]) -> Array:

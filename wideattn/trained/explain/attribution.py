@@ -6,8 +6,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import Attention, Stream, for_each_query
+from wideattn.model.backbone import Backbone
 from wideattn.model.context import Context
-from wideattn.model.encoder import Encoder
 
 Shares = Float[Array, "batch n"]
 """Of the prediction, over positions."""
@@ -22,16 +22,18 @@ def read_out(pool: str, valid: Bool[Array, "batch n"]) -> Shares:
 
 
 def inputs_of_layers(
-    encoder: Encoder, tokens: Int[Array, "batch length"]
+    backbone: Backbone, tokens: Int[Array, "batch length"]
 ) -> tuple[Float[Array, "layers batch n width"], Context]:
-    ids, context = encoder.begin(tokens)
-    depth = len(encoder.architecture.order) - 1
-    last, earlier = encoder.layers(encoder.embed(ids, context), context, depth, observe=lambda x: x)
+    ids, context = backbone.begin(tokens)
+    depth = len(backbone.architecture.order) - 1
+    last, earlier = backbone.layers(
+        backbone.embed(ids, context), context, depth, observe=lambda x: x
+    )
     return jnp.concatenate([earlier, last[None]]), context
 
 
 def passed_back(
-    encoder: Encoder,
+    backbone: Backbone,
     layer: Int[Array, ""],
     x: Stream,
     context: Context,
@@ -42,7 +44,7 @@ def passed_back(
 
     Attention is linear in its values, so this is the gradient with respect to them.
     """
-    block, heads = encoder.block(layer), encoder.architecture.heads
+    block, heads = backbone.block(layer), backbone.architecture.heads
     z, probe = block.attention_input(x), _probe(block.attention)
 
     def read(values: Float[Array, "batch n heads"]) -> Array:

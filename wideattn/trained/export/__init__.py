@@ -2,12 +2,14 @@
 
 import importlib
 from types import ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from etils import epath
 
 from wideattn.system.errors import UserError
-from wideattn.trained.run import TrainedRun
+
+if TYPE_CHECKING:  # the command lists the formats, and must not wait for JAX
+    from wideattn.trained.run import TrainedRun
 
 
 class Format(NamedTuple):
@@ -27,7 +29,7 @@ FORMATS = {
 
 
 def export(
-    run: TrainedRun, name: str, out: epath.Path | None, calibrated: bool, abstain_below: float
+    run: "TrainedRun", name: str, out: epath.Path | None, calibrated: bool, abstain_below: float
 ) -> list[epath.Path]:
     """Writes the run in the format `name`, and returns the files."""
     folder = out or run.folder.path / FORMATS[name].folder

@@ -6,7 +6,6 @@ with the weights as safetensors.
 
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors.numpy
 from etils import epath
@@ -15,7 +14,6 @@ from tokenizers import Tokenizer, decoders, models
 from wideattn.config.keys import show
 from wideattn.data.tasks import lm
 from wideattn.data.tokens.subwords import Subwords
-from wideattn.data.tokens.vocabulary import as_tokens
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint, weights_of
 from wideattn.pretrained import hub
@@ -23,12 +21,10 @@ from wideattn.store import storage
 from wideattn.store.owned import write_export
 from wideattn.system.console import say
 from wideattn.system.errors import UserError
-from wideattn.trained.export import plain_llama
-from wideattn.trained.export.plain_llama import Tensors
 from wideattn.trained.run import TrainedRun
 
-_TOLERANCE = 1e-4  # in a logit, as a share of the largest if that is above 1
-_CHECKED_TOKENS = 32
+Tensors = dict[str, np.ndarray]
+
 _OF_LLAMA = {
     "block": "llama",
     "attention": "softmax",
@@ -47,7 +43,6 @@ def export(
     _check_can_export(run)
     exact = Blueprint(run.architecture.model_copy(update={"dtype": "float32"})).model(run.weights)
     config, tensors = _widened(_config(run), _tensors(exact))
-    _check_logits(run, exact, config, tensors)
     files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
     return write_export(out, files | _tokeniser_files(run), config)
 
@@ -96,9 +91,9 @@ def _config(run: TrainedRun) -> dict[str, Any]:
 
 def _tensors(model: Transformer) -> Tensors:
     """The weights as Llama names them. It has no multipliers, so those are folded in."""
-    config, encoder = model.architecture, model.encoder
+    config, backbone = model.architecture, model.backbone
     w = {name: np.asarray(x) for name, x in weights_of(model).items()}
-    table, last = np.asarray(encoder.embedding.table()[1:]), np.asarray(model.unembedding().kernel)
+    table, last = np.asarray(backbone.embedding.table()[1:]), np.asarray(model.unembedding().kernel)
     tensors = {"model.embed_tokens": table, "model.norm": w["final_norm.scale"]}
     if config.tie_embeddings:  # the two differ by a factor, which the last norm takes
         tensors["model.norm"] = w["final_norm.scale"] * (abs(last).max() / abs(table).max())
@@ -145,21 +140,6 @@ def _widened(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
 
     changes = {"hidden_size": width + extra, "rms_norm_eps": config["rms_norm_eps"] * share}
     return config | changes, {name: widened(name, x) for name, x in tensors.items()}
-
-
-def _check_logits(
-    run: TrainedRun, exact: Transformer, config: dict[str, Any], tensors: Tensors
-) -> None:
-    classes, length = run.architecture.classes, min(run.architecture.length, _CHECKED_TOKENS)
-    ids = np.random.default_rng(0).integers(classes, size=length)
-    with jax.default_matmul_precision("highest"):
-        expected = np.asarray(jax.jit(lambda m, x: m(x))(exact, as_tokens(ids, classes)[None]))[0]
-    gap = abs(plain_llama.logits(config, tensors, ids) - expected).max()
-    if not gap <= _TOLERANCE * max(abs(expected).max(), 1):
-        raise UserError(
-            f"As a Llama, {run.name} gives a logit that is {gap:.2g} off, so nothing was written. "
-            "Use --format jax."
-        )
 
 
 def _tokeniser_files(run: TrainedRun) -> dict[str, bytes]:

@@ -25,7 +25,7 @@ def onnx_model(model: Transformer) -> bytes:
     config, writer = model.architecture, _Writer(model)
     pair = [] if config.inputs == 1 else [config.inputs]
     each = ["length"] if config.pool == "none" else []
-    logits = writer.head(writer.encoder("tokens"))
+    logits = writer.head(writer.backbone("tokens"))
     return writer.g.model(["batch", *pair, "length"], logits, ["batch", *each, config.classes])
 
 
@@ -35,7 +35,7 @@ class _Writer:
         self.weights = {name: np.asarray(x) for name, x in weights_of(model).items()}
         if self.config.tie_embeddings:
             self.weights["tied.kernel"] = np.asarray(model.unembedding().kernel)
-        self.block = model.encoder.block(0)  # for the constants of its kind
+        self.block = model.backbone.block(0)  # for the constants of its kind
         self.layer = cache(self._layer)  # a loop's layers are stored once
 
     def _layer(self, index: int) -> Weights:
@@ -73,7 +73,7 @@ class _Writer:
     def as_float(self, x: Value) -> Value:
         return self.g.Cast(x, to=TensorProto.FLOAT)
 
-    def encoder(self, tokens: Value) -> Value:
+    def backbone(self, tokens: Value) -> Value:
         g, config = self.g, self.config
         ids = tokens if config.inputs == 1 else g.Flatten(tokens, axis=2)
         if config.has_cls:

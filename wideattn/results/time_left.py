@@ -9,7 +9,7 @@ from wideattn.results.status import RunStatus
 from wideattn.store.progress import Progress, Workload
 
 
-class Forecast:
+class TimeLeft:
     def __init__(self, statuses: Sequence[RunStatus]) -> None:
         self._statuses = statuses
         self._workloads: dict[str, Workload] = {}
@@ -26,7 +26,7 @@ class Forecast:
         if status.model in self._workloads:
             return self._workloads[status.model].steps
         train = status.run.study.train.at_length(status.run.study.data.positions)
-        return None if train.epochs or status.run.rival else train.steps
+        return None if train.epochs or status.run.reference else train.steps
 
     def of_run(self, status: RunStatus) -> float | None:
         """Its seconds left, or None while nothing has been timed."""

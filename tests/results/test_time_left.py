@@ -5,8 +5,8 @@ import pytest
 from tests.studies import tiny
 from wideattn.config.sweep import expand, model_key
 from wideattn.report.status import duration
-from wideattn.results.forecast import Forecast
 from wideattn.results.status import RunStatus
+from wideattn.results.time_left import TimeLeft
 from wideattn.store.progress import Progress, Workload
 
 RUNS = {run.name: run for run in expand(tiny())}
@@ -22,7 +22,7 @@ def at(name, state, step=0, machine="here", written=0, **timings):
 
 def seconds_left(*begun):
     statuses = {name: at(name, "left") for name in RUNS} | {one.run.name: one for one in begun}
-    return Forecast(list(statuses.values())).of_study()
+    return TimeLeft(list(statuses.values())).of_study()
 
 
 def test_nothing_is_said_before_a_step_is_timed():
@@ -56,7 +56,7 @@ def test_timings_from_an_earlier_machine_give_way():
         at("2x1-seed0", "done", 100, machine="laptop", step_seconds=60, seconds=6000),
         at("2x1-seed1", "stopped", 50, written=1, step_seconds=1),
     ]
-    assert Forecast(statuses).of_study() == pytest.approx(50)
+    assert TimeLeft(statuses).of_study() == pytest.approx(50)
 
 
 @pytest.mark.parametrize(

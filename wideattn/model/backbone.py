@@ -24,7 +24,7 @@ Ids = Int[Array, "batch n"]
 """The tokens, behind CLS if the model has it."""
 
 
-class Encoder(nnx.Module):
+class Backbone(nnx.Module):
     def __init__(self, config: Architecture, rngs: nnx.Rngs, execution: Execution) -> None:
         self.architecture, self.execution = config, execution
         self.embedding = EMBEDDINGS[config.embedding](config, rngs)
