@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from wideattn.model.attention import Attention, Softmax
+from wideattn.model.attention.base import to_heads
+from wideattn.model.blocks import Llama
 
 
 class Plain(Attention):
@@ -30,6 +32,18 @@ class Unmasked(Softmax):
         return jax.nn.softmax(q @ k.mT) @ v
 
 
-class WithoutAttend(Attention):
+class Gated(Softmax):
     def __call__(self, z, context):
-        return z
+        return jax.nn.sigmoid(z) * super().__call__(z, context)
+
+
+class Unturned(Softmax):
+    def __call__(self, z, context):
+        q, k, v = (to_heads(z, weight) for weight in (self.query, self.key, self.value))
+        return self.merge_heads(self.attend(q, k, v, context))
+
+
+class SharperBlock(Llama):
+    def __init__(self, config, rngs):
+        super().__init__(config, rngs)
+        self.attention = Sharper(config, rngs)

@@ -43,6 +43,7 @@ def test_the_head_follows_the_pooling(changes, shape):
         ({"layers": 0}, "layers"),
         ({"heads": 0}, "heads"),
         ({"heads": 3, "queries_per_key": 2}, "must divide"),
+        ({"loop": {"repeats": 2, "before": 2, "after": 2}}, "no layer to repeat"),
         ({"tie_embeddings": True}, "classes = vocabulary - 1"),
     ],
 )
@@ -63,3 +64,10 @@ def test_each_hidden_state_is_a_block_of_the_one_before():
         own = {k.removeprefix("blocks."): v[layer] for k, v in weights.items() if "blocks." in k}
         x = reference.block(x, own, a, reference.attend, 1)
     assert_close(states[3][1, :5], x)
+
+
+@pytest.mark.parametrize("token", [-1, 11])
+def test_a_token_outside_the_vocabulary_is_refused(token):
+    a = architecture()
+    with pytest.raises(ValueError, match="from 0 to 10"):
+        Blueprint(a).model(random_weights(a))(np.array([[3, token]]))

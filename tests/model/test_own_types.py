@@ -6,6 +6,7 @@ import pytest
 
 from tests.model.models import architecture, assert_close, logits, random_weights, tokens_of
 from wideattn.model import decoding
+from wideattn.model.attention import trial
 from wideattn.model.weights import Blueprint
 from wideattn.parallel import kernel_choice
 
@@ -40,6 +41,20 @@ def test_decoding_uses_a_subclasss_attend():
     assert_close(next_logits(weights), logits(a, weights, prompt)[:, -1])
 
 
-def test_a_type_that_rotary_positions_cannot_reach_is_refused():
-    with pytest.raises(ValueError, match="must define attend"):
-        Blueprint(architecture(attention=OWN + "WithoutAttend", positions="rotary"))
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("Plain", None),
+        ("Gated", None),
+        ("Unmasked", "lets a position"),
+        ("Unturned", "ignores rotary"),
+    ],
+)
+def test_a_type_that_ignores_a_setting_is_found_out(name, fault):
+    found = trial.fault_of(architecture(**LLAMA, attention=OWN + name))
+    assert found.startswith(fault) if fault else found is None
+
+
+def test_a_block_that_brings_its_own_attend_has_no_cache():
+    a = architecture(**LLAMA | {"block": OWN + "SharperBlock"})
+    assert not decoding.has_cache(a)

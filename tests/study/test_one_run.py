@@ -35,6 +35,7 @@ def test_on_metrics_gets_the_rows_of_the_file(trained):
     assert rows == list(map(json.loads, (out / "metrics.jsonl").read_text().splitlines()))
     assert [row["step"] for row in rows if "validation_loss" in row] == [4, 8, 12]
     assert all(row["tokens_per_second"] > 0 for row in rows)
+    assert {type(value) for row in rows for value in row.values()} == {int, float}
     (events,) = out.glob("events.out.*")
     assert events.read_bytes().count(b"tokens_per_second") == 12
 
@@ -68,11 +69,13 @@ def test_another_run_is_refused_the_folder(trained, changes, shape, seed, messag
     assert outcome(trained[1]) == before
 
 
-def test_a_users_file_is_not_written_over(tmp_path):
-    (tmp_path / "config.toml").write_text("mine = true")
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_a_users_file_is_not_written_over(trained, tmp_path, is_a_copy):
+    text = ((trained[1] / "config.toml").read_text() if is_a_copy else "") + "# mine\n"
+    (tmp_path / "config.toml").write_text(text)
     with pytest.raises(ValueError, match="nothing was written over"):
         wideattn.train(tiny(), "1x2", out=tmp_path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine = true"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == [text]
 
 
 @pytest.mark.slow

@@ -256,12 +256,24 @@ def untuned(point: Settings) -> Settings:
     return {key: value for key, value in point.items() if key != TUNED}
 
 
+def values_of(settings: Settings, key: str) -> list[Any]:
+    """The values that a setting takes, swept or not."""
+    return settings.get(f"sweep.{key}", [settings.get(key)])
+
+
+def may_scale_other_attention(settings: Settings) -> bool:
+    """Whether CompleteP meets any attention but softmax. A user's block may bring its own."""
+    has_other = values_of(settings, "model.attention") != ["softmax"]
+    has_own_block = any(is_own(str(name)) for name in values_of(settings, "model.block"))
+    has_completep = "completep" in values_of(settings, "model.parameterisation")
+    return has_completep and (has_other or has_own_block)
+
+
 def identity(study: Study) -> Settings:
     """The settings that decide results, and so may not change within an output folder."""
     free: tuple[str, ...] = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
     used = study.sweep.get("model.attention", [study.model.attention])
-    scalings = study.sweep.get("model.parameterisation", [study.model.parameterisation])
-    if "completep" not in scalings or used == ["softmax"]:
+    if not may_scale_other_attention(settings_of(study)):
         free += ("model.scale_every_attention",)  # which then does nothing
     implied: Settings = {"sweep": sorted(study.grid)}
     if "flops" in study.sweep.get("train.equal", [study.train.equal]):  # it sets every budget

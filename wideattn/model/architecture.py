@@ -25,7 +25,7 @@ class Architecture(ModelDefinition):
     """Tokens are from 1 to one less than this, and 0 is padding."""
     classes: Count
     """Logits for each example, or with `pool = "none"` for each position."""
-    inputs: int = 1
+    inputs: Annotated[int, Field(ge=1, le=2)] = 1
     """Sequences in an example. The two of a pair share the backbone."""
     separator: int = 0
     """The token that ends each text, if a pair is one sequence."""
@@ -62,6 +62,8 @@ class Architecture(ModelDefinition):
     def _sizes_fit(self) -> Self:
         if self.heads % self.queries_per_key:
             raise ValueError(f"queries_per_key must divide heads = {self.heads}")
+        if self.loop.repeats != 1 and self.loop.before + self.loop.after >= self.layers:
+            raise ValueError("loop.before and loop.after leave no layer to repeat")
         if self.tie_embeddings and (self.pool != "none" or self.classes != self.vocabulary - 1):
             raise ValueError(
                 'tie_embeddings needs pool = "none" and classes = vocabulary - 1, '
@@ -137,13 +139,6 @@ class Architecture(ModelDefinition):
     def fan_in_initialised(self) -> bool:
         """Matrices start as N(0, 1 / fan-in), and not Xavier-uniform."""
         return self.completep or self.variance_by_fan_in
-
-    @property
-    def query_scale(self) -> float:
-        """CompleteP's factor, with which scores are divided by head_dim and not by its root."""
-        if self.completep and (self.scale_every_attention or self.attention == "softmax"):
-            return self.head_dim**-0.5
-        return 1
 
     @property
     def branch_scale(self) -> float:

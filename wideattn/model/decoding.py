@@ -17,6 +17,7 @@ from wideattn.model.attention.softmax import Cache
 from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
 from wideattn.model.transformer import Transformer
+from wideattn.model.weights import blueprint_of
 
 NextLogits = Float[Array, "batch classes"]
 
@@ -50,9 +51,10 @@ def can_decode(config: Architecture) -> bool:
 
 
 def has_cache(config: Architecture) -> bool:
-    block = blocks.type_of(config.block)
-    attention = block.attention_type(config)
-    return block.has_usual_form() and attention.has_cache and attention.is_unchanged()
+    if not blocks.type_of(config.block).has_usual_form():
+        return False
+    attention = blueprint_of(config).abstract.backbone.blocks.attention  # a block may replace it
+    return attention.has_cache and attention.computes_as_built_in()
 
 
 def read(model: Transformer, prompts: Int[Array, "batch n"], capacity: int, cached: bool) -> Text:

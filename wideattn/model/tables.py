@@ -61,7 +61,7 @@ def _are_exact(config: Architecture) -> bool:
         and not config.convolution
         and config.positions != "rotary"
         and kind.first_row_is_softmax
-        and kind.is_unchanged()
+        and kind.computes_as_built_in()
         # Not their subclasses, whose attention may read something other than this LayerNorm.
         and blocks.type_of(config.block) in (PreLN, Parallel)
     )

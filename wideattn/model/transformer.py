@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
@@ -31,8 +32,7 @@ class Transformer(nnx.Module):
         frozen: Tables | None = None,
     ) -> Logits:
         """The logits. Token 0 is padding, on the right. Without `noise`, dropout is off."""
-        tokens = jnp.asarray(tokens)
-        self._check(tokens.shape)
+        tokens = self._checked(tokens)
         features = self.backbone(*self._as_rows(tokens, noise), frozen)
         return self.logits_of(self._by_example(features))
 
@@ -44,8 +44,7 @@ class Transformer(nnx.Module):
         Unless `pool` is "none", position 0 is CLS, and the tokens follow it. A looped layer has an
         entry for each time that it is applied.
         """
-        tokens = jnp.asarray(tokens)
-        self._check(tokens.shape)
+        tokens = self._checked(tokens)
         ids, context = self.backbone.begin(tokens.reshape(-1, tokens.shape[-1]))
         embedded = self.backbone.embed(ids, context)
         last, earlier = self.backbone.layers(embedded, context, observe=lambda x: x)
@@ -89,11 +88,18 @@ class Transformer(nnx.Module):
         inputs = self.architecture.inputs
         return rows if inputs == 1 else rows.reshape(-1, inputs, *rows.shape[1:])
 
-    def _check(self, shape: tuple[int, ...]) -> None:
+    def _checked(self, tokens: Array) -> Array:
         config = self.architecture
+        if not isinstance(tokens, jax.core.Tracer):  # a lookup would clamp an id, and say nothing
+            known = np.asarray(tokens)
+            if ((known < 0) | (known >= config.vocabulary)).any():
+                raise ValueError(f"Tokens must be from 0 to {config.vocabulary - 1}.")
+        tokens = jnp.asarray(tokens)
+        shape = tokens.shape
         full = config.tokens_shape(1, config.length)
         if len(shape) != len(full) or shape[1:-1] != full[1:-1] or shape[-1] > config.length:
             axes = ", ".join(["batch", *map(str, full[1:-1]), "n"])
             raise ValueError(
                 f"Tokens must be [{axes}] with n <= length = {config.length}, not {shape}."
             )
+        return tokens

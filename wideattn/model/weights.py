@@ -33,7 +33,9 @@ class Blueprint:
 
     def __init__(self, config: Architecture, execution: Execution = PLAIN) -> None:
         self.architecture, self.execution = config, execution
-        abstract = nnx.eval_shape(lambda: Transformer(config, nnx.Rngs(0), execution))
+        self.abstract = abstract = nnx.eval_shape(
+            lambda: Transformer(config, nnx.Rngs(0), execution)
+        )
         self._graph, state = nnx.split(abstract)
         self._structure = jax.tree.structure(state)
         self.variables = _variables(abstract)

@@ -19,7 +19,15 @@ from etils import epath
 
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, as_columns, models_of, own_weights, untuned
+from wideattn.config.sweep import (
+    Run,
+    as_columns,
+    may_scale_other_attention,
+    models_of,
+    own_weights,
+    untuned,
+    values_of,
+)
 from wideattn.model.settings.section import is_own
 from wideattn.store import storage
 from wideattn.system.errors import UserError
@@ -50,16 +58,11 @@ def stored_settings(found: Settings, version: int | None) -> Settings:
     if version:
         return found
     settings = {key: value for key, value in found.items() if key != "data.rules"}
-
-    def values_of(key: str) -> list:
-        return settings.get(f"sweep.{key}", [settings.get(key)])
-
-    is_all_softmax = values_of("model.attention") == ["softmax"]
-    if "completep" in values_of("model.parameterisation") and not is_all_softmax:
+    if may_scale_other_attention(settings):
         settings["model.scale_every_attention"] = False
     if found.get("data.rules") == 2:
         return settings
-    task, tokens = settings["data.task"], values_of("data.tokens")
+    task, tokens = settings["data.task"], values_of(settings, "data.tokens")
     settings.setdefault("data.train_unknown", task != "imdb-word" and "word" not in tokens)
     settings.setdefault("data.labels_as_text", task == "text")
     settings["data.fit_length"] = False  # the stored length was fitted by another rule

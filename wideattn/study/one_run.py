@@ -7,7 +7,7 @@ from wideattn.config.shapes import Shape
 from wideattn.config.sweep import Run, expand, run_at, slug
 from wideattn.data.dataset import Dataset
 from wideattn.parallel import hosts, mesh
-from wideattn.store import storage
+from wideattn.store import storage, stored_study
 from wideattn.store.study_folder import LoneRunFolder
 from wideattn.study import checking
 from wideattn.study.tracking import StudyTracker
@@ -44,8 +44,9 @@ def train(
     folder.check(run.study)
     plan, data = checking.planned(run.study, [run], folder)
     hosts.on_main(lambda: _check_folder(folder, run, data[run.study.data]))
-    tracker = StudyTracker(folder, [run], "the run")
-    tracker.ended(run, Worker(plan).complete(run, tracker.listen, on_metrics))
+    tracker, worker = StudyTracker(folder, [run], "the run"), Worker(plan)
+    worker.programs(run)  # so that a model that is refused leaves no folder
+    tracker.ended(run, worker.complete(run, tracker.listen, on_metrics))
     return TrainedRun(folder.run(run))
 
 
@@ -61,6 +62,7 @@ def _named(study: Study, name: str, seed: int) -> Run:
 
 
 def _check_folder(folder: LoneRunFolder, run: Run, data: Dataset) -> None:
+    config = folder.path / "config.toml"
     folder.run(run).check_is_ours()
     if folder.run(run).started:
         # A study tells seeds and shapes apart by their folders, and not by their settings.
@@ -68,3 +70,5 @@ def _check_folder(folder: LoneRunFolder, run: Run, data: Dataset) -> None:
         if (there.shape, there.seed) != (run.shape, run.seed):
             raise UserError(f"{folder.path} holds another run, {there.name}. Choose another `out`.")
         checking.check_can_resume(folder, run, data)
+    elif config.exists() and config.read_bytes() != stored_study.text_of(run.study).encode():
+        raise UserError(f"{config} is not this run's, so nothing was written over.")

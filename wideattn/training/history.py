@@ -51,7 +51,7 @@ class History:
     def announce(self) -> None:
         """Hands the new rows to `on_metrics`, once they have their validation scores."""
         new, self._announced = self.rows[self._announced :], len(self.rows)
-        if self._on_metrics and hosts.is_main():
+        if self._on_metrics is not None and hosts.is_main():
             for row in new:
                 self._on_metrics(dict(row))
 

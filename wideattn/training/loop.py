@@ -183,7 +183,7 @@ class _Loop:
             columns = [np.asarray(one).ravel()[: len(batches)].tolist() for one in metrics.values()]
             for batch in batches:  # of which each host has its own rows
                 own = batch["tokens"]
-                self.tokens += np.count_nonzero(own) * self.config.batch / len(own)
+                self.tokens += int(np.count_nonzero(own)) * self.config.batch / len(own)
             speed = round(self.tokens / (time.monotonic() - self.began), 1)
             for values in zip(*columns, strict=True):
                 row = {"step": len(self.history.rows) + 1} | dict(zip(metrics, values, strict=True))

@@ -19,6 +19,7 @@ from wideattn.data.tokens import encoders
 from wideattn.data.transfer import transfer_set
 from wideattn.model import attention, blocks, counts
 from wideattn.model.architecture import Architecture
+from wideattn.model.attention import trial
 from wideattn.model.execution import Execution
 from wideattn.model.settings.definition import ModelDefinition
 from wideattn.model.settings.section import is_own
@@ -175,11 +176,8 @@ def programs_for(
     """The run's programs, with `changes` to the architecture. All hosts call it together."""
     layout = layout or mesh.layout_for(run)
     config = architecture(run, layout.device.platform, layout.splits_layers)
-    if config.causal and is_own(config.attention) and attention.sees_the_future(config):
-        raise UserError(
-            f"{config.attention} lets a position see later ones, though model.causal is true. "
-            "Mask them in `attend` when self.architecture.causal is true."
-        )
+    if is_own(config.attention) and (fault := trial.fault_of(config)):
+        raise UserError(f"{config.attention} {fault}")
     execution = replace(execution_on(layout.device, run, config, all_hosts=True), layout=layout)
     objective = objective_of(run.study)
     return Programs(

@@ -112,7 +112,7 @@ class Attention(nnx.Module):
     ) -> Heads:
         """The queries as `attend` gets them. With a `position`, `z` is that one row."""
         q = self.project_queries(z, self.query if weight is None else weight)
-        q, scale = self._rotated(q, position), self.architecture.query_scale
+        q, scale = self._rotated(q, position), self.query_scale()
         return q if scale == 1 else q * scale
 
     def keys_of(
@@ -120,6 +120,11 @@ class Attention(nnx.Module):
     ) -> Heads:
         """The keys with their rotary positions, once for the heads that share them."""
         return self._rotated(to_heads(z, self.key if weight is None else weight), position)
+
+    def query_scale(self) -> float:
+        """CompleteP's factor, with which scores are divided by head_dim and not by its root."""
+        config = self.architecture
+        return config.head_dim**-0.5 if config.completep and config.scale_every_attention else 1
 
     def project_queries(self, z: Stream, weight: nnx.Variable) -> Heads:
         return to_heads(z, weight)
@@ -148,7 +153,7 @@ class Attention(nnx.Module):
         return next(one for one in cls.__mro__ if one.__module__.startswith("wideattn.model."))
 
     @classmethod
-    def is_unchanged(cls) -> bool:
+    def computes_as_built_in(cls) -> bool:
         """Whether it computes what `built_in` does, so that that type's shortcuts are exact."""
         methods = inspect.getmembers(cls.built_in(), inspect.isfunction)
         ours = (pair for pair in methods if pair[1].__module__.startswith("wideattn.model."))
@@ -157,4 +162,4 @@ class Attention(nnx.Module):
     @classmethod
     def has_exact_first_row(cls) -> bool:
         """A `first_row` that is inherited from a built-in type knows nothing of a new `attend`."""
-        return cls.is_unchanged() or cls.first_row is not cls.built_in().first_row
+        return cls.computes_as_built_in() or cls.first_row is not cls.built_in().first_row

@@ -40,6 +40,12 @@ class Softmax(Attention):
         """A factor beside 1 / sqrt(head_dim)."""
         return 1
 
+    def query_scale(self) -> float:
+        config = self.architecture
+        if config.completep and type(self) is Softmax:  # whatever `scale_every_attention` says
+            return config.head_dim**-0.5
+        return super().query_scale()
+
     def takes_shared_keys(self) -> bool:
         return type(self).attend is Softmax.attend
 

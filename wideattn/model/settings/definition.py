@@ -70,7 +70,8 @@ class ModelDefinition(Section):
     scale_every_attention: bool = True
     """For CompleteP: every type's queries are divided by √head_dim, and not only softmax's.
 
-    Without it, the types of a sweep would differ in the temperature of their scores too.
+    So the types of a sweep do not differ in the temperature of their scores. Folders of wideattn
+    0.1 were trained without it.
     """
     causal: bool = False
     """A position attends only to itself and earlier ones."""

@@ -99,7 +99,7 @@ def _tensors(model: Transformer) -> Tensors:
         tensors["model.norm"] = w["final_norm.scale"] * (abs(last).max() / abs(table).max())
     else:
         tensors["lm_head"] = last.T
-    score_scale, branch_scale = config.query_scale, config.branch_scale
+    score_scale, branch_scale = backbone.block(0).attention.query_scale(), config.branch_scale
     for place, layer in enumerate(config.order):
         own = {name.removeprefix("blocks."): x[layer] for name, x in w.items() if "blocks." in name}
         query, key, value, output = (

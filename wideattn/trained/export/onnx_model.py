@@ -44,7 +44,7 @@ class _Writer:
         for name in ("attention.key", "attention.value"):
             w[name] = w[name].repeat(self.config.queries_per_key, axis=0)
         width, attention = self.config.width, self.block.attention
-        scale = self.config.head_dim**-0.5 * self.config.query_scale * attention.score_scale()
+        scale = self.config.head_dim**-0.5 * attention.query_scale() * attention.score_scale()
         bias = w.get("attention.query_bias", np.zeros(w["attention.query"].shape[:2]))
         return w | {
             "query.kernel": scale * w["attention.query"].reshape(-1, width).T,
