@@ -155,7 +155,8 @@ def test_a_warning_is_given_once_however_often_the_file_is_read(tmp_path, capsys
 @pytest.mark.slow
 def test_real_published_files(real_data):
     sst2 = load(real_data / "sst2", columns=["text", "label"])
-    assert list(map(len, sst2.splits.values())) == [6920, 872, 1821]
+    # Three of its 6,920 training texts are held out too.
+    assert list(map(len, sst2.splits.values())) == [6917, 872, 1821]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from scipy.special import softmax
 import wideattn
 from tests.model.models import architecture
 from tests.studies import cli
-from wideattn.model.blocks import Shaped
+from wideattn.model.blocks.shaped import Shaped
 from wideattn.model.context import Context
 from wideattn.system.errors import UserError
 from wideattn.theory import networks, sde

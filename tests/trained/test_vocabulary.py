@@ -31,7 +31,8 @@ def test_a_vocabulary_of_250_000_words_keeps_them_apart(tmp_path):
     rows = {"text": [*texts, "zfine", "zdull"], "label": [*"ab" * 125, "a", "b"]}
     pd.DataFrame(rows).to_csv(tmp_path / "train.csv", index=False)
     for name in ("validation", "test"):
-        pd.DataFrame(rows).tail(2).to_csv(tmp_path / f"{name}.csv", index=False)
+        held_out = {"text": ["zfine w0", "zdull w0"], "label": ["a", "b"]}  # not copies
+        pd.DataFrame(held_out).to_csv(tmp_path / f"{name}.csv", index=False)
     words = {"data.task": "text", "data.path": tmp_path, "data.tokens": "word"}
     study = tiny(ONE_RUN | words | {"data.vocabulary": 300_000, "data.train_examples": "all"})
     out = tmp_path.with_name(f"{tmp_path.name}-out")

@@ -88,7 +88,7 @@ PHASES = {
     "the test": ("wideattn.inference.evaluation", "score", 4),
     "the predictions": ("wideattn.store.run_folder:RunFolder", "write_predictions", 1),
     "the result": ("wideattn.store.run_folder:RunFolder", "finish", 1),
-    "the report": ("wideattn.report.render.formats", "write", 1),
+    "the report": ("wideattn.report.render.formats", "files", 1),
 }
 
 
