@@ -272,16 +272,17 @@ def may_scale_other_attention(settings: Settings) -> bool:
 def identity(study: Study) -> Settings:
     """The settings that decide results, and so may not change within an output folder."""
     free: tuple[str, ...] = (*_OF_THE_STUDY, *_OF_THE_MACHINE)
-    used = study.sweep.get("model.attention", [study.model.attention])
-    if not may_scale_other_attention(settings_of(study)):
+    settings = settings_of(study)
+    used = values_of(settings, "model.attention")
+    if not may_scale_other_attention(settings):
         free += ("model.scale_every_attention",)  # which then does nothing
     implied: Settings = {"sweep": sorted(study.grid)}
-    if "flops" in study.sweep.get("train.equal", [study.train.equal]):  # it sets every budget
+    if "flops" in values_of(settings, "train.equal"):  # it sets every budget
         implied["compare.reference"] = str(study.reference)
     if study.train.teacher and "train.teacher" not in study.sweep:
         implied["train.teacher"] = str(study.train.teacher_shape or "a finished run")
     return implied | {
         key: value
-        for key, value in only_options_of(used, settings_of(study)).items()
+        for key, value in only_options_of(used, settings).items()
         if not key.startswith(free) and key not in study.sweep
     }

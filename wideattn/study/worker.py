@@ -1,6 +1,5 @@
 """Taking runs to their results, one after another, in this process."""
 
-import json
 import time
 from contextlib import ExitStack
 from functools import cache, partial
@@ -13,6 +12,7 @@ from wideattn.data.transfer import transfer_set
 from wideattn.model import counts
 from wideattn.parallel import hosts, kernel_choice
 from wideattn.profiling import hardware, memory
+from wideattn.store import storage
 from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import teaching, tracking
@@ -109,7 +109,7 @@ def record(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | Non
     """
     files: dict[str, str | bytes] = {}
     if data.words:
-        files["vocabulary.json"] = json.dumps(data.words, indent=1) + "\n"
+        files["vocabulary.json"] = storage.as_json(data.words)
     files |= data.tokeniser_files
     if data.task.text or data.target is Target.NEXT_TOKEN:
         files[TRAINING_HASHES] = data.train.text_keys.astype("<u8").tobytes()

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 
 def is_plain_text(file: epath.Path) -> bool:
-    return file.suffix != TOKENS and records.format_of(file.name) in (None, ".txt")
+    return file.suffix != TOKENS and not records.has_columns(file.name)
 
 
 def pieces(file: epath.Path, config: DataConfig, tokeniser: Subwords | None) -> Iterator[Piece]:

@@ -111,7 +111,7 @@ def _is_partitioned(folder: epath.Path) -> bool:
 
 
 def _is_more_than_a_text(file: epath.Path) -> bool:
-    return _is_table(file) and records.format_of(file.name) != ".txt"
+    return _is_table(file) and records.has_columns(file.name)
 
 
 def _visible(folder: epath.Path) -> list[epath.Path]:

@@ -47,6 +47,11 @@ def format_of(name: str) -> str | None:
     return next((one for one in FORMATS if unpacked.endswith(one)), None)
 
 
+def has_columns(name: str) -> bool:
+    """Whether the file's name is of a format with columns."""
+    return format_of(name) not in (None, ".txt")
+
+
 def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
     if not (form := format_of(file.name)):
         raise UserError(f"{file} is not one of {', '.join(FORMATS)}. Save it as one of those.")

@@ -135,7 +135,7 @@ def _doubtful_to_train(found: Splits, names: Names) -> list[str]:
     texts_in = Counter(path.rpartition("/")[0] for path, split in found.items() if not split)
     for path, name in worded.items():
         folder, _, file = path.rpartition("/")
-        is_text = records.format_of(file) in (None, ".txt") and not file.endswith(".bin")
+        is_text = not records.has_columns(file) and not file.endswith(".bin")
         others = texts_in[folder] if name == file else texts_in.total()
         is_among_many = is_text and others >= _MANY * len(worded)
         if not found[path]:

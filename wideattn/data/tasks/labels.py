@@ -18,7 +18,7 @@ _AS_IF_MISSING = ("na", "n/a", "#n/a", "<na>", "n.a", "nan", "null", "none", "?"
 _MOST_MISSING = 0.1  # of the rows
 _CODE, _CLEAR_MAJORITY = 2, 5  # below that majority, CO and Co may well be two classes
 # A typing slip has so many rows, or this share of those of its class, and difflib's ratio to it.
-_MOST_TYPOS, _SHARE_OF_TYPOS, _LEAST_LIKENESS = 3, 0.03, 0.8
+_MOST_TYPOS, _SHARE_OF_TYPOS, _LEAST_SIMILARITY = 3, 0.03, 0.8
 _RARE = 3  # too few for each split to get one
 _MOST_GRADES = 11  # ratings in half stars are still classes
 _LEAST_SHARE_OF_SETS = 0.2  # of the distinct labels
@@ -113,7 +113,7 @@ def slips(counts: Mapping[str, int]) -> dict[str, str]:
         elif not re.search(r"\d", label):
             own, least = spelling(label), count / (0.1 if count <= _MOST_TYPOS else _SHARE_OF_TYPOS)
             common = {spelling(other): other for other in real if real[other] >= least}
-            for meant in difflib.get_close_matches(own, common, 1, _LEAST_LIKENESS):
+            for meant in difflib.get_close_matches(own, common, 1, _LEAST_SIMILARITY):
                 if not _is_with_a_prefix(own, meant):
                     found[label] = f'seems to be a slip for "{common[meant]}"'
     return found if len(counts) - len(found) >= 2 else {}  # the other class of two is no slip

@@ -43,7 +43,7 @@ def read(config: DataConfig) -> Source:
 
 def _text_of(file: epath.Path, config: DataConfig) -> str:
     """A text file or a table's texts, with an empty line between documents."""
-    if records.format_of(file.name) in (None, ".txt"):
+    if not records.has_columns(file.name):
         with records.opened(file, config) as stream:
             parts = stream.read().split(END)
         return "\n\n".join(part.strip("\n") for part in parts) if parts[1:] else parts[0]
