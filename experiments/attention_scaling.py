@@ -15,7 +15,7 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import TYPES
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 from wideattn.parallel import compiler
 from wideattn.profiling import hardware, latency, peak
 

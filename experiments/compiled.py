@@ -31,7 +31,7 @@ STEPS = [
 
 def of_peer(ours: Forecast, device: Any) -> Roofline:
     """The better of XLA's default options and wideattn's."""
-    config, batch = ours.config, ours.run.study.train.batch
+    config, batch = ours.spec.architecture, ours.run.study.train.batch
 
     def arguments() -> tuple[Any, ...]:
         weights, tokens = plain.initial(config), jnp.zeros((batch, config.length), jnp.int32)
@@ -55,11 +55,11 @@ def main(out: str) -> None:
         run = expand(wideattn.load_study(preset, settings))[0]
         ours = by_compiler(run, TARGET, devices)
         peer = of_peer(ours, devices[0])
-        flops = counts.step_flops(ours.config, run.study.train.batch)
+        flops = counts.step_flops(ours.spec.architecture, run.study.train.batch)
         row = {
             "preset": preset,
             "shape": str(run.shape),
-            "readout": "fast" if ours.config.reads_one_row else "full",
+            "readout": "fast" if ours.spec.architecture.reads_one_row else "full",
             "bytes_moved": ours.bytes_moved,
             "kernels": ours.kernels,
             "least_step_ms": round(1e3 * ours.step_seconds, 3),

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from wideattn.report import theory
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
 
 RESULTS = Path(__file__).parent / "results"
@@ -39,7 +39,7 @@ def imdb() -> Figure:
             axes.axhline(100 * row.score, ls=dashes, color="0.4", lw=1, label=row.baseline)
     by_shape.set(xlabel="layers × heads", ylabel="test accuracy, %", xlim=(-0.5, 2.5))
     by_cost.set(xlabel="latency at batch 1, ms", xlim=0)
-    return rendered(figure, "imdb", "")
+    return captioned(figure, "imdb", "")
 
 
 def folding() -> Figure:
@@ -53,7 +53,7 @@ def folding() -> Figure:
             axes.axhline(100 * baselines[baseline], ls=dashes, color="0.4", lw=1, label=baseline)
         axes.set(title=name, xlabel="layers × heads", xlim=(-0.5, 3.5))
     row[0].set_ylabel("test balanced accuracy, %")
-    return rendered(figure, "folding", "")
+    return captioned(figure, "folding", "")
 
 
 def aspect_ratio() -> Figure:
@@ -72,7 +72,7 @@ def aspect_ratio() -> Figure:
         axes.set_xlabel(label)
     row[0].set(xscale="log", ylabel="test bits per byte")
     plain_ticks(row[0])
-    return rendered(figure, "aspect-ratio", "")
+    return captioned(figure, "aspect-ratio", "")
 
 
 def a5() -> Figure:
@@ -83,7 +83,7 @@ def a5() -> Figure:
         axes.plot(run.position, 100 * run.accuracy, ("o-", "s--")[seed], **style)
     axes.axhline(95, color="0.4", lw=0.7)
     axes.set(xlabel="position", ylabel="test accuracy, %")
-    return rendered(figure, "a5", "")
+    return captioned(figure, "a5", "")
 
 
 def of_theory() -> Iterator[Figure]:

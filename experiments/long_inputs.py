@@ -16,11 +16,11 @@ import pandas as pd
 import wideattn
 from wideattn.config.sweep import expand
 from wideattn.model.attention import kernels
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 from wideattn.parallel import compiler
 from wideattn.profiling import hardware, latency, peak
 from wideattn.profiling.calls import Case
-from wideattn.training.models import architecture
+from wideattn.training.spec import resolve
 
 LENGTHS = (2048, 4096, 8192, 16_384, 32_768)
 MODEL = {"shapes": ["4x1"], "train.batch": 1}
@@ -36,7 +36,7 @@ def peaks() -> pd.DataFrame:
 
 
 def causal_mask(n: int = 4096) -> pd.DataFrame:
-    config = architecture(expand(wideattn.load_study("imdb-byte"))[0], "cpu")
+    config = resolve(expand(wideattn.load_study("imdb-byte"))[0]).architecture
     x = jax.numpy.asarray(np.random.default_rng(0).normal(size=(1, 4, n, 64)), "float32")
     calls = {}
     for causal in (False, True):

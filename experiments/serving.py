@@ -21,14 +21,14 @@ import pandas as pd
 
 import wideattn
 from wideattn.baselines.base import Texts, coefficients
-from wideattn.baselines.frozen_encoder import FrozenEncoder
-from wideattn.baselines.strong import Strong
-from wideattn.data.bag import Bag, Terms
+from wideattn.classify.baselines.base import Bag, Terms
+from wideattn.classify.baselines.frozen_encoder import FrozenEncoder
+from wideattn.classify.baselines.strong import Strong
+from wideattn.classify.onnx import export as for_onnx
 from wideattn.data.dataset import Dataset
 from wideattn.data.metrics import example_scores
 from wideattn.profiling import hardware
 from wideattn.store.owned import write_export
-from wideattn.trained.export import for_onnx
 from wideattn.trained.run import TrainedRun
 
 IN_THE_EXPORT = """

@@ -22,7 +22,8 @@ from wideattn.config.sweep import Run, expand
 from wideattn.model import counts
 from wideattn.model.decoding import Sampling
 from wideattn.profiling import hardware, latency
-from wideattn.training.models import programs_for
+from wideattn.training.programs import Programs
+from wideattn.training.spec import resolve
 
 PROMPT, TOKENS = 984, 32  # the mean position is 1,000
 PLAIN = {"seeds": [0], "model.positions": "sinusoidal", "model.parameterisation": "standard"}
@@ -32,7 +33,7 @@ GREEDY = Sampling(np.float32(0), np.zeros(1, np.uint32), np.zeros(1, np.int32))
 
 
 def contenders(run: Run) -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
-    programs = programs_for(run)
+    programs = Programs(resolve(run))
     a, weights = programs.architecture, programs.training.initial(np.int32(0)).weights
     prompt = np.random.default_rng(0).integers(1, a.vocabulary, (1, PROMPT), np.uint16)
 

@@ -76,21 +76,18 @@ def _check_model(run: Run, machines: Machines) -> None:
     import jax
 
     from wideattn.data.tasks import task_of
-    from wideattn.parallel.mesh import check_takes_all
-    from wideattn.parallel.sizes import sizes_for
-    from wideattn.training import models, optimisers
+    from wideattn.parallel.sizes import Machine, sizes_for
+    from wideattn.training import optimisers
+    from wideattn.training.spec import resolve
 
     if machines.devices:
-        sizes = sizes_for(run, machines.devices)
-        if machines.processes > 1:
-            check_takes_all(sizes, machines.devices)
+        sizes_for(run, machines.devices, machines.processes > 1)
     if machines.same_packages or not run.own_code:
         # A user's own module may make arrays on import, which would take a worker's GPU.
         jax.config.update("jax_platforms", "cpu")
         data = run.study.data
         signature = task_of(data.task).assumed_signature(data)
-        config = models.architecture(run, machines.platform, signature=signature)
-        models.planned_execution(run, config, machines.platform)
+        resolve(run.for_inference(), Machine(machines.platform), signature)
         optimisers.factory_of(run.study.train.optimiser)
 
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from wideattn.config.keys import to_toml
 from wideattn.config.loading import parse_overrides
-from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.config.sweep import slug
 from wideattn.study.loading import load_study

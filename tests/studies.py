@@ -22,6 +22,13 @@ def tiny(overrides=None):
     return wideattn.load_study(TINY, overrides)
 
 
+def programs_for(run):
+    from wideattn.training.programs import Programs  # not every test waits for JAX
+    from wideattn.training.spec import resolve
+
+    return Programs(resolve(run))
+
+
 def command(*arguments):
     return [sys.executable, "-m", "wideattn", *map(str, arguments)]
 

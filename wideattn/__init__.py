@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from wideattn.study.runner import compare
     from wideattn.theory.sde import sde_coefficients
     from wideattn.trained.run import load_run
-    from wideattn.training.models import build_model
+    from wideattn.training.programs import build_model
 
 __all__ = [
     "build_model",
@@ -24,7 +24,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and reports do not wait for JAX.
 _HOMES = {
-    "build_model": "wideattn.training.models",
+    "build_model": "wideattn.training.programs",
     "compare": "wideattn.study.runner",
     "load_results": "wideattn.report.notebook",
     "load_run": "wideattn.trained.run",

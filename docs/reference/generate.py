@@ -50,7 +50,7 @@ FILES = {
     "A profile": "profiling.profile",
     "A plan": "profiling.target",
     "A law": "scaling.command",
-    "An export for ONNX Runtime": "trained.export.for_onnx",
+    "An export for ONNX Runtime": "classify.onnx.export",
     "An export for JAX": "trained.export.for_jax",
     "An export for transformers": "trained.export.for_hf",
     "The covariance experiment": "theory.covariance",

@@ -11,7 +11,7 @@ from launch.tpu.hardware import CHIPS_A_HOST, Hardware
 from launch.tpu.job import Job
 from launch.tpu.session import Session
 from wideattn.config.sweep import expand, models_of
-from wideattn.pretrained import hub
+from wideattn.hf import hub
 from wideattn.system.errors import UserError
 
 

@@ -5,8 +5,8 @@ import pytest
 from tests.studies import TINY, tiny
 from wideattn import load_study
 from wideattn.config.blind_spots import blind_spots
+from wideattn.config.keys import to_toml
 from wideattn.config.loading import PRESETS, parse_overrides
-from wideattn.config.printing import to_toml
 from wideattn.config.sweep import expand
 from wideattn.system.errors import UserError
 

@@ -9,13 +9,12 @@ import threading
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from orbax.checkpoint._src import asyncio_utils
 
 import wideattn
 from tests.data.files import table
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
-from wideattn.data.readers import tfds_builders
+from wideattn.data.readers import tfds as downloads
 from wideattn.data.tokens.tokenisers import Bytes
 from wideattn.system.errors import UserError
 from wideattn.training import checkpoints  # noqa: F401
@@ -80,15 +79,15 @@ def test_a_stalled_download_is_given_up_and_named(empty_cache, monkeypatch, send
                 self.wfile.write(bytes(10))
             ended.wait(5)
 
-    monkeypatch.setattr(tfds_builders, "STALLED_SECONDS", 0.1, raising=False)
-    monkeypatch.setattr(tfds_builders, "RETRIES", 0)
+    monkeypatch.setattr(downloads, "STALLED_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(downloads, "RETRIES", 0)
     info = tfds.download.checksums.UrlInfo(tfds.core.utils.Size(1000), "0" * 64, "a.tar.gz")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Stalling) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         url = f"http://127.0.0.1:{server.server_port}/a.tar.gz"
         try:
             with pytest.raises(UserError, match=rf"{url} \(the server sent nothing.*=a\.tar\.gz"):
-                tfds_builders.download({url: info})
+                downloads.download({url: info})
         finally:
             ended.set()
             server.shutdown()
@@ -102,8 +101,3 @@ def test_a_fitted_length_and_any_other_tokenise_the_texts_once(empty_cache, tmp_
     fitted, short = dataset.load(config), dataset.load(config.model_copy(update={"length": 5}))
     np.testing.assert_array_equal(short.test.tokens(), fitted.test.tokens()[:, :5])
     assert len(tokenised) == len(table())
-
-
-def test_importing_wideattn_patches_neither_orbax_nor_tfds():
-    assert asyncio_utils.run_sync.__module__ == asyncio_utils.__name__
-    assert tfds_builders.downloader._open_url.__module__ == tfds_builders.downloader.__name__

@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 from tests.data.files import archived, imdb_folder
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
-from wideattn.data.readers import tfds_builders
+from wideattn.data.readers import tfds as downloads
 from wideattn.system.errors import UserError
 
 
@@ -97,7 +97,7 @@ def mirror(tmp_path, monkeypatch, empty_cache):
             tfds.core.utils.Size(len(body)), hashlib.sha256(body).hexdigest(), archive.name
         )
         urls = {f"http://127.0.0.1:{port}/aclImdb_v1.tar.gz": info}
-        monkeypatch.setattr(tfds_builders.imdb_reviews_dataset_builder.Builder, "url_infos", urls)
+        monkeypatch.setattr(downloads.imdb_reviews_dataset_builder.Builder, "url_infos", urls)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever).start()

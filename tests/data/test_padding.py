@@ -3,12 +3,11 @@ import pandas as pd
 import pytest
 
 import wideattn
-from tests.studies import ONE_RUN, tiny
+from tests.studies import ONE_RUN, programs_for, tiny
 from wideattn.config.sweep import expand
 from wideattn.data import dataset, padding
 from wideattn.data.batches import padded_lengths, training_batches
 from wideattn.model.settings.attention import NAMES
-from wideattn.training.models import programs_for
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from tests.data.files import archived, cifar_folder, imdb_folder, lra_release
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
-from wideattn.data.readers import tfds_builders
+from wideattn.data.readers import tfds as downloads
 from wideattn.data.tasks import listops
 from wideattn.system.errors import UserError
 
@@ -54,8 +54,8 @@ def test_cifar_is_grey_and_can_be_shrunk(tmp_path):
 
 
 def test_cifar_is_downloaded_from_the_address_that_tfds_lists(monkeypatch):
-    monkeypatch.setattr(tfds_builders, "download", lambda infos: infos)
-    [(url, info)] = tfds_builders.cifar_archive().items()
+    monkeypatch.setattr(downloads, "download", lambda infos: infos)
+    [(url, info)] = downloads.cifar_archive().items()
     assert url.endswith("cifar-10-binary.tar.gz") and len(info.checksum) == 64
 
 

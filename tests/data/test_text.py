@@ -11,7 +11,6 @@ import tensorflow_datasets as tfds
 from tests.data.files import table
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
-from wideattn.data.readers import tfds_builders
 from wideattn.system.errors import UserError
 
 CLEAN = table().to_csv(index=False)
@@ -140,7 +139,23 @@ def test_a_folder_a_class(tmp_path):
 def test_a_prepared_tfds_dataset(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     rows = {str(n): {"text": f"text {n}", "label": ["neg", "pos"][n % 2]} for n in range(30)}
-    builder = tfds_builders.WideattnImdb({"train": rows}, file_format="array_record")
+
+    class WideattnImdb(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(names=["neg", "pos"])
+            features = tfds.features.FeaturesDict({"text": tfds.features.Text(), "label": label})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, dl_manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield from rows.items()
+
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    builder = WideattnImdb(file_format="array_record")
     builder.download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )

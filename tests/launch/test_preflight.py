@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from launch.__main__ import app
 from tests.launch.world import CHECKOUT, TINY
 from wideattn import load_study
-from wideattn.config.printing import to_toml
+from wideattn.config.keys import to_toml
 from wideattn.system.errors import UserError
 
 CLOUD = ["--zone", "z", "--project", "p", "--out", "gs://b/out", "--max-hours", "1"]

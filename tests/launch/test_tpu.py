@@ -10,7 +10,7 @@ import pytest
 
 from tests.launch.world import AWKWARD, TINY, wait_until
 from wideattn import load_study
-from wideattn.config.printing import to_toml
+from wideattn.config.keys import to_toml
 
 slow = pytest.mark.slow
 HEARTBEAT_1 = "hosts/*/1/wideattn-heartbeat"

@@ -8,25 +8,24 @@ import jax
 
 from tests.studies import tiny
 from wideattn.config.sweep import expand
-from wideattn.objectives import objective_of
-from wideattn.parallel import kernel_choice, mesh
+from wideattn.parallel import kernel_choice
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling.described import cudnn_assumed
-from wideattn.training import models
 from wideattn.training.programs import Programs
+from wideattn.training.spec import resolve
 
 CALLS = {"cudnn": "__cudnn$fmhaSoftmax", "splash": "tpu_custom_call"}
 
 
 def planned(run, platform):
-    a = models.architecture(run, platform, run.study.mesh.pipeline > 1)
-    return a, models.planned_execution(run, a, platform, capability=9.0)
+    spec = resolve(run, Machine(platform, jax.device_count(), capability=9.0))
+    return replace(spec, tries_kernel=False)
 
 
 def kernel_in(run, platform, training):
     """The kernel in the training step or in inference, which must be the one that is recorded."""
-    a, execution = planned(run, platform)
-    execution = replace(execution, layout=mesh.layout_for(run))
-    programs = Programs(a, execution, objective_of(run.study), run.study.train)
+    programs = Programs(planned(run, platform), jax.devices())
+    a = programs.architecture
     if training:
         program = programs.training.program(a.length)
     else:

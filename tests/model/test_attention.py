@@ -19,8 +19,8 @@ from tests.model.models import (
 from wideattn.checks.laws import LAWS, Subject
 from wideattn.model import counts
 from wideattn.model.attention import TYPES, sinkhorn, windows
-from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
+from wideattn.model.execution import Context
 from wideattn.model.settings.attention import CAUSAL, NAMES
 
 every_type = pytest.mark.parametrize("name", NAMES)

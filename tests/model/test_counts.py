@@ -6,12 +6,12 @@ from tests.model.models import architecture, random_weights, tokens_of
 from wideattn.config.sweep import expand
 from wideattn.model import counts
 from wideattn.model.weights import Blueprint
-from wideattn.training import models
+from wideattn.training.spec import resolve
 
 
 def paper_models(overrides=None):
     runs = expand(wideattn.load_study("imdb-byte", {"seeds": [0]} | (overrides or {})))
-    return [models.architecture(run, "cpu") for run in runs]
+    return [resolve(run).architecture for run in runs]
 
 
 def test_parameters_are_the_papers_by_formula_and_in_the_model():

@@ -13,7 +13,8 @@ from tests.studies import tiny
 from wideattn.config.sweep import expand
 from wideattn.model.dropout import Noise
 from wideattn.model.execution import Execution
-from wideattn.training import models
+from wideattn.parallel.sizes import Machine
+from wideattn.training.spec import resolve
 
 SLOW = pytest.mark.slow
 ON_A_GPU = Execution(unroll=True, length_multiple=8)
@@ -53,5 +54,5 @@ def test_logits_and_gradients_equal_the_scanned_ones_even_with_dropout(changes, 
 )
 def test_layers_are_unrolled_where_that_pays_or_where_it_is_asked_for(platform, settings, unrolled):
     run = expand(tiny({"shapes": ["2x1"]} | settings))[0]
-    execution = models.planned_execution(run, models.architecture(run, platform), platform)
+    execution = resolve(run, Machine(platform)).execution
     assert execution.unroll == unrolled

@@ -12,9 +12,8 @@ from tests.model.models import (
     tokens_of,
 )
 from wideattn.model.attention import fused, kernels
-from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
-from wideattn.model.execution import Execution
+from wideattn.model.execution import Context, Execution
 from wideattn.model.weights import Blueprint
 from wideattn.parallel import kernel_choice
 from wideattn.system.errors import UserError

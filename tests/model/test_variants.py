@@ -15,7 +15,8 @@ from tests.model.models import (
     tokens_of,
 )
 from wideattn.config.train import TrainConfig
-from wideattn.model import collapse, counts
+from wideattn.inference import diagnostics
+from wideattn.model import counts
 from wideattn.model.settings.attention import CAUSAL
 from wideattn.model.weights import Blueprint
 from wideattn.training.optimisers import optimiser_for
@@ -128,7 +129,7 @@ def stream_after_training(parameterisation, width, layers):
     def streams():
         start = blueprint.initial(0)
         end, _ = jax.lax.fori_loop(0, 3, step, (start, optimiser.init(start)))
-        return [blueprint.model(weights).backbone.stream(tokens) for weights in (start, end)]
+        return [blueprint.model(weights).hidden_states(tokens)[-1] for weights in (start, end)]
 
     before, after = streams()
     return np.array([after.std(), (after - before).std()])
@@ -151,4 +152,4 @@ def test_token_correlation_equals_the_correlation_matrix_of_what_is_not_padding(
         "correlation": matrix[np.triu_indices(5, 1)].mean(),
         "rank": values.sum() ** 2 / (values**2).sum(),
     }
-    assert_close(collapse.token_correlation(x, np.arange(9)[None] < 5), expected)
+    assert_close(diagnostics.correlation(x, np.arange(9)[None] < 5), expected)

@@ -11,11 +11,11 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 def train(overrides):
     import wideattn
+    from tests.studies import programs_for
     from wideattn.config.sweep import expand
     from wideattn.data import dataset
     from wideattn.data.batches import batches_for
     from wideattn.inference import evaluation
-    from wideattn.training.models import programs_for
 
     run = expand(wideattn.load_study("corpus-small", overrides))[0]
     programs, data, losses = programs_for(run), dataset.load(run.study.data), []

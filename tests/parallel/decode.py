@@ -11,10 +11,10 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 def decode(mesh):
     import wideattn
+    from tests.studies import programs_for
     from wideattn.config.sweep import expand
     from wideattn.model.decoding import Sampling
-    from wideattn.profiling.communication import traffic
-    from wideattn.training.models import programs_for
+    from wideattn.profiling.roofline import traffic_of as traffic
 
     settings = {"shapes": ["2x2"], "train.batch": 8, "model.ngrams": [2], "mesh": mesh}
     programs = programs_for(expand(wideattn.load_study("hops-small", settings))[0])

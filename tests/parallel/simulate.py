@@ -11,13 +11,12 @@ jax.config.update("jax_num_cpu_devices", 8)
 
 
 def train(shape, overrides, save_to=None):
-    from tests.studies import tiny
+    from tests.studies import programs_for, tiny
     from wideattn.config.sweep import expand
     from wideattn.data import dataset
     from wideattn.data.batches import training_batches
-    from wideattn.profiling.communication import traffic
+    from wideattn.profiling.roofline import traffic_of as traffic
     from wideattn.training.checkpoints import Checkpoints, Snapshot
-    from wideattn.training.models import programs_for
 
     run = expand(tiny({"shapes": [shape], "train.batch": 16} | overrides))[0]
     programs, losses = programs_for(run), []

@@ -10,16 +10,15 @@ from etils import epath
 
 from tests import corpora
 from tests.model.definitions import with_small_options
-from tests.studies import TINY, tiny
+from tests.studies import TINY, programs_for, tiny
 from wideattn import load_study
-from wideattn.config.printing import to_toml
+from wideattn.config.keys import to_toml
 from wideattn.config.sweep import expand
 from wideattn.model.settings.attention import NAMES
-from wideattn.parallel.mesh import layout_for, one_device
+from wideattn.parallel.mesh import layout_on, own_device
 from wideattn.parallel.sizes import Sizes, sizes_for
 from wideattn.system.errors import UserError
 from wideattn.training.checkpoints import Checkpoints
-from wideattn.training.models import programs_for
 
 ALONE = {"mesh": {"data": 1}}
 
@@ -141,8 +140,7 @@ class MadeUpDevice:
 def test_a_mesh_can_take_any_number_of_a_tpus_chips(kind, count):
     chips = [MadeUpDevice(i, (i % 2, i // 2, 0), kind) for i in range(count)]
     for stages in range(1, count + 1):
-        settings = {"shapes": [f"{stages}x2"], "mesh.pipeline": stages, "mesh.data": 1}
-        layout = layout_for(expand(tiny(settings))[0], chips)
+        layout = layout_on(chips, Sizes(pipeline=stages))
         assert layout.sizes == Sizes(pipeline=stages)
         assert set(layout.mesh.devices.flat) == set(chips[:stages])
 
@@ -150,7 +148,8 @@ def test_a_mesh_can_take_any_number_of_a_tpus_chips(kind, count):
 def test_a_host_of_a_pod_finds_its_own_cpu_though_its_tpus_number_it_otherwise(monkeypatch):
     monkeypatch.setattr(jax, "process_index", lambda backend="tpu": {"tpu": 2, "cpu": 1}[backend])
     cpus = [MadeUpDevice(i, device_kind="cpu", platform="cpu", process_index=i) for i in range(4)]
-    assert one_device(cpus).device == cpus[1]
+    monkeypatch.setattr(jax, "devices", lambda platform: cpus)
+    assert own_device("cpu") == cpus[1]
 
 
 @pytest.mark.slow

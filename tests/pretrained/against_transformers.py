@@ -33,7 +33,9 @@ def gap(name, shape):
     for row, texts in zip(tokens, INPUTS, strict=True):
         ids = tokeniser.encode(texts)[0][:LENGTH]
         row[: len(ids)] = ids
-    ours = jax.jit(lambda model: model.backbone.stream(tokens))(wideattn.build_model(study, shape))
+    ours = jax.jit(lambda model: model.hidden_states(tokens)[-1])(
+        wideattn.build_model(study, shape)
+    )
 
     options = {"max_length": LENGTH + 1, "padding": "max_length", "truncation": True}
     given = [texts[0] if len(texts) == 1 else tuple(texts) for texts in INPUTS]

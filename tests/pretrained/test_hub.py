@@ -8,7 +8,7 @@ from huggingface_hub import constants, utils
 
 from launch.tpu import checks
 from wideattn import load_study
-from wideattn.pretrained import hub
+from wideattn.hf import hub
 from wideattn.system.errors import UserError
 
 

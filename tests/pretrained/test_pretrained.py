@@ -14,13 +14,13 @@ import pytest
 import wideattn
 from tests.pretrained.checkpoints import COMMIT, VOCABULARY, hidden_states, saved
 from tests.studies import TINY, cli, outcome, sets
+from wideattn.classify.onnx import export as onnx_folder
+from wideattn.classify.onnx.predict import Classifier
 from wideattn.data.tokens import encoders
 from wideattn.system.errors import UserError
 from wideattn.trained import evaluate, files
 from wideattn.trained.explain import page as explain
-from wideattn.trained.export import for_onnx as onnx_folder
 from wideattn.trained.export.for_jax import export
-from wideattn.trained.export.predict import Classifier
 
 ONLINE = {k: v for k, v in os.environ.items() if k not in ("HF_HUB_OFFLINE", "HF_HUB_CACHE")}
 
@@ -53,7 +53,7 @@ def test_a_shape_is_its_layers_side_by_side(bert, shape, hold, groups, mlps):
     pair = ids("[CLS] fine film [SEP] a ##b [SEP]")
     expected = hidden_states(bert, pair, [0] * 4 + [1] * 3, groups, mlps)
     padded = np.array([[*pair[1:], 0, 0]])
-    stream, first_row = jax.jit(lambda m: (m.backbone.stream(padded), m.backbone(padded)))(model)
+    stream, first_row = jax.jit(lambda m: (m.hidden_states(padded)[-1], m.backbone(padded)))(model)
     np.testing.assert_allclose(stream[0, : len(pair)], expected, atol=2e-5)
     np.testing.assert_allclose(first_row[0], expected[0], atol=2e-5)
 
@@ -182,12 +182,12 @@ import json, sys, jax, numpy as np, wideattn
 jax.config.update("jax_num_cpu_devices", 8)
 from wideattn.config.sweep import expand
 from wideattn.profiling.calls import random_batch
-from wideattn.training.models import initial_state, programs_for
+from tests.studies import programs_for
 for mesh in ({"data": 1}, {"fsdp": 2, "tensor": 2, "pipeline": 2}):
     settings = json.loads(sys.argv[1]) | {"mesh": mesh, "shapes": ["2x4"], "train.steps": 9}
     run = expand(wideattn.load_study("finetune", settings))[0]
     programs = programs_for(run)
-    state, batch = initial_state(run, programs), random_batch(programs, programs.train.batch)
+    state, batch = programs.initial_state(run.seed), random_batch(programs, programs.train.batch)
     step = programs.training.step(programs.architecture.length)
     for _ in range(3):
         state, metrics = step(state, batch, *programs.training.scalars(0, 10))

@@ -40,7 +40,7 @@ def customised(tmp_path):
 
 def test_added_tokens_keep_their_ids_and_the_tokenisers_settings_hold(customised):
     names = [*VOCABULARY, "<url>", "covid"]
-    found = [names[one] for one in encoders.load(str(customised), 20).ids(TEXT)]
+    found = [names[one] for one in encoders.load(str(customised), 20).tokens(TEXT).tolist()]
     assert found == ["[UNK]", "<url>", "c", "##a", "##f", "##e", "covid"]
 
 
@@ -50,7 +50,7 @@ def test_the_ids_are_those_of_transformers(customised):
     theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(customised)
     for text in (TEXT, "covid19 a<url>b", "สวัสดี 你好 🙂 FILM"):
         expected = theirs(text, add_special_tokens=False)["input_ids"]
-        assert encoders.load(str(customised), 20).ids(text) == expected
+        assert encoders.load(str(customised), 20).tokens(text).tolist() == expected
 
 
 def test_unknown_tokens_get_a_warning_with_their_share(tmp_path):
@@ -96,15 +96,15 @@ def test_roberta_has_its_own_padding_positions_and_pairs(tmp_path, unigram):
     assert tokeniser.vocabulary()[:2] == ["<pad>", "<s>"]
     ids = [names.index(name) for name in ["<s>", *expected]]
     theirs = hidden_states(tmp_path, ids, [0] * len(ids), [[0], [1]], first_position=2)
-    ours = wideattn.build_model(study, "2x2").backbone.stream(np.pad(tokens, (0, 3))[None])
+    ours = wideattn.build_model(study, "2x2").hidden_states(np.pad(tokens, (0, 3))[None])[-1]
     np.testing.assert_allclose(ours[0, : len(ids)], theirs, atol=2e-5)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_vocab_txt_stands_in_for_the_tokeniser(customised, newline):
-    expected = encoders.load(str(customised), 20).ids(TEXT)
+    expected = encoders.load(str(customised), 20).tokens(TEXT).tolist()
     (customised / "tokenizer.json").unlink()
     (customised / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", newline=newline)
     added = {"covid": len(VOCABULARY) + 1, "<url>": len(VOCABULARY)}
     (customised / "added_tokens.json").write_text(json.dumps(added))
-    assert encoders.of(study_of(customised).data).ids(TEXT) == expected
+    assert encoders.of(study_of(customised).data).tokens(TEXT).tolist() == expected

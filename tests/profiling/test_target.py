@@ -8,7 +8,7 @@ from tests.studies import TINY, cli, sets
 from wideattn import load_study
 from wideattn.profiling import target
 from wideattn.profiling.chips import Cluster, chip_of
-from wideattn.profiling.communication import traffic
+from wideattn.profiling.roofline import traffic_of as traffic
 from wideattn.system.errors import UserError
 
 PROGRAM = """

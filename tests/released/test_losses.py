@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.studies import tiny
+from tests.studies import programs_for, tiny
 from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.data.batches import batches_for
-from wideattn.training.models import programs_for
 
 CASES = json.loads((Path(__file__).parent / "format-1-losses.json").read_text())
 QUICK = ("pre-ln", "pairs", "positions")

@@ -64,7 +64,7 @@ def later_release(tmp_path):
     """Runs the command of a copy of the package whose schema has one more setting a section."""
     copy = shutil.copytree(Path(wideattn.__file__).parent, tmp_path / "later" / "wideattn")
     for file, line in (
-        ("config/data.py", "class DataConfig(Section):\n"),
+        ("config/data.py", "class Graphs(Section):\n"),
         ("model/settings/definition.py", "class ModelDefinition(Section):\n"),
         ("config/train.py", "class TrainConfig(Section):\n"),
     ):

@@ -81,7 +81,8 @@ def test_runs_train_seed_by_seed_and_each_says_what_the_study_has_left(interrupt
     lines = [line for line in interrupted.log if line.startswith("[")]
     order = [line.split()[1].rstrip(":") for line in lines]
     assert order == ["2x1-seed7", "1x2-seed7", "2x1-seed1", "1x2-seed1", "2x1-seed3"]
-    assert all("; the study has about " in line for line in lines)
+    assert "; the study has at least " in lines[0]
+    assert all("; the study has about " in line for line in lines[1:])
 
 
 def test_the_log_gives_each_validation_score_once(interrupted):
@@ -190,7 +191,7 @@ def ended_process():
 
 def test_a_run_is_running_while_its_process_lives_and_writes(out, ended_process):
     def state(**changes):
-        now = progress.begun({}).model_copy(update=changes)
+        now = progress.begun(12).model_copy(update=changes)
         (out / "runs/1x2-seed3/progress.json").write_text(now.model_dump_json())
         return statuses(out)["1x2-seed3"].state
 

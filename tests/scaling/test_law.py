@@ -15,7 +15,7 @@ from wideattn.config.sweep import expand
 from wideattn.model import counts
 from wideattn.scaling import command, law, tables
 from wideattn.system.errors import UserError
-from wideattn.training.models import architecture, budget
+from wideattn.training.spec import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def test_a_known_law_is_found_and_predicts_and_chooses_as_it_would(tmp_path):
     np.testing.assert_allclose([good.min(), good.max()], [ratios.min(), ratios.max()], rtol=0.25)
 
     (planned,) = expand(wideattn.load_study(tmp_path / "law/best.toml"))
-    config, train = architecture(planned, "cpu"), budget(planned)
+    config, train = resolve(planned).architecture, resolve(planned).train
     assert (config.width, config.layers) == (best["width"], best["layers"])
     assert counts.block_weights(config) == pytest.approx(12 * config.layers * config.width**2, 0.02)
     assert train.steps * train.batch * config.length == pytest.approx(best["tokens"], rel=1e-3)

@@ -16,7 +16,7 @@ from wideattn.report import publish
 from wideattn.results import findings
 from wideattn.results.recommendation import recommend
 from wideattn.store import provenance
-from wideattn.training import models
+from wideattn.training import spec
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
@@ -72,11 +72,8 @@ def test_a_study_that_moves_to_other_hardware_keeps_its_precision(tmp_path, monk
         return [json.loads(file.read_text())["dtype"] for file in files]
 
     with monkeypatch.context() as on_a_gpu:
-        original = models.architecture
-        for module in ("training.models", "study.plan"):
-            on_a_gpu.setattr(
-                f"wideattn.{module}.architecture", lambda run, _, *more: original(run, "gpu", *more)
-            )
+        usual = spec._architecture
+        on_a_gpu.setattr(spec, "_architecture", lambda *given: usual(*given[:3], "gpu"))
         wideattn.compare(tiny(ONE_RUN), tmp_path)
     done = cli("compare", tmp_path, "--set", "seeds=[0,1]")
     assert done.returncode == 0 and "provisional" not in done.stdout, done.stderr

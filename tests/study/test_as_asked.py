@@ -21,9 +21,9 @@ from wideattn.model.weights import weights_of
 from wideattn.report import publish
 from wideattn.store.provenance import code_of
 from wideattn.store.study_folder import StudyFolder
-from wideattn.study import checking, runner
-from wideattn.study.cautions import cautions
+from wideattn.study.plan import cautions
 from wideattn.system.errors import UserError
+from wideattn.training.spec import resolve
 
 OWN = """
 import jax
@@ -143,7 +143,7 @@ def test_a_started_folder_refuses_a_change_and_names_the_command_that_goes_on(tm
 
 def test_of_two_studies_that_start_together_one_is_refused(tmp_path, monkeypatch):
     both_checked, refusals = threading.Barrier(2), []
-    monkeypatch.setattr(checking, "_check_hosts_agree", lambda *_: both_checked.wait(60))
+    monkeypatch.setattr("wideattn.study.plan._check_hosts_agree", lambda *_: both_checked.wait(60))
 
     def stop_before_training(*_):
         raise InterruptedError
@@ -168,7 +168,7 @@ def test_of_two_studies_that_start_together_one_is_refused(tmp_path, monkeypatch
 def test_thousands_of_passes_over_the_data_get_a_warning():
     def warnings(steps):
         run = expand(tiny({"train.steps": steps}))[0]
-        return " ".join(cautions(run, dataset.load(run.study.data)))
+        return " ".join(cautions(resolve(run), dataset.load(run.study.data)))
 
     assert "over the 200 examples 2,000 times" in warnings(50_000)
     assert "passes over" not in warnings(500)

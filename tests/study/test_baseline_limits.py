@@ -7,7 +7,8 @@ from sklearn.linear_model import LogisticRegression
 
 import wideattn
 from tests.studies import ONE_RUN, tiny
-from wideattn.baselines import fit_all, linear
+from wideattn.baselines import fit_all
+from wideattn.classify.baselines import linear
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
 

@@ -1,7 +1,7 @@
 import pytest
 
 from wideattn.baselines import fit_all
-from wideattn.baselines.strong import Strong
+from wideattn.classify.baselines.strong import Strong
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset
 

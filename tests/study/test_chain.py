@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import wideattn
+from tests.studies import programs_for
 from wideattn.config.data import DataConfig
 from wideattn.config.sweep import expand
 from wideattn.data.tasks import groups
 from wideattn.inference import evaluation
 from wideattn.system.errors import UserError
 from wideattn.trained.explain import page as explain
-from wideattn.training.models import programs_for
 
 TABLE = groups.products("a5")
 

@@ -7,9 +7,9 @@ import pytest
 
 import wideattn
 from tests.studies import ONE_RUN, outcome, tiny
-from wideattn.data import augmentation, dataset
-from wideattn.data.transfer import transfer_set
-from wideattn.study import teaching
+from wideattn.classify import distillation
+from wideattn.classify.transfer import made_up, transfer_set
+from wideattn.data import dataset
 from wideattn.system.errors import Stopped, UserError
 from wideattn.training import loop
 
@@ -43,8 +43,8 @@ def test_the_student_learns_the_teachers_logits_and_the_report_counts_its_cost(f
     teacher, student = (wideattn.load_run(runs / f"{shape}-seed0") for shape in ("2x1", "1x2"))
     assert teacher.study.train.teacher is None and student.result["test_accuracy"] == 1
     texts = transfer_set(dataset.load(student.study.data), 2)
-    for chunk in texts.chunks(teaching._CHUNK):
-        (file,) = folder.glob(f"out/teaching/*/{teaching.digest(chunk)}/logits.npy")
+    for chunk in texts.chunks(distillation._CHUNK):
+        (file,) = folder.glob(f"out/teaching/*/{distillation.digest(chunk)}/logits.npy")
         chances = teacher.predict([text for (text,) in chunk])[["p(dull)", "p(fine)"]].to_numpy()
         np.testing.assert_allclose(np.diff(np.load(file)), np.diff(np.log(chances)), atol=1e-4)
     flops = pd.read_csv(folder / "out/results.csv").set_index("shape").flops
@@ -59,7 +59,7 @@ def test_a_resumed_student_equals_an_unbroken_one_and_labels_nothing_again(
     def stop_after(save):
         def saving(self):
             save(self)
-            if self.run.study.train.teacher and self.step == 20:
+            if self.run.train.teacher and self.step == 20:
                 monkeypatch.undo()
                 raise Stopped(15)
 
@@ -68,7 +68,7 @@ def test_a_resumed_student_equals_an_unbroken_one_and_labels_nothing_again(
     monkeypatch.setattr(loop._Loop, "save", stop_after(loop._Loop.save))
     with pytest.raises(Stopped):
         wideattn.compare(study(folder), tmp_path)
-    monkeypatch.setattr(teaching, "_labelled", None)
+    monkeypatch.setattr(distillation, "_labelled", None)
     wideattn.compare(study(folder), tmp_path)
     assert outcome(tmp_path / "runs/1x2-seed0") == outcome(runs / "1x2-seed0")
 
@@ -181,7 +181,7 @@ def test_a_broken_unlabelled_row_is_left_out_with_a_warning(tmp_path, capsys):
 @pytest.mark.parametrize("space", [" ", ""])
 def test_made_up_texts_are_spans_joins_and_replacements_in_any_script(space):
     texts = [space.join(chr(0x4E00 + 10 * n + i) for i in range(10)) for n in range(500)]
-    found = [text for (text,) in augmentation.made_up([[text] for text in texts], [0])]
+    found = [text for (text,) in made_up([[text] for text in texts], [0])]
     spans = np.mean([new in old for new, old in zip(found, texts, strict=True)])
     assert spans == pytest.approx(0.4, abs=0.06) and len(set(found) - set(texts)) > 450
     assert all(text == space.join(text.replace(" ", "")) for text in found)

@@ -61,7 +61,7 @@ def test_the_command_shows_such_an_error_too():
 
 def test_a_truncated_compiled_program_is_replaced(tmp_path):
     script = (
-        "from wideattn.cli.compilation import keep_compiled_programs as keep; keep();"
+        "from wideattn.cli import keep_compiled_programs as keep; keep();"
         "import jax; jax.jit(lambda x: x + 1)(1)"
     )
     environment = {

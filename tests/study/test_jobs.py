@@ -16,8 +16,8 @@ from tests.studies import TINY, cli, command, outcome, sets, tiny
 from wideattn.baselines import fitting
 from wideattn.config.sweep import expand
 from wideattn.parallel import mesh
+from wideattn.parallel.sizes import Machine
 from wideattn.store import progress
-from wideattn.store.progress import Workload
 from wideattn.store.provenance import code_of
 from wideattn.store.run_folder import RunFolder
 from wideattn.store.storage import path_of
@@ -26,6 +26,7 @@ from wideattn.study.plan import Plan, Planned
 from wideattn.system.errors import UserError, WorkerDied
 from wideattn.system.processes import Child
 from wideattn.training import optimisers
+from wideattn.training.spec import resolve
 
 LONG = {"shapes": ["1x2"], "train.steps": 1500, "train.eval_every": 500}
 LONG |= {"train.checkpoint_every": 300}
@@ -136,8 +137,8 @@ def test_a_workers_refusal_ends_the_study_with_its_message(tmp_path):
 def workers(asked, flops=10**12, settings=None):
     runs = expand(tiny(settings))
     jobs.check(asked, runs)
-    models = {run.model_name: Planned(Workload(1, flops), {}, "", "") for run in runs}
-    return jobs.workers(asked, runs, Plan(None, models))
+    models = {run.model_name: Planned(resolve(run, Machine()), {}, "", flops, None) for run in runs}
+    return jobs.workers(asked, runs, Plan(None, Machine(), models, {}, {}))
 
 
 def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
@@ -186,8 +187,8 @@ def test_an_idle_worker_ends_whichever_thread_gets_the_signal():
         pid = child.call(os.getpid).result()
         thread = next(one.id for one in psutil.Process(pid).threads() if one.id != pid)
         assert ctypes.CDLL(None).tgkill(pid, thread, signal.SIGTERM) == 0
-        with pytest.raises(WorkerDied, match="exit status 143"):
-            child.result(deadline=time.monotonic() + 30)
+        with pytest.raises(WorkerDied, match="died of Terminated"):
+            child.result(patience=30)
 
 
 @pytest.mark.slow
@@ -230,7 +231,9 @@ def test_a_report_needs_no_baseline_that_is_still_being_fitted(tmp_path, monkeyp
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be chosen here")
 def test_a_worker_gets_all_cores_even_while_it_is_still_starting():
     cores = os.sched_getaffinity(0)
-    with Child(cores=[min(cores)]) as confined, Child(cores=[min(cores)]) as freed:
-        freed.use_all_cores()
+    with Child() as confined, Child() as freed:
+        confined.confine_to([min(cores)])
+        freed.confine_to([min(cores)])
+        freed.confine_to(cores)
         assert confined.call(os.sched_getaffinity, 0).result() == {min(cores)}
         assert freed.call(os.sched_getaffinity, 0).result() == cores

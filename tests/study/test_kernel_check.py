@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import pytest
 
 import wideattn
-from tests.studies import ONE_RUN, tiny
+from tests.studies import ONE_RUN, programs_for, tiny
 from wideattn.config.sweep import expand
 from wideattn.model.attention import fused, kernels
 from wideattn.parallel import hosts, kernel_check
 from wideattn.parallel.kernel_check import Trial
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling import target
-from wideattn.training.models import programs_for
 
 CUDNN = fused.cudnn
 FUSABLE = {"shapes": ["2x1"], "model.dtype": "bfloat16", "model.head_dim": 8}
@@ -40,8 +40,7 @@ def leaves_nan_in_padding(q, k, v, valid, **options):
 @pytest.fixture
 def auto_takes(monkeypatch):
     """Makes a function the CPU's fused kernel, in a process that has tried none yet."""
-    for name in ("_fault", "_passes"):
-        monkeypatch.setattr(kernel_check, name, cache(getattr(kernel_check, name).__wrapped__))
+    monkeypatch.setattr(kernel_check, "_passes", cache(kernel_check._passes.__wrapped__))
     monkeypatch.setitem(kernels.FUSED, "cpu", "cudnn")
     return lambda kernel: monkeypatch.setattr(fused, "cudnn", kernel)
 
@@ -80,6 +79,7 @@ def test_a_faulty_kernel_gives_way_with_one_warning(kernel, auto_takes, capsys):
 def test_a_fault_on_another_host_decides_for_this_one(auto_takes, monkeypatch):
     auto_takes(sound)
     monkeypatch.setattr(hosts, "gather", lambda own: [own, "failed"])
+    monkeypatch.setattr("wideattn.parallel.sizes.Machine.of", lambda _: Machine(spans_hosts=True))
     assert kernel_of() == "blocked"
 
 

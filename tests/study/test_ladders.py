@@ -9,12 +9,13 @@ from etils import epath
 import wideattn
 from tests import corpora
 from tests.studies import outcome
-from wideattn.config.branches import shared_steps, trunks
+from wideattn.config.order import shared_steps, trunks
 from wideattn.config.sweep import expand, models_of, own_weights
-from wideattn.profiling import ladder
+from wideattn.profiling.budgets import ladder_warnings
 from wideattn.scaling import tables
 from wideattn.store import stored_study
 from wideattn.system.errors import UserError
+from wideattn.training.spec import resolve
 
 BUDGETS = {"train.steps": None, "sweep.train.steps": [20, 10], "train.checkpoint_every": 100}
 
@@ -23,7 +24,7 @@ BUDGETS = {"train.steps": None, "sweep.train.steps": [20, 10], "train.checkpoint
 def test_a_presets_models_have_their_sizes_and_ratios_and_can_give_a_law(preset, tmp_path):
     study = wideattn.load_study(preset)
     models = models_of(study)
-    assert not ladder.warnings(study, models)
+    assert not ladder_warnings(study, [(run, resolve(run)) for run in models])
     for size in study.sizes:
         own = {run.shape: run for run in models if run.point["parameters"] == size}.values()
         assert [own_weights(run.study) for run in own] == pytest.approx([size] * 3, rel=0.05)
@@ -51,7 +52,8 @@ def test_a_size_of_a_ladder_gives_the_runs_that_it_gives_alone():
 )
 def test_a_plan_warns_of_a_ladder_that_cannot_tell_the_law(changes, message):
     study = wideattn.load_study("ladder-small", changes)
-    assert message in " ".join(ladder.warnings(study, models_of(study)))
+    models = [(run, resolve(run)) for run in models_of(study)]
+    assert message in " ".join(ladder_warnings(study, models))
 
 
 def test_only_runs_that_are_alike_until_the_decay_share_steps():

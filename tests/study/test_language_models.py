@@ -14,14 +14,16 @@ from tests import corpora
 from tests.corpora import saved, texts
 from tests.studies import cli, outcome, tiny
 from wideattn.config.sweep import models_of
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling import target
+from wideattn.profiling.chips import CHIPS
 from wideattn.store import stored_study
-from wideattn.store.progress import Workload
+from wideattn.study.plan import Planned
 from wideattn.system.errors import Stopped, UserError
 from wideattn.trained import evaluate
 from wideattn.trained.explain import page
 from wideattn.training import loop
-from wideattn.training.models import block_weights_of, budget
+from wideattn.training.spec import block_weights_of, resolve
 
 RUN, TEST = "runs/2x4-seed0", texts(12, seed=1)
 
@@ -86,7 +88,9 @@ def test_a_finished_run_evaluates_predicts_generates_and_explains(run, folder, t
 
 def test_status_gives_tokens_a_second_and_the_share_of_a_known_peak(folder):
     assert "tokens/s" in cli("status", folder / "out").stdout
-    assert Workload(9, 3 * 10**14, 4000, 1e15).speed(0.5) == "8,000 tokens/s, 60% of peak"
+    run = models_of(wideattn.load_study("lm", {"train.batch": 8, "data.length": 500}))[0]
+    on_two = Planned(resolve(run, Machine("gpu", 2)), {}, "", 989 * 10**12 // 2, CHIPS["h100"])
+    assert on_two.speed(0.5) == "8,000 tokens/s, 50% of peak"
 
 
 def test_a_budget_in_tokens_is_the_same_for_all_shapes(tmp_path):
@@ -94,11 +98,11 @@ def test_a_budget_in_tokens_is_the_same_for_all_shapes(tmp_path):
     study = wideattn.load_study(
         "corpus-small", sizes | {"sweep.train.tokens_per_parameter": [2, 5]}
     )
-    assert [budget(run).steps for run in models_of(study)] == [2000] * 3 + [5000] * 3
+    assert [resolve(run).train.steps for run in models_of(study)] == [2000] * 3 + [5000] * 3
     (tmp_path / "study.toml").write_text(stored_study.text_of(study))
     assert stored_study.read(epath.Path(tmp_path / "study.toml")) == study
     (run, *_) = models_of(wideattn.load_study("corpus-small", sizes | {"train.tokens": 30_001}))
-    assert (budget(run).steps, budget(run).warmup) == (31, 3)
+    assert (resolve(run).train.steps, resolve(run).train.warmup) == (31, 3)
     with pytest.raises(UserError, match=r"Both train\.steps and train\.tokens"):
         tiny({"train.steps": 5, "train.tokens": 2e9})
 

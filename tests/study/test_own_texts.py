@@ -9,8 +9,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import wideattn
 from tests.studies import ONE_RUN
-from wideattn.baselines.strong import Strong
-from wideattn.config.printing import to_toml
+from wideattn.classify.baselines.strong import Strong
+from wideattn.config.keys import to_toml
 from wideattn.data import dataset
 from wideattn.data.batches import batches_for
 from wideattn.data.tokens.tokenisers import UNKNOWN

@@ -18,17 +18,16 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 
 import wideattn
-from tests.studies import ONE_RUN, TINY, cli, sets, tiny
-from wideattn.cli.compilation import keep_compiled_programs
+from tests.studies import ONE_RUN, TINY, cli, programs_for, sets, tiny
+from wideattn.cli import keep_compiled_programs
 from wideattn.config.sweep import expand
-from wideattn.model import collapse
+from wideattn.inference import diagnostics
 from wideattn.report import publish
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system import commit
 from wideattn.system.errors import UserError
 from wideattn.training import loop
-from wideattn.training.models import programs_for
 
 RUN = "runs/1x2-seed0"
 
@@ -157,10 +156,10 @@ def test_the_correlation_of_a_long_input_is_that_of_its_start():
 
 
 def test_a_diagnostic_that_fails_costs_no_result(tmp_path, monkeypatch):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
 
-    monkeypatch.setattr(collapse, "by_layer", exhausted)
+    monkeypatch.setattr(diagnostics, "correlation", exhausted)
     assert wideattn.compare(tiny(ONE_RUN), tmp_path).status[0] == "done"
     assert "How alike" not in (tmp_path / "report.md").read_text()
 

@@ -5,7 +5,7 @@ from etils import epath
 
 import wideattn
 from tests.data.files import imdb_folder
-from tests.studies import ONE_RUN, TINY, tiny
+from tests.studies import ONE_RUN, TINY, programs_for, tiny
 from wideattn.config.sweep import expand
 from wideattn.data import dataset
 from wideattn.inference import evaluation
@@ -13,7 +13,6 @@ from wideattn.parallel.sharded import Program
 from wideattn.store.run_folder import RunFolder
 from wideattn.system.errors import UserError
 from wideattn.training.checkpoints import Checkpoints
-from wideattn.training.models import programs_for
 
 RUN = "runs/1x2-seed0"
 

@@ -12,11 +12,11 @@ from tests.data.test_text import load
 from tests.pretrained.checkpoints import as_roberta, saved
 from tests.studies import cli, tiny
 from wideattn import baselines
-from wideattn.baselines import linear
+from wideattn.classify.baselines import linear
+from wideattn.classify.onnx import export as for_onnx
 from wideattn.store.study_folder import StudyFolder
 from wideattn.study.shipping import ship
 from wideattn.system.errors import UserError
-from wideattn.trained.export import for_onnx
 
 WORDS = ["fine", "dull", "film", "Café", "x²", "İs", "हिन्दी", "isn't", "a", "?!", "a_b"]
 
@@ -86,7 +86,7 @@ def test_an_export_that_differs_from_the_scored_labels_is_not_written(
     monkeypatch.setattr(
         linear, "coefficients", lambda *_: (np.zeros((9999, 2)), np.array([0.0, 9]))
     )
-    monkeypatch.setattr("wideattn.baselines.strong.coefficients", linear.coefficients)
+    monkeypatch.setattr("wideattn.classify.baselines.strong.coefficients", linear.coefficients)
     with pytest.raises(UserError, match="another label than the study scored"):
         ship(of_a_baseline, "onnx", epath.Path(tmp_path / "export"), False, 0, {})
     with pytest.raises(UserError, match="with --format onnx"):

@@ -1,8 +1,8 @@
 import pytest
 
 from wideattn import load_study
+from wideattn.config.keys import to_toml
 from wideattn.config.loading import PRESETS
-from wideattn.config.printing import to_toml
 from wideattn.store import stored_study
 from wideattn.system.errors import UserError
 

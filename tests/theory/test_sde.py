@@ -13,7 +13,7 @@ import wideattn
 from tests.model.models import architecture
 from tests.studies import cli
 from wideattn.model.blocks.shaped import Shaped
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 from wideattn.system.errors import UserError
 from wideattn.theory import networks, sde
 

@@ -11,11 +11,14 @@ import pytest
 import wideattn
 from tests.model.models import architecture, assert_close, logits, random_weights, tokens_of
 from tests.studies import ONE_RUN, cli, tiny
+from wideattn.classify import mistakes
+from wideattn.classify.onnx import export as for_onnx
+from wideattn.classify.onnx import model as onnx_model
+from wideattn.classify.onnx import predict
 from wideattn.model.weights import Blueprint
 from wideattn.system.errors import UserError
-from wideattn.trained import evaluate, files, mistakes
+from wideattn.trained import evaluate, files
 from wideattn.trained.explain import page as explain
-from wideattn.trained.export import for_onnx, onnx_model, predict
 from wideattn.trained.export.for_jax import export as export_for_jax
 
 EVERY_POSITION = {"pool": "none", "causal": True}

@@ -5,13 +5,13 @@ import wideattn
 from tests.model import reference
 from tests.model.models import architecture, assert_close, random_weights, tokens_of
 from tests.studies import ONE_RUN, tiny
+from wideattn.classify.calibration import DenoisingCalibrated
 from wideattn.config.data import DataConfig
 from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
 from wideattn.model.dropout import Noise
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
-from wideattn.objectives.denoising import DenoisingClassification
 
 PLAIN = {"denoising": True, "dropout": 0.0, "attention_dropout": 0.0}
 
@@ -29,7 +29,7 @@ def test_the_token_loss_is_of_the_hidden_tokens_alone(inputs, monkeypatch):
     monkeypatch.setattr(Transformer, "with_token_logits", watched)
     model = Blueprint(config).model(random_weights(config))
     batch = {"tokens": tokens, "targets": np.zeros(8, int)}
-    losses = DenoisingClassification(DataConfig()).training_losses(
+    losses = DenoisingCalibrated(DataConfig()).training_losses(
         model, batch, Noise.for_step(0, 0, 8), TrainConfig(denoise=0.3)
     )
     hidden = seen["shown"] != tokens

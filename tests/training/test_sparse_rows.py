@@ -7,6 +7,7 @@ from wideattn.config.data import DataConfig
 from wideattn.config.train import TrainConfig
 from wideattn.model.weights import Blueprint
 from wideattn.objectives.classification import Classification
+from wideattn.training import sparse_rows
 from wideattn.training.sparse_rows import TABLE
 from wideattn.training.step import Trainer
 
@@ -21,6 +22,7 @@ BATCH = {
 def trainer(vocabulary, **settings):
     train = TrainConfig(batch=2, warmup=0, clip=0.1, embedding_rate=4, **settings)
     config = architecture(**BERT, vocabulary=vocabulary)
+    train = train.model_copy(update={"sparse_rows": sparse_rows.are_used(train, config)})
     return Trainer(Blueprint(config), Classification(DataConfig()), train)
 
 

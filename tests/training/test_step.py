@@ -8,7 +8,7 @@ import pytest
 import wideattn
 from tests.model import reference
 from tests.model.models import assert_close
-from tests.studies import ONE_RUN, curves_of, tiny
+from tests.studies import ONE_RUN, curves_of, programs_for, tiny
 from wideattn.config.sweep import expand
 from wideattn.config.train import TrainConfig
 from wideattn.data import dataset
@@ -16,7 +16,6 @@ from wideattn.data.batches import training_batches
 from wideattn.inference.evaluation import score
 from wideattn.model.weights import weights_of
 from wideattn.objectives.classification import Classification
-from wideattn.training.models import programs_for
 from wideattn.training.optimisers import schedule
 from wideattn.training.programs import Programs
 
@@ -117,7 +116,7 @@ def test_a_batch_carries_any_array_that_its_objective_asks_for():
     wanted = np.float32(split.labels[:, None] + np.full(10, 3))
     split = replace(split, by_example=split.by_example | {"wanted": wanted})
     objective = Imitation(run.study.data)
-    training = Programs(usual.architecture, usual.execution, objective, usual.train).training
+    training = Programs(replace(usual.spec, objective=objective)).training
     batches = list(training_batches(split, usual.train, 0, range(2)))
     _, metrics = training.advance(training.initial(np.int32(0)), batches, *training.scalars(0, 0))
     assert list(metrics["loss"]) == [3, 3]

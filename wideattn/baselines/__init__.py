@@ -14,28 +14,28 @@ from wideattn.data.task import Target
 from wideattn.system.console import warn
 
 BASELINES = (
-    "guesses:Commonest",
-    "linear:TokenFrequencies",
-    "guesses:FirstToken",
-    "linear:Pixels",
-    "linear:TfIdf",
-    "strong:Strong",
-    "frozen_encoder:FrozenEncoder",
-    "guesses:CurrentToken",
-    "guesses:PreviousToken",
-    "guesses:CommonestSoFar",
-    "ngrams:Unigrams",
-    "ngrams:TokenUnigrams",
-    "ngrams:Bigrams",
-    "ngrams:Trigrams",
-    "ngrams:Fivegrams",
+    "baselines.guesses:Commonest",
+    "classify.baselines.linear:TokenFrequencies",
+    "baselines.guesses:FirstToken",
+    "classify.baselines.linear:Pixels",
+    "classify.baselines.linear:TfIdf",
+    "classify.baselines.strong:Strong",
+    "classify.baselines.frozen_encoder:FrozenEncoder",
+    "baselines.guesses:CurrentToken",
+    "baselines.guesses:PreviousToken",
+    "baselines.guesses:CommonestSoFar",
+    "baselines.ngrams:Unigrams",
+    "baselines.ngrams:TokenUnigrams",
+    "baselines.ngrams:Bigrams",
+    "baselines.ngrams:Trigrams",
+    "baselines.ngrams:Fivegrams",
 )
 """Their files and classes. A model must beat the first that suits its task, to count as learned."""
 
 
 def suitable(data: Dataset, metric: str, checkpoint: str | None) -> Iterator[Baseline]:
     for entry in BASELINES:  # imported only now, since scikit-learn is slow to import
-        baseline = pkgutil.resolve_name(f"{__name__}.{entry}")(data, metric, checkpoint)
+        baseline = pkgutil.resolve_name(f"wideattn.{entry}")(data, metric, checkpoint)
         if baseline.suits():
             yield baseline
 

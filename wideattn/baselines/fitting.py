@@ -1,8 +1,7 @@
 """Fitting a study's baselines. If that takes a while, another process does it beside the runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext
 
 from etils import epath
 
@@ -28,57 +27,46 @@ _QUICK_TEXTS, _QUICK_TOKENS = 2000, 10**6
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 
 
-class Wanted(NamedTuple):
-    study: Study
-    file: epath.Path
-    costs_file: epath.Path
-
-
 @contextmanager
 def baselines_beside(
     folder: StudyFolder, runs: Sequence[Run], data: Mapping[DataConfig, dataset.Dataset]
 ) -> Iterator[None]:
     """Fits the baselines while its block runs, and times them after it."""
-    slow: list[Wanted] = []
+    slow: list[Study] = []
 
     def begin() -> None:
-        studies = {data[run.study.data].fingerprint: run.study for run in runs}
-        for fingerprint, study in studies.items():
-            wanted = Wanted(study, *folder.baseline_files(fingerprint, study.compare.metric))
-            if _is_missing(wanted):
+        for fingerprint, study in {data[r.study.data].fingerprint: r.study for r in runs}.items():
+            if _are_missing(*folder.baseline_files(fingerprint, study.compare.metric)):
                 say("Fitting the baselines")
                 if _can_wait(data[study.data]):
-                    slow.append(wanted)
+                    slow.append(study)
                 else:
-                    _fit([wanted])
+                    _fit(folder, [study])
                     _time()
 
     def finish() -> None:
-        if slow:
-            if child.events.empty():
-                say("Waiting for the baselines")
-            try:
-                child.result()
-                child.call(_time).result()
-            except WorkerDied as error:
-                raise WorkerDied(
-                    f"The process that fitted the baselines {error}. "
-                    "The runs are kept, and the same command fits the baselines again."
-                ) from None
+        if not child:
+            return
+        if not child.pipe.poll():
+            say("Waiting for the baselines")
+        try:
+            child.result()
+            child.call(_time).result()
+        except WorkerDied as error:
+            raise WorkerDied(
+                f"The process that fitted the baselines {error}. "
+                "The runs are kept, and the same command fits the baselines again."
+            ) from None
 
     hosts.on_main(begin)
-    with ExitStack() as children:
-        if slow:
-            child = children.enter_context(Child(_ENVIRONMENT)).call(_fit, slow)
+    with Child(_ENVIRONMENT).call(_fit, folder, slow) if slow else nullcontext() as child:
         yield
         hosts.on_main(finish)
 
 
-def _is_missing(wanted: Wanted) -> bool:
-    if not wanted.file.exists():
-        return True
+def _are_missing(scores: epath.Path, costs: epath.Path) -> bool:
     # A stop may have come between fitting the strong baseline and timing it.
-    return STRONG in storage.read_csv(wanted.file) and not wanted.costs_file.exists()
+    return not scores.exists() or (STRONG in storage.read_csv(scores) and not costs.exists())
 
 
 def _can_wait(data: dataset.Dataset) -> bool:
@@ -94,9 +82,10 @@ def _can_wait(data: dataset.Dataset) -> bool:
 _untimed: dict[epath.Path, list[baselines.Baseline]] = {}  # by the file for their costs
 
 
-def _fit(all_wanted: list[Wanted]) -> None:
-    for study, file, costs_file in all_wanted:
+def _fit(folder: StudyFolder, studies: list[Study]) -> None:
+    for study in studies:
         data = dataset.load(study.data)
+        file, costs_file = folder.baseline_files(data.fingerprint, study.compare.metric)
         table, timed = baselines.fit_all(data, study.compare.metric, study.model.checkpoint)
         storage.write_csv(file, table)
         if timed:

@@ -36,10 +36,6 @@ class Unigrams(Baseline):
             grams, counts = np.unique(self._grams(sample, order), return_counts=True)
             self._counts.append(Counts(grams, np.append(0, counts.cumsum())))
 
-    def predict(self, split: Split) -> Float[np.ndarray, "examples length"]:
-        """The probability that it gives each next token."""
-        return np.concatenate([self._chances(split.batch(chunk)) for chunk in split.chunks()])
-
     def score(self, split: Split) -> Float[np.ndarray, " examples"]:
         bits = [-np.log2(self._chances(split.batch(chunk))).sum(1) for chunk in split.chunks()]
         return bits_per_byte(np.concatenate(bits), split.scored_bytes())

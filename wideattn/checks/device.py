@@ -16,12 +16,12 @@ import numpy as np
 from jaxtyping import Float
 
 from wideattn.parallel import kernel_check, kernel_choice, mesh
+from wideattn.parallel.sizes import Machine
 from wideattn.study.loading import load_study
 from wideattn.study.runner import compare
 from wideattn.system.console import say
 from wideattn.system.errors import UserError, WorkerDied
 from wideattn.system.processes import Child, how_it_ended
-from wideattn.training.models import capability_of
 
 _RUN, _STEPS, _HEAD_DIM = "runs/2x2-seed0", 60, 64
 _LIMIT_SECONDS = 300  # for one process
@@ -80,7 +80,7 @@ def _kernels(platform: str) -> tuple[int, list[Check]]:
     for causal in (False, True):
         auto = kernel_check.Trial("auto", device.platform, "bfloat16", _HEAD_DIM, causal)
         chosen = kernel_choice.chosen(
-            auto.architecture(), "auto", device.platform, capability_of(device)
+            auto.architecture(), "auto", device.platform, Machine.of(devices).capability
         )
         for kernel in dict.fromkeys([chosen, "blocked"]):
             passed, finding = kernel_check.outcome(auto._replace(kernel=kernel))
@@ -141,11 +141,11 @@ def _run(
                 time.sleep(0.005)
             child.stop()
         try:
-            return child.result(lines.append, deadline), "\n".join(lines)
+            return child.result(lines.append, _LIMIT_SECONDS), "\n".join(lines)
         except TimeoutError:
-            raise _ProcessFailed(f"{title} did not end within {_LIMIT_SECONDS} s") from None
+            raise _ProcessFailed(f"{title} was silent for {_LIMIT_SECONDS} s") from None
         except (UserError, RuntimeError) as error:
-            as_asked = how_it_ended(128 + signal.SIGTERM)
+            as_asked = how_it_ended(-signal.SIGTERM)
             if stop_at and isinstance(error, WorkerDied) and str(error) == as_asked:
                 return None, ""
             *earlier, last_line = *lines, *str(error).strip().splitlines()

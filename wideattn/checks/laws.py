@@ -18,7 +18,7 @@ from wideattn.model.settings.section import is_own
 from wideattn.model.weights import Blueprint, Weights
 from wideattn.system import plugins
 from wideattn.system.processes import Child
-from wideattn.training.models import load_own_parts
+from wideattn.training.spec import load_own_parts
 
 _SMALL = {"layers": 2, "heads": 2, "width": 16, "head_dim": 8, "mlp_dim": 32, "classifier_dim": 32}
 _TASK = {"vocabulary": 20, "classes": 2, "length": 150, "dtype": "float32"}
@@ -133,7 +133,7 @@ def _hides_the_future(s: Subject) -> bool:
     if not type_of(s.config.attention).can_be_causal:
         return True
     blueprint = Blueprint(s.config.model_copy(update={"causal": True, "pool": "mean"}))
-    rows = jax.jit(lambda tokens: blueprint.model(s.weights).backbone.stream(tokens))
+    rows = jax.jit(lambda tokens: blueprint.model(s.weights).hidden_states(tokens)[-1])
     changed, kept = s.tokens[:1].copy(), s.lengths[1]
     changed[:, kept:] = 1
     return _close(rows(changed)[:, : kept + 1], rows(s.tokens[:1])[:, : kept + 1])

@@ -1,5 +1,6 @@
 """Arguments in, one library call, output. Imports wait until a command needs them."""
 
+import os
 import signal
 import sys
 import traceback
@@ -7,11 +8,11 @@ from typing import Any
 
 import typer
 
-from wideattn.cli import device, runs, scaling, studies, theory
-from wideattn.cli.compilation import keep_compiled_programs
+from wideattn.cli import checks, runs, scaling, studies, theory
 from wideattn.system.allocator import keep_freed_memory
+from wideattn.system.cache_folder import cache_folder, replace_damaged_programs
+from wideattn.system.console import forgive_standard_error
 from wideattn.system.errors import TRY_AGAIN, Stopped, UserError, WorkerDied
-from wideattn.system.streams import forgive_standard_error
 
 app = typer.Typer(
     help="Should this Transformer be wide or deep? Train, profile and compare shapes.",
@@ -22,12 +23,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, scaling, runs, device, theory):
+for commands in (studies, scaling, runs, checks, theory):
     app.add_typer(commands.app)
 
 
 def _stop(number: int, _: Any) -> None:
     raise Stopped(number)
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's cache before JAX is imported. The library leaves that to its user."""
+    # Only host 0 writes this cache, and hosts that disagree on what it holds can hang.
+    among_hosts = any(word.partition("=")[0] == "--hosts" for word in sys.argv)
+    if not among_hosts:
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.fspath(cache_folder() / "compiled"))
+        # Small models compile many programs that each take less than JAX's threshold of a second.
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+        replace_damaged_programs(os.environ["JAX_COMPILATION_CACHE_DIR"])
 
 
 def main() -> None:

@@ -2,10 +2,11 @@
 
 import json
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+import wideattn
 from wideattn.system.errors import UserError
 from wideattn.trained.export import FORMATS
 
@@ -29,6 +30,15 @@ AbstainBelow = Annotated[
     float,
     typer.Option(metavar="P", help="Give no label where its calibrated probability is below this."),
 ]
+
+
+def _opened(run: str, overrides: list[str] | None, new_file: bool) -> tuple[Any, Any]:
+    """The run, and the settings by which its data or a new file is read."""
+    from wideattn.config.loading import parse_overrides
+    from wideattn.trained.files import reading
+
+    trained = wideattn.load_run(run)
+    return trained, reading(trained, parse_overrides(overrides or []), new_file)
 
 
 @app.command()
@@ -56,12 +66,9 @@ def evaluate(
     """
     if split and file:
         raise UserError("Give --split or --file, not both.")
-    from wideattn.config.loading import parse_overrides
-    from wideattn.trained import evaluate, files
-    from wideattn.trained.run import load_run
+    from wideattn.trained import evaluate
 
-    trained = load_run(run)
-    config = files.reading(trained, parse_overrides(overrides or []), new_file=bool(file))
+    trained, config = _opened(run, overrides, new_file=bool(file))
     score = evaluate.on_file if file else evaluate.on_split
     typer.echo(json.dumps(score(trained, config, file or split or "test"), indent=1))
 
@@ -94,12 +101,9 @@ def predict(
         texts, file = None, "-"
     if (texts and file) or not (texts or file or not sys.stdin.isatty()):
         raise UserError("Give the texts in one way: as arguments, with --file, or through a pipe.")
-    from wideattn.config.loading import parse_overrides
     from wideattn.trained import files
-    from wideattn.trained.run import load_run
 
-    trained = load_run(run)
-    config = files.reading(trained, parse_overrides(overrides or []), new_file=True)
+    trained, config = _opened(run, overrides, new_file=True)
     count = trained.inputs
     inputs = (
         files.of_arguments(texts, count) if texts else files.of_file(file or "-", config, count)
@@ -138,9 +142,8 @@ def generate(
     one, and stops where it ends a document.
     """
     from wideattn.trained import files
-    from wideattn.trained.run import load_run
 
-    written = load_run(run).generate(prompts, tokens, temperature, seed)
+    written = wideattn.load_run(run).generate(prompts, tokens, temperature, seed)
     form = form or ("text" if len(prompts) == 1 else "jsonl")
     for prompt, text in zip(prompts, written, strict=True):
         typer.echo(files.continuation(prompt, text, form).encode())
@@ -155,13 +158,10 @@ def mistakes(
     overrides: Reading = None,
 ) -> None:
     """Print the examples that a run gets wrong as CSV, with their texts, the surest first."""
-    from wideattn.config.loading import parse_overrides
+    from wideattn.classify import mistakes
     from wideattn.store import storage
-    from wideattn.trained import files, mistakes
-    from wideattn.trained.run import load_run
 
-    trained = load_run(run)
-    config = files.reading(trained, parse_overrides(overrides or []), new_file=False)
+    trained, config = _opened(run, overrides, new_file=False)
     typer.echo(storage.as_csv(mistakes.table(trained, config, split)).encode(), nl=False)
 
 
@@ -174,9 +174,8 @@ def explain(
     """Write a page that shows the text coloured by each head's attention."""
     from wideattn.store import owned, storage
     from wideattn.trained.explain.page import page
-    from wideattn.trained.run import load_run
 
-    trained = load_run(run)
+    trained = wideattn.load_run(run)
     if len(texts) > trained.inputs:
         raise UserError(f"That is {len(texts)} texts. Put a text with spaces in quotes.")
     html, summary = page(trained, texts)
@@ -236,7 +235,6 @@ def export(
     from wideattn.store.study_folder import StudyFolder
     from wideattn.study.shipping import ship
     from wideattn.trained.export import export
-    from wideattn.trained.run import load_run
 
     source, folder = storage.path_of(path), storage.path_of(out) if out else None
     options = folder, calibrated, abstain_below
@@ -247,6 +245,6 @@ def export(
     elif overrides:
         raise UserError("--set is for a study's folder. The export of a run reads no data.")
     else:
-        files = export(load_run(path), form or "jax", *options)
+        files = export(wideattn.load_run(path), form or "jax", *options)
     for file in files:
         typer.echo(file)

@@ -1,6 +1,5 @@
 """The commands that take a study."""
 
-import os
 import re
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -153,9 +152,9 @@ def status(
     command only reads and needs no JAX, so it is safe beside a running study, from any machine that
     sees DIR, which may be a gs:// path.
 
-    The time left is rough until the first seed is done, since a model that has not run is estimated
-    from the timed one nearest in FLOPs. It leaves out profiling, and assumes that as many runs go
-    on training side by side as do now.
+    The time left counts only the models that have been timed, so until all have, it is a least
+    time. It leaves out profiling, and assumes that as many runs go on training side by side as do
+    now.
     """
     from wideattn.report.render.formats import show
     from wideattn.report.status import describe
@@ -228,7 +227,7 @@ def plan(
 @app.command()
 def config(study: StudyName, overrides: Overrides = None) -> None:
     """Print the resolved study as TOML, each key with its meaning."""
-    from wideattn.config.printing import to_toml
+    from wideattn.config.keys import to_toml
 
     typer.echo(to_toml(_load(study, overrides)), nl=False)
 
@@ -251,27 +250,3 @@ def report(
         publish.report(study)
     if out or len(studies) > 1:
         publish.summary(studies, StudyFolder(storage.path_of(out or "results/summary")))
-
-
-@app.command()
-def check_attention(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help='A built-in name, or "my_module:MyClass".')
-    ],
-) -> None:
-    """Hold an attention type or a block to the laws of all. Exit status 1 if it breaks one.
-
-    Padding and the other examples in a batch must not change an example's output. An empty input
-    must give finite gradients, and every parameter a gradient. The fast readout must equal the full
-    one, a new process must give the same bits, the model must overfit 32 examples, and a causal
-    type must hide later positions.
-    """
-    # A second process must be able to start, and to give the same bits.
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    from wideattn.checks.laws import LAWS, Subject
-
-    subject, broken = Subject.named(name), False
-    for law, holds in LAWS.items():
-        broken |= not (held := holds(subject))
-        typer.echo(f"{'ok    ' if held else 'FAILED'}  {law}")
-    raise typer.Exit(int(broken))

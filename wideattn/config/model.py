@@ -6,6 +6,7 @@ from pydantic import Field
 
 from wideattn.config.shapes import Proportions
 from wideattn.model.settings.definition import ModelDefinition
+from wideattn.model.settings.section import Unused, is_own
 
 
 class ModelConfig(ModelDefinition):
@@ -50,3 +51,41 @@ class ModelConfig(ModelDefinition):
         if self.pretrained and self.revision:
             return f"{self.pretrained}@{self.revision}"
         return self.pretrained
+
+    def unused(self) -> Unused:
+        traits = self.attention_traits
+        if self.pretrained:
+            yield "data.tokens", "a pretrained model has its own tokeniser"
+            yield "model.classifier_dim", "a pretrained model has a linear classifier"
+        else:
+            for key in ("model.revision", "train.sparse_rows"):
+                yield key, "model.pretrained is not set"
+        if self.parameterisation != "completep":
+            for name in ("base_width", "base_depth", "scale_every_attention"):
+                yield f"model.{name}", 'model.parameterisation is not "completep"'
+        if self.tie_embeddings:
+            yield "train.head_rate", "the table of tokens is the head too"
+        if self.ngrams:
+            yield "train.sparse_rows", "n-grams need the whole table"
+        else:
+            yield "model.ngram_rows", "model.ngrams is empty"
+        if self.pool != "cls":
+            yield "model.fast_readout", 'model.pool is not "cls"'
+        if self.pool == "none":
+            yield "model.classifier_dim", "a target at every position has a linear classifier"
+        if not traits.forms_weights:
+            yield "model.attention_dropout", f"{self.attention} attention forms no weights to drop"
+        if not (traits.has_kernel or is_own(self.attention)):
+            yield (
+                "model.shared_attention_dropout",
+                f"{self.attention} attention has no fused kernel",
+            )
+        elif not self.attention_dropout:
+            yield "model.shared_attention_dropout", "model.attention_dropout is 0"
+        if self.loop.repeats == 1:
+            for name in ("before", "after"):
+                yield f"model.loop.{name}", "model.loop.repeats is 1"
+        if not self.shaped.temperature:
+            yield "model.shaped.tau0", "model.shaped.temperature is false"
+        for name in type(self.shaped).model_fields.keys() - self.block_traits.options:
+            yield f"model.shaped.{name}", 'model.block is not "shaped"'

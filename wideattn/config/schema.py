@@ -11,7 +11,15 @@ from wideattn.config.shapes import Shape, factorisations
 from wideattn.config.train import BUDGETS, TrainConfig
 from wideattn.model.settings import attention as types
 from wideattn.model.settings.blocks import ShapedConfig, block_traits
-from wideattn.model.settings.section import MOST_HEADS, Count, Depth, Positive, Rate, Section
+from wideattn.model.settings.section import (
+    MOST_HEADS,
+    Count,
+    Depth,
+    Positive,
+    Rate,
+    Section,
+    Unused,
+)
 
 OF_SHAPES = ("shapes", "total_heads", "depths", "aspect_ratios")
 """The settings that say which shapes are compared. A study has one."""
@@ -210,6 +218,13 @@ class Study(Section):
         others = BUDGETS[1:]
         return not any(getattr(self.train, one) or f"train.{one}" in self.sweep for one in others)
 
+    def unused(self) -> Unused:
+        yield from (*self.model.unused(), *self.train.unused())
+        if self.hold != "params":
+            yield "width_multiple", 'hold is not "params"'
+        if self.mesh.pipeline == 1:
+            yield "mesh.microbatches", "mesh.pipeline is 1"
+
     @model_validator(mode="after")
     def _options_are_of_a_type_in_use(self) -> Self:
         used = self.sweep.get("model.attention", [self.model.attention])
@@ -250,16 +265,7 @@ class Study(Section):
                     f'shapes break hold = "{self.hold}": {deepest} has {deepest.total_heads} heads '
                     f"in all and {shape} has {shape.total_heads}. These would work: {fitting}"
                 )
-            if shape.heads % self.model.queries_per_key:
-                raise ValueError(
-                    f"model.queries_per_key = {self.model.queries_per_key} must divide the "
-                    f"{shape.heads} head(s) of {shape}"
-                )
-            loop = self.model.loop
-            if loop.repeats != 1 and loop.before + loop.after >= shape.layers:
-                raise ValueError(
-                    f"model.loop.before and model.loop.after leave {shape} no layer to repeat"
-                )
+            self.model.check_shape(*shape)
         for name in self.mesh.shapes:
             if of_equal_heads and Shape.parse(name).total_heads != deepest.total_heads:
                 raise ValueError(

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wideattn.config.fields import MOST_RUNS, MOST_WEIGHTS
@@ -73,6 +73,18 @@ class Run:
     def model_name(self) -> str:
         """The name without the seed and the learning rate."""
         return _name(self.shape, untuned(self.point))
+
+    def changed(self, **sections: Settings) -> "Run":
+        """The run with other values, which are not checked: `changed(model={"width": 8})`."""
+        new = {key: getattr(self.study, key).model_copy(update=v) for key, v in sections.items()}
+        return replace(self, study=self.study.model_copy(update=new))
+
+    def for_inference(self) -> "Run":
+        """The run on one device, and without a budget that would take its data to decide."""
+        mesh = {"data": 1, "fsdp": 1, "tensor": 1, "pipeline": 1}
+        return Run(self.point, self.study).changed(
+            mesh=mesh, train={"epochs": None, "steps_per_call": 1}
+        )
 
 
 def _name(shape: Shape, point: Settings) -> str:
@@ -232,10 +244,7 @@ def parameter_budget(study: Study) -> int:
 
 
 def model_key(run: Run) -> str:
-    """The same for runs that share programs: all but the seed and the learning rate agree.
-
-    It changes with the schema, so folders name a model by its `model_name`.
-    """
+    """The same for runs of any studies that differ only in their seed and learning rate."""
     return digest(run.shape, untuned(run.point), untuned(identity(run.study)))
 
 
@@ -243,7 +252,7 @@ def distinct_models(runs: list[Run]) -> list[Run]:
     """The first run of each model."""
     first: dict[str, Run] = {}
     for run in runs:
-        first.setdefault(model_key(run), run)
+        first.setdefault(run.model_name, run)
     return list(first.values())
 
 

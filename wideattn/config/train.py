@@ -14,6 +14,8 @@ from wideattn.model.settings.section import (
     Rate,
     Section,
     Size,
+    Unused,
+    is_own,
     one_of_or_own,
 )
 from wideattn.system.errors import UserError
@@ -171,6 +173,26 @@ class TrainConfig(Section):
         counts = ("steps", "eval_every", "checkpoint_every")
         changes = {name: max(round(getattr(self, name) * factor), 1) for name in counts}
         return self.model_copy(update=changes | {"warmup": round(self.warmup * factor)})
+
+    def unused(self) -> Unused:
+        if is_own(self.optimiser):
+            for name in ("beta1", "beta2", "weight_decay"):
+                yield f"train.{name}", "your own optimiser is given only the learning rate"
+        if self.denoise:
+            yield "train.sparse_rows", "denoising needs the whole table"
+        if self.teacher:
+            yield "train.label_smoothing", "a student learns its teacher's logits"
+        else:
+            for key in ("train.augment", "data.extra_texts"):
+                yield key, "a model has no train.teacher"
+
+    def check_teacher(self, task: str, classifies_texts: bool) -> None:
+        if self.teacher and not classifies_texts:
+            raise UserError(f"train.teacher is for a classifier of texts, and {task} trains none.")
+        if self.teacher and (self.denoise or self.equal == "flops"):
+            raise UserError(
+                'train.teacher cannot be combined with train.denoise, or equal = "flops".'
+            )
 
     @model_validator(mode="after")
     def _parts_are_equal(self) -> Self:

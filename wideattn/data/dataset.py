@@ -27,7 +27,7 @@ from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import token_type
-from wideattn.pretrained import hub
+from wideattn.hf import hub
 from wideattn.store import storage
 from wideattn.system.console import some
 from wideattn.system.errors import UserError

@@ -97,9 +97,9 @@ def _name(config: DataConfig) -> str:
 def _files_of(path: str) -> epath.Path:
     if not path.startswith(archives.TFDS):
         return archives.locate(path)
-    from wideattn.data.readers import tfds_builders  # slow to import
+    from wideattn.data.readers import tfds  # slow to import
 
-    return tfds_builders.prepared(path.removeprefix(archives.TFDS)).data_path
+    return tfds.prepared(path.removeprefix(archives.TFDS)).data_path
 
 
 def _write_examples(config: DataConfig, folder: Path, warnings: list[str]) -> None:

@@ -1,6 +1,6 @@
 """What a task's reader hands over: a stream of examples, and the names of their labels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(
 )
 
 Sequences = Int[np.ndarray, "examples length"]
+Draw = Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Sequences, Sequences]]
 UNSCORED = -1
 """The target -1, of padding and of a position that has none."""
 
@@ -67,3 +68,11 @@ def generated_sizes(config: DataConfig, train: int) -> dict[str, int]:
     """The test set comes first, so that it does not change with the size of the training set."""
     held_out = config.eval_examples or 2000
     return {"test": held_out, "validation": held_out, "train": config.train_examples or train}
+
+
+def drawn(config: DataConfig, draw: Draw) -> Iterator[Example]:
+    """The stored examples of a task that trains on fresh ones."""
+    rng = np.random.default_rng(config.seed)
+    for split, size in generated_sizes(config, train=2000).items():
+        for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
+            yield Example(split, (tokens,), targets=targets)

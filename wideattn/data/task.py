@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-import numpy as np
-
-from wideattn.config.data import DataConfig
-from wideattn.data.source import Sequences, Signature, Source, Tokens
+from wideattn.config.data import Common, DataConfig
+from wideattn.config.schema import Study
+from wideattn.data.source import Draw, Signature, Source, Tokens
 from wideattn.data.tokens import encoders
 from wideattn.data.tokens.tokenisers import BYTE_VOCABULARY, Bytes, Tokeniser, Words
+from wideattn.model.settings.section import Unused, is_own
+from wideattn.system.errors import UserError
 
-Draw = Callable[[DataConfig, np.random.Generator, tuple[int, int]], tuple[Sequences, Sequences]]
+_MOST_IDS = 2**20  # four times as many as Gemma has
+_MOST_GENERATED = 20_000_000
 
 
 class Target(Enum):
@@ -133,3 +135,111 @@ class Task:
         if self.signature:
             return known
         return known._replace(vocabulary=len(words or ()) or known.vocabulary, classes=len(labels))
+
+    def unused(self, config: DataConfig) -> Unused:
+        tokens, name = self.tokens(config), config.task
+        for key in DataConfig.model_fields.keys() - {
+            *Common.model_fields,
+            *self.options,
+            "train_unknown",
+        }:
+            yield f"data.{key}", f'the task "{name}" does not read it'
+        if tokens != "word":
+            yield "data.train_unknown", "the tokens are not words"
+        if "vocabulary" in self.options and tokens not in ("word", "bpe"):
+            yield "data.vocabulary", 'data.tokens is not "word"'
+        if not config.quoted:
+            yield "data.quote", "data.quoted is false"
+        if self.fresh:
+            yield "train.group_lengths", f'the task "{name}" draws inputs of one length'
+        if tokens == "subword" or self.declared_signature(config).inputs == 1:
+            yield "model.compare_pairs", "the model encodes one sequence an example"
+
+    def check(self, study: Study) -> None:
+        """Refuses settings of one run that it cannot be learned with."""
+        data, model, train, name = study.data, study.model, study.train, study.data.task
+        target, metric = self.target(data), study.compare.metric
+        has_label = target is Target.LABEL
+        if data.chain and "chain" not in self.options:
+            raise UserError(f"data.chain is for the task a5, and not {name}.")
+        self.check_tokens(study)
+        self._check_sizes(data)
+        known = self.declared_signature(data)
+        writes_tokens = target is Target.NEXT_TOKEN and known.vocabulary == known.classes + 1
+        if model.tie_embeddings and not writes_tokens:
+            raise UserError(
+                f"model.tie_embeddings is for a language model, and {name} trains none."
+            )
+        if model.tie_embeddings and train.denoise:
+            raise UserError("model.tie_embeddings cannot be combined with train.denoise.")
+        if has_label == (model.pool == "none"):
+            fitting = '"cls" or "mean"' if has_label else '"none", a target at every position'
+            hint = "" if is_own(name) else f"; the preset {name} has it"
+            raise UserError(f"{name} needs model.pool = {fitting}{hint}.")
+        if target is Target.NEXT_TOKEN and not model.causal:
+            raise UserError(
+                f"{name} needs model.causal = true, or the model would read its targets."
+            )
+        if not has_label and (metric == "balanced_accuracy" or train.class_weight != "none"):
+            raise UserError(f"{name} has no classes to balance.")
+        if metric not in self.metrics:
+            suited = " or ".join(self.metrics)
+            raise UserError(
+                f'compare.metric = "{metric}" does not suit {name}, which takes {suited}.'
+            )
+        if self.fresh and train.epochs:
+            raise UserError(f"{name} draws fresh data and so has no epochs; set train.steps.")
+        if train.curriculum and not self.fresh:
+            raise UserError(
+                f"train.curriculum is for a task that draws fresh data, and not {name}."
+            )
+        if model.patch:
+            self._check_patch(study)
+        train.check_teacher(name, classifies_texts=has_label and bool(self.text))
+
+    def check_tokens(self, study: Study) -> None:
+        data, name = study.data, study.data.task
+        if data.tokens == "bpe":
+            raise UserError(f'data.tokens = "bpe" is for the task corpus, and not {name}.')
+        if data.tokeniser and not study.model.pretrained:
+            raise UserError(
+                f"data.tokeniser is for the task corpus. For {name} it follows model.pretrained."
+            )
+        if data.tokeniser and not (self.text and self.target(data) is Target.LABEL):
+            raise UserError(f"A pretrained model classifies texts, and {name} is no such task.")
+        if data.tokeniser and data.length < 4:
+            raise UserError("A pretrained model needs a data.length of at least 4.")
+
+    def _check_sizes(self, data: DataConfig) -> None:
+        is_only_a_cap = self.signature is None and data.path
+        if (
+            self.tokens(data) in ("word", "bpe")
+            and not is_only_a_cap
+            and data.vocabulary > _MOST_IDS
+        ):
+            raise UserError(
+                f"data.vocabulary = {data.vocabulary:,} would be the rows of the model's table, "
+                f"and the limit is {_MOST_IDS:,}."
+            )
+        examples = max(data.train_examples or 0, data.eval_examples or 0)
+        if self.without_path == "generated" and not data.path and examples > _MOST_GENERATED:
+            raise UserError(
+                f"{data.task} would have to generate {examples:,} examples, and the limit is "
+                f"{_MOST_GENERATED:,}. Lower data.train_examples or data.eval_examples."
+            )
+
+    def _check_patch(self, study: Study) -> None:
+        data = study.data
+        if not self.image_side:
+            raise UserError(
+                f"model.patch is for images, and not {data.task}. For text, see model.ngrams."
+            )
+        if data.length != (pixels := self.image_side(data) ** 2):
+            raise UserError(f"model.patch needs the whole image: set data.length = {pixels}.")
+        if max(study.profile.lengths, default=0) > pixels:
+            raise UserError(f"With model.patch, profile.lengths cannot pass the image's {pixels}.")
+        if study.model.causal or study.train.denoise:
+            raise UserError(
+                "A patch shows a pixel's neighbours, which model.causal and train.denoise must "
+                "hide. Turn those off, or set model.patch = 0."
+            )

@@ -10,7 +10,6 @@ from jaxtyping import Float, Int
 
 from wideattn.data import padding
 from wideattn.data.examples import Examples, Split
-from wideattn.inference import calibration
 from wideattn.inference.programs import Inference
 from wideattn.model.weights import Weights
 from wideattn.objectives.base import Columns, Scored
@@ -35,7 +34,9 @@ def score(
         logits = inference.logits(size, length)(model, batch["tokens"])
         found = inference.scores(logits, batch["targets"])
         if temperature:
-            found["calibrated"] = calibration.confidence(logits, temperature)
+            found["calibrated"] = inference.scores(logits, batch["targets"], temperature)[
+                "probability"
+            ]
         return found
 
     columns: Columns = {}
@@ -52,15 +53,13 @@ def score(
 
 
 def fitted_temperature(inference: Inference, weights: Weights, validation: Split) -> float | None:
-    if not inference.objective.can_be_calibrated:
-        return None
-    sample = np.random.default_rng(0).permutation(len(validation))[: calibration.MOST_EXAMPLES]
+    def logits_of(sample: Examples) -> np.ndarray:
+        def read(examples: Examples, length: int) -> np.ndarray:
+            return validation.tokens(sample[examples], length)
 
-    def read(examples: Examples, length: int) -> np.ndarray:
-        return validation.tokens(sample[examples], length)
+        return class_logits(inference, inference.freeze(weights), read, validation.lengths[sample])
 
-    logits = class_logits(inference, inference.freeze(weights), read, validation.lengths[sample])
-    return calibration.temperature(logits, validation.labels[sample])
+    return inference.objective.temperature(logits_of, validation)
 
 
 def class_logits(
@@ -68,9 +67,9 @@ def class_logits(
     frozen: Any,
     read: Callable[[Examples, int], Int[np.ndarray, "examples *pair length"]],
     lengths: Int[np.ndarray, " examples"],
-    padded: list[int] | None = None,
+    **batching: Any,
 ) -> Float[np.ndarray, "examples classes"]:
-    """A classifier's logits, on any mesh. Each host calls `read` for its own examples."""
+    """Each input's answer, on any mesh. Each host calls `read` for its own examples."""
     layout = inference.model.layout
 
     def infer(examples: Examples, length: int) -> jax.Array:
@@ -79,8 +78,8 @@ def class_logits(
         return inference.logits(size, length)(frozen, tokens)
 
     logits = np.empty((len(lengths), inference.model.architecture.classes), np.float32)
-    for examples, found in in_batches(inference, infer, lengths, padded=padded):
-        logits[examples] = found
+    for examples, found in in_batches(inference, infer, lengths, **batching):
+        logits[examples] = inference.objective.answers(found, lengths[examples])
     return logits
 
 

@@ -27,7 +27,10 @@ class Inference:
     def __init__(self, model: ShardedModel, objective: Objective, batch: int) -> None:
         """`batch` is the most examples that are computed at a time."""
         self.model, self.objective, self.batch = model, objective, batch
-        self.scores = jax.jit(objective.scores, out_shardings=model.layout.sharding())
+        self.scores = jax.jit(
+            lambda logits, targets, temperature=1: objective.scores(logits / temperature, targets),
+            out_shardings=model.layout.sharding(),
+        )
         self.logits, self.scores_of = cache(self._logits), cache(self._scores_of)
         self._build_tables = model.program(self._tables, model.abstract_weights)
 

@@ -60,10 +60,7 @@ class Architecture(ModelDefinition):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        if self.heads % self.queries_per_key:
-            raise ValueError(f"queries_per_key must divide heads = {self.heads}")
-        if self.loop.repeats != 1 and self.loop.before + self.loop.after >= self.layers:
-            raise ValueError("loop.before and loop.after leave no layer to repeat")
+        self.check_shape(self.layers, self.heads)
         if self.tie_embeddings and (self.pool != "none" or self.classes != self.vocabulary - 1):
             raise ValueError(
                 'tie_embeddings needs pool = "none" and classes = vocabulary - 1, '

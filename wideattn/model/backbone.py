@@ -13,10 +13,9 @@ from jaxtyping import Array, Float, Int
 from wideattn.model import blocks, tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Row, Stream
-from wideattn.model.context import Context
 from wideattn.model.dropout import NO_NOISE, Noise, Site
 from wideattn.model.embedding import EMBEDDINGS, is_valid
-from wideattn.model.execution import Execution
+from wideattn.model.execution import Context, Execution
 from wideattn.model.tables import Tables
 
 Tokens = Int[Array, "batch length"]
@@ -121,11 +120,6 @@ class Backbone(nnx.Module):
         layers = jnp.arange(len(order)), jnp.asarray(order), scanned
         (x, _), outputs = scan(step, (x, context), layers, unroll=unroll)
         return x, outputs
-
-    def stream(self, tokens: Tokens) -> Stream:
-        """Every position after the last block, CLS first."""
-        ids, context = self.begin(tokens)
-        return self.layers(self.embed(ids, context), context)[0]
 
     def block(self, index: int | Int[Array, ""]) -> Any:
         graph, stack = nnx.split(self.blocks)

@@ -11,12 +11,10 @@ from flax import nnx
 from wideattn.model import blocks, decoding, tables
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.kernels import COUNTED
-from wideattn.model.context import Context
 from wideattn.model.embedding import EMBEDDINGS
-from wideattn.model.execution import Execution
+from wideattn.model.execution import Context, Execution
 from wideattn.model.heads import HEADS
-from wideattn.model.remembering import remembered
-from wideattn.model.weights import blueprint_of, is_stacked
+from wideattn.model.weights import blueprint_of, is_stacked, remembered
 
 
 def parameters(config: Architecture) -> int:

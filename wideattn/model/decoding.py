@@ -14,8 +14,8 @@ from wideattn.model import blocks
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Heads, Stream
 from wideattn.model.attention.softmax import Cache
-from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
+from wideattn.model.execution import Context
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import blueprint_of
 

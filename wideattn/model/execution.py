@@ -1,11 +1,14 @@
 """How a model is run. Nothing here changes its function, but for rounding."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import jax
-from jaxtyping import Array
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool
+
+from wideattn.model.dropout import NO_NOISE, Noise
 
 Axes = tuple[str | None, ...]
 Carry = TypeVar("Carry")
@@ -51,3 +54,22 @@ class Execution:
 
 PLAIN = Execution()
 """It runs on any device."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Context:
+    """What every layer is told beside its input."""
+
+    valid: Bool[Array, "batch n"]
+    """False at padding. Position 0 is always valid."""
+    noise: Noise = NO_NOISE
+    execution: Execution = field(default=PLAIN, metadata={"static": True})
+
+    @property
+    def layout(self) -> Layout:
+        return self.execution.layout
+
+    def at(self, index: ArrayLike) -> "Context":
+        """The same, with independent noise for one layer or site."""
+        return replace(self, noise=self.noise.at(index))

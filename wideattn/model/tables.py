@@ -16,9 +16,9 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Row
 from wideattn.model.attention.softmax import Softmax
 from wideattn.model.blocks import Parallel, PreLN
-from wideattn.model.context import Context
 from wideattn.model.dropout import Site
 from wideattn.model.embedding import Embedding
+from wideattn.model.execution import Context
 
 # Gathering and normalising one element of the stream takes about as long as this many
 # multiply-adds in a matrix product.

@@ -1,13 +1,17 @@
 """A model as a flat table of named arrays, the form that is optimised, sharded and saved."""
 
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
+
 import jax
 from flax import nnx
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from wideattn.model import attention, blocks
 from wideattn.model.architecture import Architecture
 from wideattn.model.execution import PLAIN, Axes, Execution
-from wideattn.model.remembering import remembered
 from wideattn.model.transformer import Transformer
 
 Weights = dict[str, Array]
@@ -53,6 +57,21 @@ class Blueprint:
     def model(self, weights: Weights) -> Transformer:
         leaves = [weights[name] for name in self.variables]
         return nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
+
+
+T = TypeVar("T")
+
+
+def remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Caches by the classes too: reloading one's own block leaves its name the same."""
+    cached = lru_cache(lambda types, *arguments, **named: function(*arguments, **named))
+
+    @wraps(function)
+    def lookup(config: Architecture, *arguments: Any, **named: Any) -> T:
+        types = blocks.type_of(config.block), attention.type_of(config.attention)
+        return cached(types, config, *arguments, **named)
+
+    return lookup
 
 
 @remembered

@@ -1,31 +1,28 @@
 """Objectives: a file each, behind the interface of `Objective`."""
 
+import pkgutil
+
 from wideattn.config.schema import Study
 from wideattn.data.task import Target
 from wideattn.data.tasks import target_of, task_of
 from wideattn.objectives.base import Objective
-from wideattn.objectives.chain import Chain
-from wideattn.objectives.classification import Classification
-from wideattn.objectives.denoising import DenoisingClassification, DenoisingEveryPosition
-from wideattn.objectives.distillation import Distillation
-from wideattn.objectives.next_token import NextToken
-from wideattn.objectives.positions import EveryPosition
 
-OBJECTIVES: dict[tuple[Target, bool], type[Objective]] = {
-    (Target.LABEL, False): Classification,
-    (Target.LABEL, True): DenoisingClassification,
-    (Target.POSITIONS, False): EveryPosition,
-    (Target.POSITIONS, True): DenoisingEveryPosition,
-    (Target.NEXT_TOKEN, False): EveryPosition,
-    (Target.NEXT_TOKEN, True): DenoisingEveryPosition,
-    (Target.CHAIN, False): Chain,
+OBJECTIVES = {
+    (Target.LABEL, "plain"): "classify.calibration:Calibrated",
+    (Target.LABEL, "denoise"): "classify.calibration:DenoisingCalibrated",
+    (Target.LABEL, "teacher"): "classify.distillation:Distillation",
+    (Target.POSITIONS, "plain"): "objectives.positions:EveryPosition",
+    (Target.POSITIONS, "denoise"): "objectives.denoising:DenoisingEveryPosition",
+    (Target.NEXT_TOKEN, "plain"): "objectives.positions:EveryPosition",
+    (Target.NEXT_TOKEN, "denoise"): "objectives.denoising:DenoisingEveryPosition",
+    (Target.NEXT_TOKEN, "corpus"): "objectives.next_token:NextToken",
+    (Target.CHAIN, "plain"): "objectives.chain:Chain",
 }
-"""The objective for each kind of target, without and with denoising."""
+"""The file and class for each kind of target, and each setting of [train] that changes the loss."""
 
 
 def objective_of(study: Study) -> Objective:
-    if task_of(study.data.task).is_corpus:
-        return NextToken(study.data)
-    if study.train.teacher:
-        return Distillation(study.data)
-    return OBJECTIVES[target_of(study.data), study.train.denoise > 0](study.data)
+    usual = "corpus" if task_of(study.data.task).is_corpus else "plain"
+    variant = next((name for _, name in OBJECTIVES if getattr(study.train, name, None)), usual)
+    name = OBJECTIVES[target_of(study.data), variant]
+    return pkgutil.resolve_name(f"wideattn.{name}")(study.data)

@@ -1,6 +1,7 @@
 """The interface of an objective: its head, its loss and its scores."""
 
 import math
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -10,12 +11,15 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from wideattn.config.data import DataConfig
+from wideattn.config.sweep import Run
 from wideattn.config.train import TrainConfig
-from wideattn.data.examples import Batch, Split
+from wideattn.data.dataset import Dataset
+from wideattn.data.examples import Batch, Examples, Split
 from wideattn.model.dropout import Noise
 from wideattn.model.heads import Logits
 from wideattn.model.tables import Tables
 from wideattn.model.transformer import Transformer
+from wideattn.store.study_folder import StudyFolder
 
 Targets = Int[Array, "batch *length"]
 Columns = dict[str, np.ndarray]
@@ -28,8 +32,18 @@ class Scored(NamedTuple):
     """A row an example, as in predictions.csv."""
 
 
+class Place(NamedTuple):
+    """A run in its study's folder."""
+
+    run: Run
+    data: Dataset
+    folder: StudyFolder
+    prerequisites: list[Run]
+
+
 class Objective:
-    can_be_calibrated: ClassVar[bool] = False
+    further_cost: ClassVar[str] = ""
+    """For `plan`, a sentence on any work that it takes beside the steps."""
     scores_its_logits: ClassVar[bool] = True
     """It defines `scores`, and scoring shares the program of `logits`. Otherwise `scores_of`."""
 
@@ -79,7 +93,29 @@ class Objective:
         self, logits: Float[Any, "batch *length classes"], lengths: Int[Any, " batch"]
     ) -> Float[Any, "batch classes"]:
         """The logits that `predict` gives for inputs of these lengths."""
-        raise NotImplementedError
+        return logits
+
+    def temperature(self, logits_of: Callable[[Examples], Any], validation: Split) -> float | None:
+        """The number that divides the logits to calibrate them, if it has one."""
+        return None
+
+    def check_temperature(self, temperature: float) -> None:
+        """Warns if it says that the model's confidence means little."""
+
+    # The rest is for one that trains on something else than the data's own training split.
+
+    def training_size(self, data: Dataset, train: TrainConfig) -> int:
+        return len(data.train)
+
+    def warnings(self, data: Dataset, train: TrainConfig) -> list[str]:
+        return []
+
+    def check(self, place: Place, afresh: Collection[str]) -> None:
+        """Refuses, before anything trains, what will not do. `afresh` names the runs to clear."""
+
+    def prepared(self, place: Place, devices: list[Any]) -> tuple[Dataset, dict[str, Any]]:
+        """The data to train on, and what the run's result is to say of it."""
+        return place.data, {}
 
 
 def cross_entropy(logits: Logits, targets: Targets, smoothing: float = 0) -> Array:

@@ -1,7 +1,5 @@
 """One label an example."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import pandas as pd
@@ -14,8 +12,6 @@ from wideattn.objectives.base import Columns, Objective, Scored, Targets, cross_
 
 
 class Classification(Objective):
-    can_be_calibrated = True
-
     def head(self, inputs: int) -> str:
         return "classifier" if inputs == 1 else "pair"
 
@@ -44,11 +40,6 @@ class Classification(Objective):
         if "calibrated" in columns:
             table["calibrated"] = columns["calibrated"].round(4)
         return Scored(means(columns, split.labels), pd.DataFrame(table))
-
-    def answers(
-        self, logits: Float[Any, "batch classes"], lengths: Int[Any, " batch"]
-    ) -> Float[Any, "batch classes"]:
-        return logits
 
 
 def means(columns: Columns, labels: Int[np.ndarray, " examples"]) -> dict[str, float]:

@@ -12,7 +12,6 @@ from wideattn.data.examples import Batch
 from wideattn.model.dropout import Noise, Site
 from wideattn.model.transformer import Transformer
 from wideattn.objectives.base import Objective, cross_entropy
-from wideattn.objectives.classification import Classification
 from wideattn.objectives.positions import EveryPosition
 
 
@@ -32,10 +31,6 @@ class Denoising(Objective):
             "loss": self.losses(logits, batch["targets"], config.label_smoothing),
             "token_loss": total / jnp.maximum(hidden.sum(within), 1),
         }
-
-
-class DenoisingClassification(Denoising, Classification):
-    pass
 
 
 class DenoisingEveryPosition(Denoising, EveryPosition):

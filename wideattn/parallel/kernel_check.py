@@ -13,8 +13,7 @@ from scipy.special import softmax
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import kernels
 from wideattn.model.attention.base import Heads
-from wideattn.model.context import Context
-from wideattn.model.execution import Execution
+from wideattn.model.execution import Context, Execution
 from wideattn.parallel import hosts
 from wideattn.system.console import warn
 
@@ -54,20 +53,15 @@ def checked(config: Architecture, execution: Execution, all_hosts: bool) -> Exec
 @cache
 def _passes(trial: Trial, all_hosts: bool) -> bool:
     """Hosts that share a mesh must run the same program, so one host's fault decides for all."""
-    faults = hosts.gather(_fault(trial)) if all_hosts else [_fault(trial)]
-    fault = next(filter(None, faults), None)
+    passed, finding = outcome(trial)
+    own = None if passed else finding
+    fault = next(filter(None, hosts.gather(own) if all_hosts else [own]), None)
     if fault:
         warn(
             f'the "{trial.kernel}" attention kernel {fault}. The slower "blocked" kernel runs '
             "in its place. `wideattn check-device` checks this machine."
         )
     return fault is None
-
-
-@cache
-def _fault(trial: Trial) -> str | None:
-    passed, finding = outcome(trial)
-    return None if passed else finding
 
 
 def outcome(trial: Trial) -> tuple[bool, str]:

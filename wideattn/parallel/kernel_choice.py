@@ -21,17 +21,15 @@ def chosen(config: Architecture, asked: str, platform: str, capability: float | 
     return asked
 
 
-def why_not_fused(
-    config: Architecture, asked: str, platform: str, capability: float | None
-) -> list[str]:
+def why_not_fused(config: Architecture, asked: str, platform: str, capability: float | None) -> str:
     """A sentence for each thing that keeps the platform's fused kernel out of training."""
     kernel = FUSED.get(platform)
     if not kernel or not traits_of(config).is_softmax or config.in_training.full_layers == 0:
-        return []
+        return ""
     obstacles = _obstacles(kernel, config, platform, capability, training=True)
     if asked == "blocked":
         obstacles.append('is turned off; set model.kernel = "auto"')
-    return [f"It {obstacle}." for obstacle in obstacles]
+    return " ".join(f"It {obstacle}." for obstacle in obstacles)
 
 
 def _obstacles(

@@ -2,10 +2,30 @@
 
 import itertools
 import math
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from wideattn.config.sweep import Run
 from wideattn.system.errors import UserError
+
+
+class Machine(NamedTuple):
+    """The devices that a run is resolved for, which need not be here."""
+
+    platform: str = "cpu"
+    devices: int = 1
+    spans_hosts: bool = False
+    kind: str = ""
+    capability: float | None = None
+    """A GPU's, if one is at hand. Another maker's has a name, such as gfx942, and counts as 0."""
+
+    @classmethod
+    def of(cls, devices: Sequence[Any]) -> "Machine":
+        first, hosts = devices[0], {device.process_index for device in devices}
+        number = re.fullmatch(r"\d+\.\d+", str(getattr(first, "compute_capability", "")))
+        capability = float(number[0] if number else 0) if first.platform == "gpu" else None
+        return cls(first.platform, len(devices), len(hosts) > 1, first.device_kind, capability)
 
 
 class Sizes(NamedTuple):
@@ -16,12 +36,16 @@ class Sizes(NamedTuple):
     fsdp: int = 1
     tensor: int = 1
 
+    @property
+    def devices(self) -> int:
+        return math.prod(self)
+
     def __str__(self) -> str:
         used = [f"{axis} {size}" for axis, size in self._asdict().items() if size > 1]
         return " × ".join(used) or "one device"
 
 
-def sizes_for(run: Run, devices: int) -> Sizes:
+def sizes_for(run: Run, devices: int, spans_hosts: bool = False) -> Sizes:
     asked = run.study.mesh.model_dump(include=set(Sizes._fields))
     others_open = [axis for axis, size in asked.items() if size == -1 and axis != "data"]
     if len(others_open) > 1:
@@ -38,6 +62,11 @@ def sizes_for(run: Run, devices: int) -> Sizes:
     if obstacle := _obstacle(run, sizes):
         raise UserError(
             f"{run.shape} does not divide the mesh ({sizes}): {obstacle}. {_advice(run, devices)}"
+        )
+    if spans_hosts and sizes.devices < devices:
+        raise UserError(
+            f"A mesh over several hosts takes all {devices} devices, and not {sizes}. "
+            "Set mesh.data = -1, or give each host its own runs with --shard."
         )
     return sizes
 

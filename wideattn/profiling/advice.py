@@ -5,12 +5,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from wideattn.config.sweep import Run
-from wideattn.parallel import kernel_choice
 from wideattn.profiling import estimates
 from wideattn.profiling.chips import Chip
 from wideattn.profiling.forecast import Forecast
-from wideattn.training.models import architecture
+from wideattn.training.spec import RunSpec
 
 # What `blocked` adds to a step. It is the difference between imdb-byte and imdb-byte-fused at 6x8,
 # compiled for an H100.
@@ -18,16 +16,14 @@ _BYTES_A_SCORE = 55
 _LEAST_FILL = 0.8  # of the tiles that a matrix takes
 
 
-def lost_kernels(runs: Iterable[Run], platform: str, capability: float | None = None) -> list[str]:
+def lost_kernels(specs: Iterable[RunSpec]) -> list[str]:
     """A warning for each set of reasons why runs train without the platform's fused kernel."""
     costs: dict[str, dict[str, float]] = defaultdict(dict)
-    for run in runs:
-        config = architecture(run, platform, pipelined=run.study.mesh.pipeline > 1).in_training
-        if reasons := kernel_choice.why_not_fused(
-            config, run.study.model.kernel, platform, capability
-        ):
-            heads = run.study.train.batch * config.inputs * config.full_layers * config.heads
-            costs[" ".join(reasons)][str(run.shape)] = _BYTES_A_SCORE * heads * config.longest**2
+    for spec in specs:
+        if spec.why_not_fused:
+            config = spec.architecture.in_training
+            heads = spec.train.batch * config.inputs * config.full_layers * config.heads
+            costs[spec.why_not_fused][str(spec.shape)] = _BYTES_A_SCORE * heads * config.longest**2
     return [
         f"Training goes without the fused attention kernel. {reasons} Every score then passes "
         "through memory several times, which by formula adds to a step's traffic about "
@@ -37,9 +33,9 @@ def lost_kernels(runs: Iterable[Run], platform: str, capability: float | None = 
     ]
 
 
-def poor_tiles(forecast: Forecast, chip: Chip) -> list[str]:
+def poor_tiles(spec: RunSpec, chip: Chip) -> list[str]:
     """A warning for each side of a weight matrix that the chip would pad."""
-    config, tensor = forecast.config, forecast.sizes.tensor
+    config, tensor = spec.architecture, spec.sizes.tensor
     share = " / mesh.tensor" if tensor > 1 else ""
     sides = {
         "model.width": config.width,
@@ -61,7 +57,7 @@ def poor_tiles(forecast: Forecast, chip: Chip) -> list[str]:
 
 def remedy(forecast: Forecast, limit: float) -> str:
     """The settings that would bring a step within `limit` bytes for the least extra work."""
-    config, sizes, study = forecast.config, forecast.sizes, forecast.run.study
+    config, sizes, study = forecast.spec.architecture, forecast.spec.sizes, forecast.run.study
     train, replicas = study.train, sizes.data * sizes.fsdp
     # The compiler's figure says how far off the formula for activations is for this model.
     guessed = estimates.activation_bytes(config, train, sizes, study.model.remat)

@@ -1,23 +1,26 @@
 """One program of a profile, ready to be called on random full-length inputs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int
 
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, single_run
+from wideattn.config.sweep import Run
 from wideattn.data.examples import Batch
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
-from wideattn.model.decoding import has_cache
+from wideattn.model.decoding import Sampling, has_cache
+from wideattn.model.weights import Weights
 from wideattn.parallel import mesh
 from wideattn.parallel.sharded import Program
-from wideattn.profiling.decode import decoding_calls
-from wideattn.training.models import programs_for
+from wideattn.parallel.sizes import Machine
 from wideattn.training.programs import Programs
+from wideattn.training.spec import resolve
 
 _SERVING_BATCHES = (1, 32)
 
@@ -46,25 +49,21 @@ class Case(NamedTuple):
         return study.mesh.platform if as_trained else study.profile.device
 
     def programs(self) -> Programs:
-        run, devices = self.run, mesh.devices_of(self.platform)
-        elsewhere = self._apart_from_training(devices)
-        serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
-        alone = elsewhere or serving
+        run = self.run.changed(train={"epochs": None})  # since a profile needs no data
+        devices, elsewhere = (
+            mesh.devices_of(self.platform),
+            self.platform != run.study.mesh.platform,
+        )
         if elsewhere:  # a kernel that was named is for the other platform
-            run = single_run(run.study, run.shape, run.seed, {"model.kernel": "auto"})
-        layout = mesh.one_device(devices) if alone else mesh.layout_for(run)
-        return programs_for(run, layout, fast_readout=self.fast, length=self.length)
-
-    def _apart_from_training(self, devices: list[Any]) -> bool:
-        """The process that measures a peak on the CPU sees no accelerator, and must agree."""
-        trained_on = self.run.study.mesh.platform
-        if self.platform == trained_on:
-            return False
-        if trained_on != "auto":
-            return True
-        if self.platform == "cpu" and len(devices) == 1:
-            return True  # if training ran here too, its layout and kernel were these anyway
-        return devices != mesh.devices_of("auto")
+            run = run.changed(model={"kernel": "auto"})
+        serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
+        if elsewhere or serving:
+            run, devices = run.for_inference(), [mesh.own_device(self.platform)]
+        spec = resolve(run, Machine.of(devices))
+        changes = {"fast_readout": self.fast, "length": self.length}
+        return Programs(
+            replace(spec, architecture=spec.architecture.model_copy(update=changes)), devices
+        )
 
     def program(self, programs: Programs) -> Program:
         if self.decodes:
@@ -116,6 +115,49 @@ def random_batch(programs: Programs, size: int) -> Batch:
         whole[name] = rng.integers(low, end, like[name].shape, like[name].dtype)
     own = programs.layout.own_rows(size)
     return programs.layout.put({name: x[own] for name, x in whole.items()}, size)
+
+
+_TOKENS_A_CALL = 32
+
+
+class DecodingCalls(NamedTuple):
+    first_token: Callable[[], Any]
+    """Reads a full-length prompt, and writes one token."""
+    next_tokens: Callable[[], Any]
+    """Writes `tokens_a_call` more, each against a full cache."""
+
+
+def tokens_a_call(config: Architecture) -> int:
+    """The tokens that a timed call writes: enough that the call's own cost hardly counts."""
+    return min(_TOKENS_A_CALL, config.length) if has_cache(config) else 1
+
+
+def reading(programs: Programs, batch: int) -> Program:
+    config = programs.architecture
+    return programs.decoding.reading(batch, config.length, config.length, has_cache(config))
+
+
+def decoding_calls(
+    programs: Programs, weights: Weights, prompts: Int[Array, "batch length"]
+) -> DecodingCalls:
+    config, (batch, length) = programs.architecture, prompts.shape
+    cached, count = has_cache(config), np.int32(tokens_a_call(config))
+    write = programs.decoding.writing(batch, length, cached)
+    greedy = Sampling(np.float32(0), np.zeros(batch, np.uint32), np.zeros(batch, np.int32))
+    # A step reads the whole cache, so its cost depends neither on the position nor on the values.
+    like = programs.decoding.abstract_text(batch, length, cached)
+    text = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+
+    def first_token() -> Any:
+        read = reading(programs, batch)(weights, prompts)
+        return write(weights, read, np.int32(1), greedy)[1]
+
+    def next_tokens() -> Any:
+        nonlocal text
+        text, tokens = write(weights, text, count, greedy)
+        return tokens
+
+    return DecodingCalls(first_token, next_tokens)
 
 
 def prepared(case: Case, programs: Programs, initialise: bool = True) -> Callable[[], Any]:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from wideattn.parallel.sizes import Machine
 from wideattn.system.errors import UserError
 
 _GIB = 2**30
@@ -89,6 +90,11 @@ class Cluster(NamedTuple):
             names = ", ".join(f"{chip.name}-{size}" for size in slices)
             raise UserError(f'--target "{text}" is not a slice that can be planned: {names}.')
         return cls(chip, count // chip.counted_as)
+
+    @property
+    def machine(self) -> Machine:
+        is_pod = bool(self.topology) and self.chips > MOST_ON_ONE_HOST
+        return Machine(self.chip.platform, self.chips, is_pod, self.chip.kinds[0])
 
     @property
     def topology(self) -> str | None:

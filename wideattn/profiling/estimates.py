@@ -3,15 +3,14 @@
 import math
 from collections import Counter
 
-from wideattn.config.sweep import Run
 from wideattn.config.train import TrainConfig
 from wideattn.model import blocks, counts
 from wideattn.model.architecture import Architecture
-from wideattn.objectives import objective_of
 from wideattn.parallel.pipeline import idle_share
 from wideattn.parallel.sizes import Sizes
 from wideattn.profiling.chips import Chip
-from wideattn.profiling.communication import Traffic
+from wideattn.profiling.roofline import Traffic
+from wideattn.training.spec import RunSpec
 
 _ITEM_SIZE = {"float32": 4, "bfloat16": 2}
 
@@ -28,22 +27,18 @@ def _tokens(config: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     )
 
 
-def memory(run: Run, config: Architecture, sizes: Sizes, platform: str) -> float:
-    train, most_rows = run.study.train, objective_of(run.study).most_rows(config.classes, platform)
-    held = state_bytes(config, train, sizes) + logit_bytes(config, train, sizes, most_rows)
-    return held + activation_bytes(config, train, sizes, run.study.model.remat)
+def memory(spec: RunSpec) -> float:
+    config, train, sizes = spec.architecture, spec.train, spec.sizes
+    held = state_bytes(config, train, sizes)
+    if config.pool == "none":  # the logits that are held at a time and their gradient, in float32
+        most_rows = spec.objective.most_rows(config.classes, spec.execution.platform)
+        held += 8 * config.classes * min(_tokens(config, train, sizes), most_rows)
+    return held + activation_bytes(config, train, sizes, spec.execution.remat)
 
 
 def state_bytes(config: Architecture, train: TrainConfig, sizes: Sizes) -> float:
     """Weights, best weights, two moments and gradients, and the gradients' sum if there is one."""
     return (6 if train.accumulate > 1 else 5) * weight_bytes(config, sizes)
-
-
-def logit_bytes(config: Architecture, train: TrainConfig, sizes: Sizes, most_rows: float) -> float:
-    """The logits of every position, or of `most_rows` at a time, and their gradient, in float32."""
-    if config.pool != "none":
-        return 0
-    return 8 * config.classes * min(_tokens(config, train, sizes), most_rows)
 
 
 def activation_bytes(config: Architecture, train: TrainConfig, sizes: Sizes, remat: bool) -> float:
@@ -60,8 +55,9 @@ def activation_bytes(config: Architecture, train: TrainConfig, sizes: Sizes, rem
     return _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * kept
 
 
-def traffic(config: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int) -> Traffic:
-    config, weights = config.in_training, weight_bytes(config, sizes)
+def traffic(spec: RunSpec) -> Traffic:
+    config, train, sizes = spec.architecture.in_training, spec.train, spec.sizes
+    weights, microbatches = weight_bytes(config, sizes), spec.microbatches
     stream = _ITEM_SIZE[config.dtype] * _tokens(config, train, sizes) * config.width
     ticks = microbatches + sizes.pipeline - 1
     # Two a layer forwards and two backwards. A last layer of one row sums one gradient in full.
@@ -81,14 +77,11 @@ def traffic(config: Architecture, train: TrainConfig, sizes: Sizes, microbatches
     return Traffic(collectives, round(size))
 
 
-def least_step_seconds(
-    config: Architecture, train: TrainConfig, sizes: Sizes, microbatches: int, chip: Chip
-) -> float:
+def least_step_seconds(spec: RunSpec, chip: Chip) -> float:
     """The products at the chip's peak, or one read and write of the state. Collectives are free."""
-    chips = sizes.data * sizes.fsdp * sizes.tensor * sizes.pipeline
-    busy = 1 - idle_share(sizes.pipeline, microbatches)
-    products = counts.step_flops(config, train.batch) / (chips * chip.flops * busy)
-    return max(products, 6 * weight_bytes(config, sizes) / chip.bandwidth)
+    busy = 1 - idle_share(spec.sizes.pipeline, spec.microbatches)
+    products = spec.step_flops / (spec.sizes.devices * chip.flops * busy)
+    return max(products, 6 * weight_bytes(spec.architecture, spec.sizes) / chip.bandwidth)
 
 
 def least_inference_seconds(config: Architecture, batch: int, chip: Chip) -> float:

@@ -4,30 +4,25 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wideattn.config.sweep import Run
-from wideattn.model.architecture import Architecture
-from wideattn.model.execution import Execution
-from wideattn.objectives import objective_of
-from wideattn.parallel import mesh
-from wideattn.parallel.layout import MeshLayout
-from wideattn.parallel.sizes import Sizes, microbatches, sizes_for
-from wideattn.profiling import communication, described, estimates, memory
+from wideattn.parallel.sizes import Machine
+from wideattn.profiling import described, estimates, memory
 from wideattn.profiling.chips import Cluster
-from wideattn.profiling.roofline import roofline
+from wideattn.profiling.roofline import Traffic, roofline, traffic_of
 from wideattn.system.errors import DoesNotFit
-from wideattn.training.models import architecture, budget, planned_execution
 from wideattn.training.programs import Programs
+from wideattn.training.spec import RunSpec, resolve
 
 
 class Forecast(NamedTuple):
     """A training step on one chip of the mesh, and inference on one chip alone."""
 
     run: Run
-    config: Architecture
-    execution: Execution
-    sizes: Sizes
+    spec: RunSpec
+    served: RunSpec
+    """The model on one chip."""
     memory: float | None
     """In bytes. None, like `traffic`, if the compiler refused a step that cannot fit."""
-    traffic: communication.Traffic | None
+    traffic: Traffic | None
     step_seconds: float
     inference_seconds: list[float]
     """For one example, and for a training batch. Times are lower bounds."""
@@ -35,49 +30,51 @@ class Forecast(NamedTuple):
     """The step as the compiler scheduled it."""
     bytes_moved: int | None = None
     kernels: int | None = None
+    source: str = "estimated by formula, not run"
 
 
 def by_formula(run: Run, target: Cluster) -> Forecast:
-    chip, train, sizes = target.chip, budget(run), sizes_for(run, target.chips)
-    config = architecture(run, chip.platform, pipelined=sizes.pipeline > 1)
-    execution, parts = planned_execution(run, config, chip.platform), microbatches(run, sizes)
-    served = architecture(run, chip.platform)
+    chip, spec = target.chip, resolve(run, target.machine)
+    served = resolve(run.for_inference(), Machine(chip.platform))
+    batches = 1, spec.train.batch
     return Forecast(
         run,
-        config,
-        execution,
-        sizes,
-        estimates.memory(run, config, sizes, chip.platform),
-        estimates.traffic(config, train, sizes, parts),
-        estimates.least_step_seconds(config, train, sizes, parts, chip),
-        [estimates.least_inference_seconds(served, batch, chip) for batch in (1, train.batch)],
+        spec,
+        served,
+        estimates.memory(spec),
+        estimates.traffic(spec),
+        estimates.least_step_seconds(spec, chip),
+        [estimates.least_inference_seconds(served.architecture, size, chip) for size in batches],
     )
 
 
-def by_compiler(run: Run, target: Cluster, devices: list[Any]) -> Forecast:
-    """The formulas' figures, with those that the compiler gives in their place."""
+def by_compiler(run: Run, target: Cluster, devices: list[Any] | None) -> Forecast:
+    """The formulas' figures, and in their place the compiler's, if it has described `devices`."""
     chip, forecast = target.chip, by_formula(run, target)
+    if not devices:
+        return forecast
 
-    def programs(config: Architecture, layout: MeshLayout) -> Programs:
-        execution = replace(forecast.execution, layout=layout)
-        options = described.compiler_options(chip)
-        return Programs(config, execution, objective_of(run.study), run.study.train, options)
+    def programs(spec: RunSpec) -> Programs:
+        return Programs(
+            replace(spec, tries_kernel=False), devices, described.compiler_options(chip)
+        )
 
-    sharded = programs(forecast.config, mesh.layout_for(run, devices))
+    sharded, length = programs(forecast.spec), forecast.spec.architecture.length
     try:
         with described.cudnn_assumed(), memory.exhaustion_as_failure():
-            text = sharded.training.step(forecast.config.length).as_text()
+            text = sharded.training.step(length).as_text()
     except DoesNotFit:
         return forecast._replace(memory=None, traffic=None)
     forecast = forecast._replace(
         memory=memory.of_a_run(sharded, one_step=True),
-        traffic=communication.traffic(text),
+        traffic=traffic_of(text),
         program=text,
+        source="memory compiled, not run, and times by formula",
     )
     if not chip.gpu:  # a TPU's program does not say what stays in the chip's own memory
         return forecast
-    serving = programs(architecture(run, chip.platform), mesh.on_device(devices[0]))
-    sizes = [(batch, forecast.config.length) for batch in (1, serving.train.batch)]
+    serving = programs(forecast.served)
+    sizes = [(batch, length) for batch in (1, serving.train.batch)]
     with described.cudnn_assumed():
         inference = [serving.inference.logits(*size).as_text() for size in sizes]
     step = roofline(text, chip)
@@ -86,4 +83,5 @@ def by_compiler(run: Run, target: Cluster, devices: list[Any]) -> Forecast:
         inference_seconds=[roofline(each, chip).least_seconds for each in inference],
         bytes_moved=step.bytes_moved,
         kernels=step.kernels,
+        source="compiled, not run",
     )

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
-from wideattn.config.schema import MeshConfig
 from wideattn.model.decoding import has_cache
 from wideattn.parallel import hosts
-from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.sharded import Program
 from wideattn.system.errors import DoesNotFit
 from wideattn.training.programs import Programs
@@ -59,10 +57,10 @@ def _bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
 
 
-def available(layout: MeshLayout, config: MeshConfig) -> float:
-    if config.memory_gb:
-        return config.memory_gb * 1e9
-    devices = layout.mesh.local_devices
+def available(programs: Programs) -> float:
+    if programs.spec.memory_gb:
+        return programs.spec.memory_gb * 1e9
+    devices = programs.layout.mesh.local_devices
     reported = (devices[0].memory_stats() or {}).get("bytes_limit")
     return min(hosts.gather(reported or psutil.virtual_memory().total / len(devices)))
 
@@ -102,10 +100,11 @@ def peak_of(device: Any) -> int:
     return counters.get("peak_bytes_in_use", 0) + counters.get("peak_bytes_reserved", 0)
 
 
-def check(size: int, limit: float) -> None:
-    if size > limit:
+def check(size: int, programs: Programs, advice: str = "") -> None:
+    if size > (limit := available(programs)):
         raise DoesNotFit(
             f"does not fit: needs {size / 1e9:.3g} GB a device, and there are {limit / 1e9:.3g} GB"
+            + advice
         )
 
 
@@ -114,15 +113,6 @@ def of_a_run(programs: Programs, one_step: bool = False) -> int:
     program = programs.training.step if one_step else programs.training.program
     step = needed(programs, program(programs.architecture.length), training=True)
     return step.total + step.weights
-
-
-def check_training(programs: Programs, config: MeshConfig) -> None:
-    try:
-        check(of_a_run(programs), available(programs.layout, config))
-    except DoesNotFit as error:
-        raise DoesNotFit(
-            f"{error}; raise train.accumulate, set model.remat, or use more devices"
-        ) from None
 
 
 @contextmanager

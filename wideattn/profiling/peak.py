@@ -26,33 +26,22 @@ from wideattn.training.programs import Programs
 
 def in_other_processes(cases: Iterable[Case]) -> Iterator[float | None]:
     """Each peak in MB on one device. This process must not hold an accelerator that they need."""
-    shared = None
+    child = None
     with ExitStack() as children:
         for case in cases:
             on_cpu = case.platform == "cpu" or allocator.computes_on_cpu()
-            environment = {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
-            if on_cpu and allocator.has_glibc():
-                if shared is None or not shared.is_alive:
-                    shared = children.enter_context(_child(environment))
-                yield _ask(shared, case)
-            else:
-                with _child(environment) as fresh:
-                    yield _ask(fresh, case)
-
-
-def _child(environment: dict[str, str]) -> Child:
-    child = Child(environment).call(jax_settings.adopt, jax_settings.current())
-    child.result(printed=lambda _: None)
-    return child
-
-
-def _ask(child: Child, case: Case) -> float | None:
-    try:
-        return child.call(_measure, case).result(printed=lambda _: None)
-    except (UserError, RuntimeError) as error:
-        reason = str(error).strip().rpartition("\n")[2]
-        warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason}")
-        return None
+            can_share = on_cpu and allocator.has_glibc()
+            if not (can_share and child and child.is_alive):
+                children.close()
+                child = children.enter_context(Child({"JAX_PLATFORMS": "cpu"} if on_cpu else {}))
+            try:
+                yield child.call(_measure, case, jax_settings.current()).result(lambda _: None)
+            except (UserError, RuntimeError) as error:
+                reason = str(error).strip().rpartition("\n")[2]
+                warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason}")
+                yield None
+            if not can_share:
+                children.close()
 
 
 def here(case: Case, programs: Programs) -> float:
@@ -78,8 +67,9 @@ def growth(call: Callable[[], Any]) -> int:
     return max(peak, process.memory_info().rss) - before
 
 
-def _measure(case: Case) -> float:
+def _measure(case: Case, settings: dict[str, Any]) -> float:
+    jax_settings.adopt(settings)
     programs = case.programs()
     needed = memory.needed(programs, case.program(programs), case.training)
-    memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+    memory.check(needed.total, programs)
     return here(case, programs)

@@ -42,13 +42,14 @@ import pandas as pd
 from etils import epath
 
 from wideattn.config.schema import ProfileConfig, Study
-from wideattn.config.sweep import Run, as_columns, distinct_models, expand, model_key, untuned
+from wideattn.config.sweep import Run, as_columns, model_key, models_of, untuned
 from wideattn.model import counts
 from wideattn.parallel import hosts, kernel_choice, mesh, stopping
 from wideattn.parallel.pipeline import idle_share
-from wideattn.profiling import calls, communication, decode, hardware, latency, memory, peak
+from wideattn.profiling import calls, hardware, latency, memory, peak
 from wideattn.profiling.calls import Case
 from wideattn.profiling.chips import chip_of
+from wideattn.profiling.roofline import traffic_of
 from wideattn.report.render import formats
 from wideattn.report.render.document import Paragraph
 from wideattn.report.sections import tables
@@ -58,8 +59,8 @@ from wideattn.system import allocator
 from wideattn.system.console import progress, say
 from wideattn.system.errors import DoesNotFit
 from wideattn.system.hashing import digest
-from wideattn.training.models import programs_for
 from wideattn.training.programs import Programs
+from wideattn.training.spec import resolve
 
 Row = dict[str, Any]
 Peaks = dict[tuple[Any, ...], float | None]
@@ -82,7 +83,7 @@ def ensure(study: Study, folder: StudyFolder, trained_with: Callable[[Run], Prog
         of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
         peaks = _peaks_elsewhere(of_cpu)
         # If a worker compiled these, they are in the compilation cache.
-        compiled = {model_key(run): trained_with(run) for run in distinct_models(expand(study))}
+        compiled = {run.model_name: trained_with(run) for run in models_of(study)}
         table = measure(study, compiled, peaks)
         hosts.on_main(lambda: folder.write_profile(study, table))
 
@@ -104,12 +105,12 @@ def command(study: Study, out: str | None, trace: bool = False) -> None:
 
 def _groups(study: Study) -> list[list[Case]]:
     """A sweep point at a time: its shapes are what is compared, and must all be in memory."""
-    points = itertools.groupby(distinct_models(expand(study)), lambda run: untuned(run.point))
+    points = itertools.groupby(models_of(study), lambda run: untuned(run.point))
     return [group for _, runs in points for group in calls.cases(list(runs), study)]
 
 
 def _key(case: Case) -> tuple[Any, ...]:
-    return model_key(case.run), *case[1:]
+    return case.run.model_name, *case[1:]
 
 
 def _peaks_elsewhere(cases: Iterable[Case]) -> Peaks:
@@ -128,13 +129,13 @@ def _peaks_elsewhere(cases: Iterable[Case]) -> Peaks:
 def measure(
     study: Study, compiled: Mapping[str, Programs], peaks: Peaks, traces: epath.Path | None = None
 ) -> pd.DataFrame:
-    """The profile. `compiled` holds the programs that training has used, by `model_key`."""
+    """The profile. `compiled` holds the programs that training has used, by `model_name`."""
     rows: list[Row] = []
     known = {(key, one.execution, one.architecture): one for key, one in compiled.items()}
 
     def programs_of(case: Case) -> Programs:
         new = case.programs()
-        return known.setdefault((model_key(case.run), new.execution, new.architecture), new)
+        return known.setdefault((case.run.model_name, new.execution, new.architecture), new)
 
     groups = [[(case, programs_of(case)) for case in group] for group in _groups(study)]
     _compile_ahead(list(itertools.chain(*groups)))
@@ -189,7 +190,7 @@ def _measure_together(
     times = latency.interleaved(title, [c for *_, c in ready], repeats, config.seconds, fewest)
     for (row, programs, call), own in zip(ready, times, strict=True):
         if first.decodes:
-            own = own / decode.tokens_a_call(programs.architecture)
+            own = own / calls.tokens_a_call(programs.architecture)
         row |= latency.summary(own)
         row |= rates(row, programs.layout.device.device_kind, programs.architecture.inputs)
         if traces:
@@ -209,13 +210,13 @@ def _time_first_tokens(models: list[tuple[Row, Programs]], study: Study) -> None
     for row, programs in models:
         try:
             with memory.exhaustion_as_failure():
-                reading = decode.reading(programs, row["batch"])
+                reading = calls.reading(programs, row["batch"])
                 needed = memory.needed(programs, reading, training=False).total
                 cache = memory.of_cache(programs, row["batch"])
-                memory.check(needed + 2 * cache, memory.available(programs.layout, study.mesh))
+                memory.check(needed + 2 * cache, programs)
                 weights = programs.training.initial(np.int32(0)).weights
                 prompts = calls.random_batch(programs, row["batch"])["tokens"]
-                call = decode.decoding_calls(programs, weights, prompts).first_token
+                call = calls.decoding_calls(programs, weights, prompts).first_token
                 jax.block_until_ready(call())
         except DoesNotFit as error:
             row["reason"] = f"the first token {error}"
@@ -281,9 +282,9 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
         needed = needed._replace(activations=needed.activations + cache)
         row["cache_mb"] = round(cache / 1e6, 3)
     row |= {"compile_s": round(program.compile_seconds, 2)} | needed.in_megabytes()
-    traffic = communication.traffic(program.as_text(), only_in_loops=case.decodes)
+    traffic = traffic_of(program.as_text(), only_in_loops=case.decodes)
     row |= {"collectives": traffic.collectives.total(), "communication_mb": traffic.size / 1e6}
-    memory.check(needed.total, memory.available(programs.layout, case.run.study.mesh))
+    memory.check(needed.total, programs)
     wants_peak = case.run.study.profile.peak_memory and jax.process_count() == 1
     if wants_peak and allocator.has_one_arena and programs.layout.device.platform == "cpu":
         row["peak_mb"] = peak.here(case, programs)
@@ -292,20 +293,13 @@ def _prepare(case: Case, programs: Programs, row: Row) -> Callable[[], Any]:
 
 def _conditions(study: Study) -> str:
     """A hash of all that a profile depends on."""
-    runs = distinct_models(expand(study))
-    models = [(model_key(run), run.study.train.accumulate) for run in runs]
-    machine = [
-        (
-            p.architecture.dtype,
-            p.execution.kernel,
-            p.execution.remat,
-            counts.parameters(p.architecture),
-            hardware.describe(p.layout.device),
-            str(p.layout.sizes),
-        )
-        for p in map(programs_for, runs)
+    runs = models_of(study)
+    specs = (resolve(run.changed(train={"epochs": None})) for run in runs)
+    models = [
+        repr((one.architecture, one.execution, one.train.accumulate, one.sizes)) for one in specs
     ]
+    machine = hardware.describe(mesh.devices_of(study.mesh.platform)[0])
     settings = study.model_dump(include={"profile", "mesh"}, exclude={"profile": {"budget_ms"}})
     settings["has a budget"] = bool(study.profile.budget_ms)
     code = [provenance.code_of(run) for run in runs], hardware.software()
-    return digest(models, machine, settings, code)
+    return digest(models, list(map(model_key, runs)), machine, settings, code)

@@ -1,22 +1,51 @@
-"""The kernels of a program compiled for a GPU: the bytes that each moves, and its products.
+"""What a compiled program moves: its collectives, and on a GPU each kernel's bytes and products.
 
 A kernel reads its operands and writes its results once, with no credit for the chip's cache.
 """
 
 import math
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from wideattn.profiling import hlo
 from wideattn.profiling.chips import Chip
-from wideattn.profiling.communication import COLLECTIVES
 
+COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
 _NO_KERNEL = (
     *("parameter", "constant", "bitcast", "tuple", "get-tuple-element", "opt-barrier"),
     *("partition-id", "replica-id", "after-all", "add-dependency", "async-done", "copy-done"),
     *COLLECTIVES,
 )
 _READS_A_PART = ("slice", "dynamic-slice", "gather")
+
+
+class Traffic(NamedTuple):
+    """The collectives in one call of a program."""
+
+    collectives: Counter[str]
+    size: int
+    """Bytes that they leave on one device. What crosses the wires depends on the algorithm."""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count} {kind}" for kind, count in sorted(self.collectives.items()))
+
+
+def traffic_of(text: str, only_in_loops: bool = False) -> Traffic:
+    counts: Counter[str] = Counter()
+    size, seen = 0, set()
+    for instruction, times, loop in hlo.Program(text).executed(within_fusions=True):
+        # An asynchronous pair is counted at its end, whose result is the payload alone.
+        kind = instruction.opcode.removesuffix("-done")
+        if kind not in COLLECTIVES or (only_in_loops and not loop):
+            continue
+        # A TPU spreads one collective over several fusions, each of which repeats it.
+        chain = instruction.attribute("chain_id")
+        if not chain or (loop, chain) not in seen:
+            counts[kind] += times
+            size += times * instruction.size
+        seen.add((loop, chain))
+    return Traffic(counts, size)
 
 
 class Kernel(NamedTuple):

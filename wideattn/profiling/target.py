@@ -16,32 +16,28 @@
   refuses, times are by formula.
 """
 
-import math
 from typing import Any
 
 import pandas as pd
 from etils import epath
 
-from wideattn.config.blind_spots import blind_spots
 from wideattn.config.data import DataConfig
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, as_columns, distinct_models, expand, model_key, untuned
+from wideattn.config.sweep import Run, as_columns, distinct_models, expand, untuned
 from wideattn.data import dataset, preparation
 from wideattn.data.tasks import task_of
 from wideattn.model import counts
 from wideattn.model.decoding import can_decode
-from wideattn.parallel import kernel_choice, mesh
+from wideattn.parallel import kernel_choice
 from wideattn.parallel.pipeline import idle_share
-from wideattn.parallel.sizes import microbatches, sizes_for
-from wideattn.profiling import advice, described, estimates, ladder, token_budget
-from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Cluster
-from wideattn.profiling.forecast import Forecast, by_compiler, by_formula
+from wideattn.parallel.sizes import sizes_for
+from wideattn.profiling import advice, budgets, described, estimates
+from wideattn.profiling.chips import Chip, Cluster
+from wideattn.profiling.forecast import Forecast, by_compiler
 from wideattn.report.render.document import Block, Paragraph, Table
-from wideattn.report.sections import aspect
 from wideattn.store import storage
 from wideattn.store.owned import Output
 from wideattn.system.console import progress
-from wideattn.training.models import architecture, budget
 
 # The columns of plan.csv that each table shows: their headings, and how a number is written.
 _MEMORY = {
@@ -72,36 +68,32 @@ def plan(
     target, runs = Cluster.parse(name), expand(study)
     chip, models = target.chip, distinct_models(runs)
     for run in models:
-        sizes = sizes_for(run, target.chips)
-        if target.topology and target.chips > MOST_ON_ONE_HOST:
-            mesh.check_takes_all(sizes, target.chips)
+        sizes_for(run, target.chips, target.machine.spans_hosts)
     data = {_data_note(config, download) for config in {run.study.data for run in runs}}
     if out:
         Output(out, "plan").check(["plan.csv", *(f"{run.model_name}.hlo" for run in models)])
     devices, forecasts = described.devices(target), []
     with progress(f"Planning for {name}", len(models)) as update:
         for run in models:
-            forecast = by_compiler(run, target, devices) if devices else by_formula(run, target)
-            forecasts.append(forecast)
+            forecasts.append(by_compiler(run, target, devices))
             update(len(forecasts))
 
     rows = pd.DataFrame([_row(forecast, target) for forecast in forecasts])
     if out:
         steps = {f"{one.run.model_name}.hlo": one.program for one in forecasts if one.program}
         Output(out, "plan").write(steps | {"plan.csv": storage.as_csv(rows.assign(target=name))})
-    seconds = {model_key(one.run): one.step_seconds for one in forecasts}
-    hours = ladder.total_cost(runs, seconds) * target.chips / 3600
+    resolved = [(one.run, one.spec) for one in forecasts]
+    seconds = budgets.total_cost(runs, resolved, (one.step_seconds for one in forecasts))
+    hours = seconds * target.chips / 3600
     summary = (
         f"{study.name}: {len(runs)} runs on {name}, {target.chips} chip(s) of "
         f"{_memory_note(chip, study.mesh.memory_gb)}; {'; or '.join(rows.source.unique())}. "
         f"Lower bound for them all: {hours:.3g} chip-hours."
     )
-    warnings = [*blind_spots(runs), *advice.lost_kernels(models, chip.platform)]
-    warnings += ladder.warnings(study, models)
-    sized = [(one.run, counts.block_weights(one.config)) for one in forecasts]
+    warnings = []
     for forecast, fits in zip(forecasts, rows.fits, strict=True):
-        warnings += advice.poor_tiles(forecast, chip)
-        if idle := target.chips - math.prod(forecast.sizes):
+        warnings += advice.poor_tiles(forecast.spec, chip)
+        if idle := target.chips - forecast.spec.sizes.devices:
             warnings.append(f"The mesh leaves {idle} of the chips idle; set mesh.data = -1.")
         if not fits:
             remedy = advice.remedy(forecast, _limit(forecast.run, chip))
@@ -114,11 +106,9 @@ def plan(
         Paragraph(summary),
         Table("plan", _shown(rows, names, _MEMORY), _memory_caption(chip, bool(devices))),
         Table("time", _shown(rows, names, _TIME), _time_caption(chip, bool(devices))),
-        *([aspect.widths(study, sized)] if study.hold == "params" else []),
         *_decoding(forecasts, target),
         *map(Paragraph, sorted(data)),
-        *token_budget.notes(models, chip.platform),
-        *(Paragraph(f"Warning: {warning}") for warning in dict.fromkeys(warnings)),
+        *budgets.remarks(study, resolved, warnings),
     ]
 
 
@@ -129,38 +119,33 @@ def _limit(run: Run, chip: Chip) -> float:
 
 def _row(forecast: Forecast, target: Cluster) -> dict[str, Any]:
     """A row of plan.csv."""
-    run, config, sizes, traffic = forecast.run, forecast.config, forecast.sizes, forecast.traffic
-    train, chip, chip_seconds = budget(run), target.chip, forecast.step_seconds * target.chips
-    flops = counts.step_flops(config, train.batch)
+    run, spec, traffic, chip = forecast.run, forecast.spec, forecast.traffic, target.chip
+    config, sizes, chip_seconds = (
+        spec.architecture,
+        spec.sizes,
+        forecast.step_seconds * target.chips,
+    )
     return {
         "shape": str(run.shape),
         **as_columns(untuned(run.point)),
         "mesh": str(sizes),
-        "kernel": kernel_choice.used(config, forecast.execution, training=True),
+        "kernel": kernel_choice.used(config, spec.execution, training=True),
         "width": config.width,
         "parameters": counts.parameters(config),
         "memory_bytes": forecast.memory,
         "fits": forecast.memory is not None and forecast.memory <= _limit(run, chip),
         "collectives": str(traffic) if traffic else None,
         "collective_bytes": traffic.size if traffic else None,
-        "pipeline_idle": idle_share(sizes.pipeline, microbatches(run, sizes)),
+        "pipeline_idle": idle_share(sizes.pipeline, spec.microbatches),
         "bytes_moved": forecast.bytes_moved,
         "kernels": forecast.kernels,
-        "most_flops_utilisation": flops / chip_seconds / chip.flops,
+        "most_flops_utilisation": spec.step_flops / chip_seconds / chip.flops,
         "least_step_ms": 1e3 * forecast.step_seconds,
         "least_inference_ms": 1e3 * forecast.inference_seconds[0],
         "least_batch_inference_ms": 1e3 * forecast.inference_seconds[1],
-        "least_chip_hours": chip_seconds * train.steps / 3600,
-        "source": source_of(forecast),
+        "least_chip_hours": chip_seconds * spec.train.steps / 3600,
+        "source": forecast.source,
     }
-
-
-def source_of(forecast: Forecast) -> str:
-    if forecast.bytes_moved:
-        return "compiled, not run"
-    if forecast.program:
-        return "memory compiled, not run, and times by formula"
-    return "estimated by formula, not run"
 
 
 def _shown(rows: pd.DataFrame, names: list[str], columns: dict[str, Any]) -> pd.DataFrame:
@@ -204,8 +189,7 @@ def _time_caption(chip: Chip, compiled: bool) -> str:
 def _decoding(forecasts: list[Forecast], target: Cluster) -> list[Table]:
     rows = []
     for forecast in forecasts:
-        run, sizes = forecast.run, forecast.sizes
-        config = architecture(run, target.chip.platform)
+        run, sizes, config = forecast.run, forecast.spec.sizes, forecast.served.architecture
         for batch in dict.fromkeys([1, run.study.train.batch]) if can_decode(config) else ():
             seconds = estimates.least_token_seconds(config, sizes, batch, target.chip)
             rows.append(

@@ -1,7 +1,7 @@
 """A study's folder as DataFrames and matplotlib figures, at any stage of the study."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import matplotlib.figure
@@ -9,20 +9,15 @@ import pandas as pd
 
 from wideattn.config.schema import Study
 from wideattn.config.sweep import expand
-from wideattn.report.render.document import Block, Figure
+from wideattn.report.publish import contents
+from wideattn.report.render.document import Figure, unfolded
 from wideattn.report.sections import (
-    aspect,
-    collapse,
-    decoding,
-    differences,
     figures,
-    reach,
-    tradeoff,
 )
 from wideattn.report.status import tally
-from wideattn.results import findings, records, similarity, status
-from wideattn.results.effects import effects
+from wideattn.results import findings, records, status
 from wideattn.results.findings import Outcome
+from wideattn.results.recommendation import recommend
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
@@ -103,20 +98,19 @@ class Results:
     @property
     def figure_names(self) -> list[str]:
         """The figures that `figure` can draw from the runs that are done."""
-        return list(self._drawers())
+        return list(self._drawings())
 
     def figure(self, name: str) -> matplotlib.figure.Figure:
         """One of the report's figures, drawn afresh, to show, change or save."""
-        drawers = self._drawers()
-        if not drawers:
+        drawings = self._drawings()
+        if not drawings:
             raise UserError(
                 f"No run in {self._folder.path} is done, so its report has no figure yet. "
                 "plot_curves() draws unfinished runs too."
             )
-        if name not in drawers:
-            raise UserError(f'This study has no figure "{name}". It has: {", ".join(drawers)}.')
-        blocks = drawers[name]()
-        return next(one.drawing for one in blocks if isinstance(one, Figure) and one.name == name)
+        if name not in drawings:
+            raise UserError(f'This study has no figure "{name}". It has: {", ".join(drawings)}.')
+        return drawings[name]
 
     def plot_curves(self, metric: str = "loss") -> matplotlib.figure.Figure:
         """A column of `curves` against the step, with a line for each run, finished or not."""
@@ -128,33 +122,10 @@ class Results:
             raise UserError(f'No run has logged "{metric}". They have: {", ".join(logged)}.')
         return figures.by_run(self.curves, runs, metric).drawing
 
-    def _drawers(self) -> dict[str, Callable[[], Sequence[Block]]]:
-        found, profile = self._findings, self._findings.profile
-        if not found.points:
-            return {}
-        drawers: dict[str, Callable[[], Sequence[Block]]] = {
-            "accuracy": lambda: [figures.accuracy(found)],
-            "compute": lambda: [figures.compute(found)],
-            "learning-curves": lambda: [figures.learning_curves(found)],
-        }
-        if any(one.seeds for point in found.points for one in point.comparisons):
-            drawers["differences"] = lambda: differences.of_shapes(found)
-        if any(one.comparison.seeds for one in effects(found)):
-            drawers["effects"] = lambda: differences.from_control(found)
-        if measured := similarity.measured(found):
-            drawers["likeness"] = lambda: collapse.section(measured)
-        if profile is not None:
-            drawers["trade-off"] = lambda: [tradeoff.figure(found)]
-            drawers["cost"] = lambda: [figures.cost(found)]
-        if profile is not None and found.study.profile.lengths:
-            drawers["by-length"] = lambda: [figures.by_length(found, profile)]
-        if len(decoding.measured(found)):
-            drawers["time-a-token"] = lambda: [decoding.figure(found)]
-        if found.study.hold == "params":
-            drawers["aspect-ratio"] = lambda: aspect.section(found)
-        if "test_accuracy_by_position" in found.points[0].entries[0].facts:
-            drawers["by-position"] = lambda: reach.section(found)
-        return drawers
+    def _drawings(self) -> dict[str, matplotlib.figure.Figure]:
+        found = self._findings
+        blocks = contents(found, recommend(found))[0] if found.points else []
+        return {one.name: one.drawing for one in unfolded(blocks) if isinstance(one, Figure)}
 
     def __repr__(self) -> str:
         return f"<Results of {self._folder.path}: {tally(self._statuses)}>"

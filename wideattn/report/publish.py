@@ -2,9 +2,11 @@
 
 from pathlib import PurePath
 
+import matplotlib as mpl
 import pandas as pd
 
 from wideattn.report.render import formats
+from wideattn.report.render.canvas import STYLE
 from wideattn.report.render.document import Block, Folded, Heading, Paragraph, counted
 from wideattn.report.sections import (
     aspect,
@@ -22,7 +24,7 @@ from wideattn.report.sections.across import across
 from wideattn.report.sections.breakdowns import breakdowns
 from wideattn.report.sections.method import method
 from wideattn.report.sections.verdict import recommended, verdict
-from wideattn.results import findings, records, similarity
+from wideattn.results import findings, records
 from wideattn.results.findings import Findings
 from wideattn.results.recommendation import Recommendation, recommend
 from wideattn.store import storage
@@ -48,6 +50,16 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     files = {f"{name}.csv": storage.as_csv(rows) for name, rows in numbers.items()}
     files["recommendation.json"] = storage.as_json(choice.as_json())
 
+    apart = [] if found.profile is None else tables.cost(found.profile)
+    blocks, on_a_terminal = contents(found, choice)
+    folder.write("report", files | formats.files(_title(found), blocks, apart))
+    formats.show([*on_a_terminal, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
+    return results
+
+
+@mpl.rc_context(STYLE)
+def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list[Block]]:
+    """The whole report, and the part that a terminal shows."""
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
     blocks: list[Block] = [recommended(choice), Paragraph(_terms(found))]
@@ -68,11 +80,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         blocks += decoding.section(found)
         blocks += _of_the_best_run(found, choice)
     blocks += [*_diagnostics(found), *method(found)]
-    apart = [] if found.profile is None else tables.cost(found.profile)
-    folder.write("report", files | formats.files(_title(found), blocks, apart))
-    link = Paragraph(f"\nReport: {folder.path / 'report.html'}")
-    formats.show([*table, *words, *controlled, *overview, recommended(choice), link])
-    return results
+    return blocks, [*table, *words, *controlled, *overview, recommended(choice)]
 
 
 def _title(found: Findings) -> str:
@@ -113,7 +121,7 @@ def _diagnostics(found: Findings) -> list[Block]:
     return [
         *sections,
         Folded("The data, and scores by part of it", breakdowns(found)),
-        Folded("Training", curves + collapse.section(similarity.measured(found))),
+        Folded("Training", curves + collapse.section(records.correlations(found))),
     ]
 
 

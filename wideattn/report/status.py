@@ -12,7 +12,6 @@ from wideattn.data.metrics import METRICS, Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph, Table, counted
 from wideattn.results import status
 from wideattn.results.status import RunStatus, State
-from wideattn.results.time_left import TimeLeft
 from wideattn.store.study_folder import StudyFolder
 
 
@@ -44,35 +43,39 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def time_left(statuses: Sequence[RunStatus]) -> str:
+    """Such as "about 5 min", if as many runs go on training side by side as do now."""
+    each = status.seconds_left(statuses)
+    if not (known := list(filter(None, each))):
+        return ""
+    workers = max(sum(one.state == "running" for one in statuses), 1)
+    seconds = max(sum(known) / workers, *known)
+    return f"{'at least' if None in each else 'about'} {duration(seconds)}"
+
+
 def _outlook(folder: StudyFolder, statuses: Sequence[RunStatus]) -> str:
     if all(one.finished for one in statuses):
         report = folder.path / "report.html"
         if report.exists():
             return f"Training is over. Report: {report}"
         return "Training is over. `wideattn compare` ends by profiling and writing the report."
-    seconds = TimeLeft(statuses).of_study()
-    if seconds is None:
-        left = "Time left: unknown, until more runs have been timed."
-    else:
-        left = f"Time left: about {duration(seconds)} of training."
+    left = f"Time left: {time_left(statuses) or 'unknown, until more runs have been timed'}."
     if any(one.state == "running" for one in statuses):
         return left
     return f"{left} No run is training now; the study's `wideattn compare` command goes on with it."
 
 
 def _by_run(statuses: Sequence[RunStatus], metric: Metric) -> Table:
-    forecast, rows = TimeLeft(statuses), []
-    for one in statuses:
+    rows = []
+    for one, seconds in zip(statuses, status.seconds_left(statuses), strict=True):
         row: dict[str, Any] = {"run": one.run.name, "state": one.state, "step": ""}
         if one.state in ("done", "running", "stopped"):
-            steps = forecast.steps(one)
+            steps = one.progress.steps if one.progress else None
             row["step"] = f"{one.step:,} of {steps:,}" if steps else f"{one.step:,}"
         row["validation"] = _mean([one.validation], metric)
         row["test"] = _mean([one.test], metric)
-        workload = one.progress.workloads.get(one.model) if one.progress else None
-        if one.progress and workload and (speed := workload.speed(one.progress.step_seconds)):
-            row["speed"] = speed
-        seconds = forecast.of_run(one)
+        if one.progress and one.progress.speed:
+            row["speed"] = one.progress.speed
         row["time left"] = duration(seconds) if seconds else ""
         rows.append(row)
     caption = f"Scores are {metric.axis}. That on validation is the best so far."

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from wideattn.report.render import formats
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, rendered
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned
 from wideattn.report.render.document import Block, Bullets, Paragraph, Table
 from wideattn.store import storage
 from wideattn.store.owned import Output
@@ -80,13 +80,13 @@ def covariance(tables: Tables) -> list[Block]:
     shown = gamma.map(_rounded, digits=3).rename(columns=lambda name: name.replace("_", " "))
     return [
         Bullets(summary),
-        rendered(
+        captioned(
             main, "correlation", "The first two tokens: the mean, and the last layer's spread."
         ),
-        rendered(spread, "gamma", "The final correlation's mean and standard deviation."),
+        captioned(spread, "gamma", "The final correlation's mean and standard deviation."),
         Table("gamma", shown.drop(columns="samples"), f"From {gamma.samples[0]:,} paths each."),
-        rendered(ablation, "ablation", "Without each of the three changes to attention."),
-        rendered(
+        captioned(ablation, "ablation", "Without each of the three changes to attention."),
+        captioned(
             stopping,
             "stopping",
             "Attention alone, from 100 times the covariance: when an eigenvalue first leaves "
@@ -109,4 +109,4 @@ def logdepth(tables: Tables) -> list[Block]:
         "are set by construction, and are the same for every length and number of loops."
     )
     shown = table.round(4).rename(columns=lambda name: name.replace("_", " "))
-    return [rendered(figure, "logdepth", caption), Table("logdepth", shown, caption)]
+    return [captioned(figure, "logdepth", caption), Table("logdepth", shown, caption)]

@@ -1,10 +1,11 @@
 """Which model to use: a shape and its run, a baseline, or none yet."""
 
 import itertools
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from wideattn.results import budget, choice, statistics
+from wideattn.results import choice, statistics
 from wideattn.results.choice import Candidate
 from wideattn.results.findings import Entry, Findings, Outcome, Point
 from wideattn.results.teachers import taught_by_a_worse_run
@@ -43,6 +44,30 @@ class Recommendation(NamedTuple):
         }
 
 
+Standing = Literal["within", "over", "unclear", "untimed"]
+# A model's work is the same in every call, so a tail this many medians long is the machine's.
+_NOISY_TAIL = 2
+
+
+def standing(entry: Entry, findings: Findings) -> Standing:
+    """Whether its 95th percentile of latency is within the budget, as far as timings tell."""
+    budget, median = findings.study.profile.budget_ms, findings.latency(entry)
+    if not budget:
+        return "within"
+    tail = findings.latency(entry, "latency_p95_ms")
+    if median is None or tail is None:
+        return "untimed"
+    low, high = (findings.latency(entry, f"latency_p95_{end}_ms") for end in ("low", "high"))
+    assert low is not None and high is not None
+    if math.isnan(high):  # few calls give it no upper end
+        high = _NOISY_TAIL * tail
+    if high <= budget:
+        return "within"
+    if median > budget or (low > budget and tail < _NOISY_TAIL * median):
+        return "over"
+    return "unclear"
+
+
 def recommend(findings: Findings) -> Recommendation:
     found, pending = _as_things_stand(findings), tuple(_pending(findings))
     if not pending:
@@ -73,7 +98,7 @@ def _pending(findings: Findings) -> Iterator[str]:
     if names := [o.run.name for o in findings.outcomes if o.done and o.result["metric"] != metric]:
         words = findings.metric.words
         yield f"the weights of {some(names, most=6)} were not chosen by {words}; {_RERUN}"
-    if any(budget.standing(entry, findings) == "untimed" for entry in findings.entries):
+    if any(standing(entry, findings) == "untimed" for entry in findings.entries):
         yield "profile.budget_ms is set, and not every shape is timed; run `wideattn profile`"
 
 
@@ -101,7 +126,7 @@ def _as_things_stand(findings: Findings) -> Recommendation:
 
 def _eligible(point: Point, findings: Findings) -> list[Entry]:
     learned = filter(point.learned, point.entries)
-    return [entry for entry in learned if budget.standing(entry, findings) == "within"]
+    return [entry for entry in learned if standing(entry, findings) == "within"]
 
 
 def _rank(point: Point, findings: Findings) -> tuple[bool, float]:

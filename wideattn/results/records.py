@@ -1,6 +1,6 @@
 """The numbers behind a report, unrounded."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,6 @@ from wideattn.config.sweep import Run, as_columns
 from wideattn.results import statistics
 from wideattn.results.effects import effects
 from wideattn.results.findings import Comparison, Findings, Outcome
-from wideattn.results.similarity import measured
 from wideattn.results.teachers import training_flops
 from wideattn.store.study_folder import StudyFolder
 
@@ -125,10 +124,34 @@ def curves(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame:
     return table.reindex(columns=[*first, *(name for name in table if name not in first)])
 
 
+class Measured(NamedTuple):
+    name: str
+    when: str
+    """Either "initial" or "trained"."""
+    by_layer: dict[str, Any]
+    """The correlation and the rank."""
+
+
+def correlations(findings: Findings) -> list[Measured]:
+    """Means over the seeds."""
+    found = []
+    for point in findings.points:
+        for entry in point.entries:
+            name = ", ".join(filter(None, [str(entry.shape), point.label]))
+            results = [one.result for one in entry.seeds.values() if one.result["likeness"]]
+            if not results:
+                continue
+            for when in ("initial", "trained"):
+                seeds = [result["likeness"][when] for result in results]
+                means = {key: np.mean([seed[key] for seed in seeds], 0) for key in seeds[0]}
+                found.append(Measured(name, when, means))
+    return found
+
+
 def similarity(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": name, "weights": when, "layer": layer, "correlation": correlation, "rank": rank}
-        for name, when, by_layer in measured(findings)
+        for name, when, by_layer in correlations(findings)
         for layer, (correlation, rank) in enumerate(zip(*by_layer.values(), strict=True))
     ).round(4)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from wideattn.config.branches import shared_steps
+from wideattn.config.order import shared_steps
 from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS
 from wideattn.store import progress
@@ -21,8 +21,6 @@ _READERS = 16  # each look into a bucket waits for the network
 @dataclass(frozen=True)
 class RunStatus:
     run: Run
-    model: str
-    """Its `model_name`."""
     state: State
     step: int = 0
     """For a stopped run, that of the checkpoint from which it will go on."""
@@ -52,7 +50,7 @@ def of_run(folder: StudyFolder, run: Run) -> RunStatus:
         return _of_run(folder, run)
     except UserError as error:
         reason = f"{error}; --rerun {run.name} trains it afresh"
-        return RunStatus(run, run.model_name, "failed", reason=reason)
+        return RunStatus(run, "failed", reason=reason)
 
 
 def _of_run(folder: StudyFolder, run: Run) -> RunStatus:
@@ -62,7 +60,7 @@ def _of_run(folder: StudyFolder, run: Run) -> RunStatus:
     is_live = latest is not None and latest.is_live
     result = place.result()
 
-    status = partial(RunStatus, run, run.model_name, progress=latest)
+    status = partial(RunStatus, run, progress=latest)
     if result and result["status"] == "done":
         scores = result.get(f"validation_{metric}"), result.get(f"test_{metric}")
         return status("done", result["steps"], *scores)
@@ -79,3 +77,19 @@ def _of_run(folder: StudyFolder, run: Run) -> RunStatus:
 def best_validation(rows: Sequence[dict[str, Any]], metric: str) -> float | None:
     scores = [row[f"validation_{metric}"] for row in rows if f"validation_{metric}" in row]
     return max(scores, key=lambda score: METRICS[metric].sign * score, default=None)
+
+
+def seconds_left(statuses: Sequence[RunStatus]) -> list[float | None]:
+    """Each run's, at its model's latest speed. FLOPs say too little of a model not yet timed."""
+    timed = [(one.progress, one.run.model_name) for one in statuses if one.progress]
+    timed.sort(key=lambda pair: pair[0].written)
+    latest = {model: pace for pace, model in timed if pace.step_seconds and pace.steps}
+
+    def of_one(status: RunStatus) -> float | None:
+        if status.finished:
+            return 0.0
+        if not (pace := latest.get(status.run.model_name)) or not pace.step_seconds:
+            return None
+        return pace.step_seconds * (pace.steps - max(status.step, status.shared_steps))
+
+    return list(map(of_one, statuses))

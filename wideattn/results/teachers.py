@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from wideattn.config.order import prerequisites
 from wideattn.config.sweep import Run
-from wideattn.config.teachers import teachers_of
 from wideattn.data.metrics import METRICS
 
 Results = Mapping[str, dict[str, Any] | None]
@@ -28,7 +28,7 @@ def best_on_validation(results: Results, metric: str) -> str | None:
 def taught_by_a_worse_run(runs: list[Run], results: Results, metric: str) -> list[str]:
     """Students whose teacher has since been beaten, as by another learning rate."""
     found = []
-    for student, candidates in teachers_of(runs).items():
+    for student, candidates in prerequisites(runs).items():
         best = best_on_validation({run.name: results[run.name] for run in candidates}, metric)
         result = results[student]
         if best and result and result["status"] == "done" and result["teacher"]["run"] != best:

@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
+from wideattn.config.keys import to_toml
 from wideattn.config.loading import read_study
-from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.report.render import formats
 from wideattn.report.render.document import Block, Bullets, Heading, Paragraph, Table

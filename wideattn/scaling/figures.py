@@ -4,7 +4,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
 
 
@@ -24,7 +24,7 @@ def compute(table: pd.DataFrame) -> Figure:
         scale, ax=axes, label="width / layers", ticks=ticks, format="{x:g}"
     ).minorticks_off()
     caption = "Loss against compute. A line is one model at its budgets, as the mean over seeds."
-    return rendered(figure, "compute", caption)
+    return captioned(figure, "compute", caption)
 
 
 @mpl.rc_context(STYLE)
@@ -41,7 +41,7 @@ def valley(shapes: pd.DataFrame, flops: float, seen: pd.Series) -> Figure:
         f"The lowest loss that {flops:.3g} FLOPs reach at each aspect ratio. The interval is for "
         "one run's loss, and most of it is shared by all shapes."
     )
-    return rendered(figure, "valley", caption)
+    return captioned(figure, "valley", caption)
 
 
 @mpl.rc_context(STYLE)
@@ -61,4 +61,4 @@ def fit(table: pd.DataFrame) -> Figure:
     against.set(xlabel="actual loss", ylabel="predicted loss")
     errors.set(xlabel="actual loss", ylabel="error, %")
     caption = "Predicted against actual. The largest size is also predicted from the others alone."
-    return rendered(figure, "fit", caption)
+    return captioned(figure, "fit", caption)

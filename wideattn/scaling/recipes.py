@@ -30,24 +30,24 @@ def speeds(shapes: pd.DataFrame, recipe: Study, family: Family, name: str) -> pd
     """For each shape, `plan`'s lower bounds on a target: a run's chip-hours, and a token's ms."""
     from wideattn.profiling import described, estimates, forecast  # only this needs JAX
     from wideattn.profiling.chips import Cluster
-    from wideattn.profiling.target import source_of
-    from wideattn.training.models import budget
 
     target, rows = Cluster.parse(name), []
     devices = described.devices(target)
     for row in shapes.itertuples():
         (run,) = expand(study_for(row, recipe, family))
-        if devices:
-            found = forecast.by_compiler(run, target, devices)
-        else:
-            found = forecast.by_formula(run, target)
-        token = estimates.least_token_seconds(found.config, found.sizes, 1, target.chip)
+        found = forecast.by_compiler(run, target, devices)
+        token = estimates.least_token_seconds(
+            found.spec.architecture, found.spec.sizes, 1, target.chip
+        )
         rows.append(
             {
-                "least_chip_hours": found.step_seconds * target.chips * budget(run).steps / 3600,
+                "least_chip_hours": found.step_seconds
+                * target.chips
+                * found.spec.train.steps
+                / 3600,
                 "least_token_ms": 1e3 * token,
                 "fits": found.memory is not None and found.memory <= target.chip.usable_memory,
-                "source": source_of(found),
+                "source": found.source,
             }
         )
     return pd.DataFrame(rows, shapes.index)

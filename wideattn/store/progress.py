@@ -7,7 +7,6 @@ import os
 import socket
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 from pydantic import BaseModel
@@ -20,26 +19,6 @@ from wideattn.system.errors import UserError
 SILENCE_SECONDS = 120
 
 
-class Workload(NamedTuple):
-    """The work in one run of a model."""
-
-    steps: int
-    step_flops: int
-    step_tokens: int | None = None
-    """Only a language model has it, since its batches hold no padding."""
-    peak_flops: float | None = None
-    """Of all the mesh's chips together, a second, where that is known."""
-
-    def speed(self, step_seconds: float | None) -> str:
-        """Tokens a second and the share of the peak, as far as each is known."""
-        parts = []
-        if step_seconds and self.step_tokens:
-            parts.append(f"{self.step_tokens / step_seconds:,.0f} tokens/s")
-        if step_seconds and self.peak_flops:
-            parts.append(f"{self.step_flops / step_seconds / self.peak_flops:.0%} of peak")
-        return ", ".join(parts)
-
-
 class Progress(BaseModel):
     machine: str
     pid: int
@@ -47,16 +26,14 @@ class Progress(BaseModel):
     """In seconds since the epoch."""
     ended: bool = False
     step: int = 0
+    steps: int = 0
+    """Those of the whole run."""
     validation: float | None = None
     """The best score so far."""
-    startup_seconds: float | None = None
-    """Until the first step was taken, most of it compiling."""
     step_seconds: float | None = None
-    """The mean since then, with validations and checkpoints."""
-    seconds: float | None = None
-    """From the first step to the result, if the run was trained in one go."""
-    workloads: dict[str, Workload] = {}
-    """By `model_name`, for every model that the process trains: a reader has no JAX to count."""
+    """The mean since the first step, with validations and checkpoints, and at last the test."""
+    speed: str = ""
+    """Tokens a second and the share of the chips' peak, as far as each is known."""
 
     @property
     def is_live(self) -> bool:
@@ -79,10 +56,8 @@ def this_machine() -> str:
     return socket.gethostname()
 
 
-def begun(workloads: dict[str, Workload]) -> Progress:
-    return Progress(
-        machine=this_machine(), pid=os.getpid(), written=time.time(), workloads=workloads
-    )
+def begun(steps: int) -> Progress:
+    return Progress(machine=this_machine(), pid=os.getpid(), written=time.time(), steps=steps)
 
 
 def write(folder: RunFolder, progress: Progress) -> None:

@@ -4,9 +4,8 @@ import re
 
 from etils import epath
 
-from wideattn.config.keys import Settings
+from wideattn.config.keys import Settings, to_toml
 from wideattn.config.loading import parse, resolved
-from wideattn.config.printing import to_toml
 from wideattn.config.schema import Study
 from wideattn.store import migrate
 from wideattn.system.errors import UserError

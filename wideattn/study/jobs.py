@@ -11,12 +11,12 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models
 from wideattn.model.attention import traits_of
 from wideattn.parallel import mesh
-from wideattn.parallel.sizes import Sizes, sizes_for
+from wideattn.parallel.sizes import Sizes
 from wideattn.profiling import estimates, memory
 from wideattn.study.plan import Plan
 from wideattn.system import plugins
 from wideattn.system.errors import UserError
-from wideattn.training.models import architecture
+from wideattn.training.spec import RunSpec
 
 # Less than this is done in about the time that a worker takes to start.
 _LEAST_FLOPS = 2e10
@@ -87,7 +87,8 @@ def _obstacle(jobs: int, runs: Sequence[Run]) -> str | None:
     if devices[0].platform == "gpu" and jobs > len(devices):
         return f"each job needs a GPU of its own, and there are {len(devices)}"
     for run in distinct_models(list(runs)):
-        if devices[0].platform == "gpu" and max(_asked_sizes(run)) > 1:
+        asked = (getattr(run.study.mesh, axis) for axis in Sizes._fields)
+        if devices[0].platform == "gpu" and max(asked) > 1:
             return f"each job has one GPU, and the mesh of {run.shape} needs more"
         for name in run.own_code.values():
             if not plugins.is_importable(name):
@@ -98,29 +99,23 @@ def _obstacle(jobs: int, runs: Sequence[Run]) -> str | None:
     return None
 
 
-def _asked_sizes(run: Run) -> list[int]:
-    return [getattr(run.study.mesh, axis) for axis in Sizes._fields]
-
-
 def _suitable(runs: Sequence[Run], plan: Plan) -> int:
     devices, models = _devices(runs), distinct_models(list(runs))
     if devices[0].platform != "cpu" or _obstacle(2, runs):
         return 1
     if any(run.own_code for run in models):  # a script may have changed it since importing it
         return 1
-    if any(max(sizes_for(run, len(devices))) > 1 for run in models):  # a mesh uses the cores
+    if any(plan[run].spec.sizes.devices > 1 for run in models):  # a mesh uses the cores
         return 1
-    each = [plan[run].workload for run in runs]
-    if sum(one.steps * one.step_flops for one in each) < _LEAST_FLOPS:
+    if sum(plan[run].spec.train.steps * plan[run].step_flops for run in runs) < _LEAST_FLOPS:
         return 1
-    needed = _BYTES_OF_A_PROCESS + max(map(_bytes, models))
+    needed = _BYTES_OF_A_PROCESS + max(_bytes(plan[run].spec) for run in models)
     return min(joblib.cpu_count(), int(memory.free_on_host() // needed))
 
 
-def _bytes(run: Run) -> float:
+def _bytes(spec: RunSpec) -> float:
     """A run's memory: twice the formula's, since a killed worker costs more than an idle core."""
-    config, train = architecture(run, "cpu"), run.study.train
-    size = estimates.memory(run, config, Sizes(), "cpu")
+    config, train, size = spec.architecture, spec.train, estimates.memory(spec)
     if not traits_of(config).is_softmax:  # which alone is sure not to keep its scores
         heads = train.batch // train.accumulate * config.inputs * config.heads * len(config.order)
         size += 4 * heads * config.longest**2

@@ -7,9 +7,10 @@ from wideattn.config.shapes import Shape
 from wideattn.config.sweep import Run, expand, run_at, slug
 from wideattn.data.dataset import Dataset
 from wideattn.parallel import hosts, mesh
+from wideattn.parallel.sizes import Machine
 from wideattn.store import storage, stored_study
 from wideattn.store.study_folder import LoneRunFolder
-from wideattn.study import checking
+from wideattn.study.plan import check_can_resume, planned
 from wideattn.study.tracking import StudyTracker
 from wideattn.study.worker import Worker
 from wideattn.system.errors import UserError
@@ -33,16 +34,11 @@ def train(
     """
     run = _named(study, shape, seed)
     folder = LoneRunFolder(storage.path_of(out or f"results/{slug(study.name)}-{run.name}"))
-    if teacher := run.study.train.teacher_shape:
-        raise UserError(
-            f"{run.name} learns from {teacher}, another run of the study. Train that first, and "
-            "give its folder as train.teacher, or call `compare`."
-        )
     if (folder.path / "runs").is_dir() and (folder.path / "study.toml").exists():
         raise UserError(f"{folder.path} holds a study. Give the run a folder of its own.")
-    mesh.layout_for(run)
     folder.check(run.study)
-    plan, data = checking.planned(run.study, [run], folder)
+    machine = Machine.of(mesh.devices_of(study.mesh.platform))
+    plan, data = planned(run.study, [run], folder, machine)
     hosts.on_main(lambda: _check_folder(folder, run, data[run.study.data]))
     tracker, worker = StudyTracker(folder, [run], "the run"), Worker(plan)
     worker.programs(run)  # so that a model that is refused leaves no folder
@@ -69,6 +65,6 @@ def _check_folder(folder: LoneRunFolder, run: Run, data: Dataset) -> None:
         there = Run({}, folder.run(run).study())
         if (there.shape, there.seed) != (run.shape, run.seed):
             raise UserError(f"{folder.path} holds another run, {there.name}. Choose another `out`.")
-        checking.check_can_resume(folder, run, data)
+        check_can_resume(folder, run, data)
     elif config.exists() and config.read_bytes() != stored_study.text_of(run.study).encode():
         raise UserError(f"{config} is not this run's, so nothing was written over.")

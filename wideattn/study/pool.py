@@ -1,11 +1,12 @@
 """Runs side by side: workers in processes of their own, which this one feeds and displays."""
 
-import queue
+import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from typing import Any
 
-from wideattn.config.sweep import Run, model_key
+from wideattn.config.sweep import Run
 from wideattn.parallel import jax_settings, stopping
 from wideattn.study.jobs import WorkerSpec
 from wideattn.study.plan import Plan
@@ -14,7 +15,7 @@ from wideattn.study.worker import Worker
 from wideattn.system import console, processes
 from wideattn.system.console import say, warn
 from wideattn.system.errors import Stopped, WorkerDied
-from wideattn.system.processes import Child, Event, Events
+from wideattn.system.processes import Child
 
 _CHECK_EVERY_SECONDS = 0.1
 
@@ -25,7 +26,9 @@ def train(runs: list[Run], workers: list[WorkerSpec], plan: Plan, tracker: Study
     with stopping.deferred() as check, console.bars() as bars, ExitStack() as children:
         pool = _Pool(runs, plan, tracker, bars)
         for spec in workers:
-            child = children.enter_context(Child(spec.environment, spec.cores, pool.events))
+            child = children.enter_context(Child(spec.environment))
+            if spec.cores:
+                child.confine_to(spec.cores)
             child.call(_begin, plan, jax_settings.current(), console.console.is_terminal)
             pool.give_work(child)
         try:
@@ -45,12 +48,11 @@ class _Pool:
     def __init__(
         self, runs: list[Run], plan: Plan, tracker: StudyTracker, bars: console.Bars
     ) -> None:
-        self.events: Events = queue.SimpleQueue()
         self.lost: list[str] = []
-        self._waiting = [(run, model_key(run)) for run in runs]
+        self._waiting = list(runs)
         self._plan, self._tracker, self._bars = plan, tracker, bars
         self._training: dict[Child, Run] = {}
-        self._idle: list[Child] = []  # while only students wait, whose teachers are in training
+        self._idle: list[Child] = []  # while all that wait need a run that is in training
         self._compiled: dict[Child, set[str]] = {}
 
     @property
@@ -59,24 +61,23 @@ class _Pool:
 
     def give_work(self, child: Child) -> None:
         """A model that it has compiled, if one waits under the first two seeds that do."""
-        possible = [one for one in self._waiting if self._have_ended(self._plan.teachers, one[0])]
+        possible = [run for run in self._waiting if self._have_ended(self._plan.prerequisites, run)]
         if not possible:
             if self._waiting:
                 self._idle.append(child)
             else:
                 child.close()  # which frees its memory
-            for other in self._training:
-                other.use_all_cores()
+            for other in self._training if hasattr(os, "sched_getaffinity") else ():
+                other.confine_to(os.sched_getaffinity(0))
             return
         compiled = self._compiled.setdefault(child, set())
-        ready = [
-            one for one in possible if self._have_ended(self._plan.shorter, one[0])
-        ] or possible
-        soon = list(dict.fromkeys(run.seed for run, _ in ready))[:2]
-        known = [(run, key) for run, key in ready if run.seed in soon and key in compiled]
-        run, key = (known or ready)[0]
-        self._waiting.remove((run, key))
-        compiled.add(key)
+        ready = [run for run in possible if self._have_ended(self._plan.shorter, run)] or possible
+        soon = list(dict.fromkeys(run.seed for run in ready))[:2]
+        run = next(
+            (one for one in ready if one.seed in soon and one.model_name in compiled), ready[0]
+        )
+        self._waiting.remove(run)
+        compiled.add(run.model_name)
         self._training[child] = run
         child.call(_complete, run)
 
@@ -84,73 +85,53 @@ class _Pool:
         """Whether those have, which `earlier` lists for this run."""
         if not earlier.get(run.name):
             return True
-        busy = [*self._training.values(), *(other for other, _ in self._waiting)]
+        busy = [*self._training.values(), *self._waiting]
         return not any(one is other for one in earlier[run.name] for other in busy)
-
-    def _wake(self) -> None:
-        idle, self._idle = self._idle, []
-        for child in idle:
-            self.give_work(child)
 
     def follow(self, check: Callable[[], None]) -> None:
         while self._training:
-            try:
-                event = self.events.get(timeout=_CHECK_EVERY_SECONDS)
-            except queue.Empty:
-                event = None
-            try:
-                check()  # first, since Ctrl-C at a terminal ends the workers too
-            except Stopped:
-                if event:
-                    self._wind_down(event)
-                raise
-            if event:
-                self._handle(event)
+            ready = wait([child.pipe for child in self._training], _CHECK_EVERY_SECONDS)
+            check()  # first, since Ctrl-C at a terminal ends the workers too
+            for child in [one for one in self._training if one.pipe in ready]:
+                self._listen_to(child)
 
-    def _handle(self, event: Event) -> None:
-        child, kind, value = event
+    def _listen_to(self, child: Child) -> None:
+        run = self._training[child]
+        try:
+            kind, value = child.receive()
+        except WorkerDied as death:
+            warn(f"the worker that trained {run.name} {death}")
+            self.lost.append(run.name)
+            self._take_off(child)
+            return
+        except Exception as error:
+            error.add_note(f"That was {run.name}. To debug it in this process, use --jobs 1.")
+            del self._training[child]
+            raise
         if kind == "printed":
             say(value)
         elif kind == "told":
-            steps = self._plan[value.run].workload.steps
-            self._bars.show(value.run.name, value.progress.step, steps, self._tracker.listen(value))
-        elif kind == "refused":
-            raise value
-        elif kind == "crashed":
-            name = self._training[child].name if child in self._training else "Starting"
-            raise RuntimeError(
-                f"{name} failed in its worker. To debug it in this process, use --jobs 1.\n{value}"
-            )
-        elif kind == "returned" and value is not None:  # `_begin` returns None
-            self._tracker.ended(self._take_off(child), value)
-            self.give_work(child)
-            self._wake()
-        elif kind == "ended" and child in self._idle:
-            self._idle.remove(child)
-        elif kind == "ended" and child in self._training:
-            name = self._take_off(child).name
-            warn(f"the worker that trained {name} {processes.how_it_ended(value)}")
-            self.lost.append(name)
-            self._wake()
+            progress = value.progress
+            self._bars.show(run.name, progress.step, progress.steps, self._tracker.listen(value))
+        elif value is not None:  # `_begin` returns None
+            self._tracker.ended(run, value)
+            self._idle.insert(0, child)
+            self._take_off(child)
 
-    def _take_off(self, child: Child) -> Run:
-        run = self._training.pop(child)
-        self._bars.remove(run.name)
-        return run
+    def _take_off(self, child: Child) -> None:
+        """Ends its run, for which others may have waited."""
+        self._bars.remove(self._training.pop(child).name)
+        idle, self._idle = self._idle, []
+        for one in idle:
+            self.give_work(one)
 
     def stop(self) -> None:
         for child in self._training:
             child.stop()
-        while self._training:
-            self._wind_down(self.events.get())
-
-    def _wind_down(self, event: Event) -> None:
-        if event.kind == "printed":
-            say(event.value)
-        elif event.kind == "ended":
-            self._training.pop(event.child, None)
-        elif event.kind != "told":  # between calls, where the signal may have found it too late
-            event.child.stop()
+        for child in self._training:
+            with suppress(Exception):  # it saves its run, and dies
+                while child.result(say) is None:
+                    pass
 
 
 # The rest runs in a worker's process.

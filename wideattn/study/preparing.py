@@ -3,11 +3,11 @@
 import pandas as pd
 from etils import epath
 
+from wideattn.classify.transfer import transfer_set
 from wideattn.config.schema import Study
 from wideattn.config.sweep import models_of
 from wideattn.data import dataset
 from wideattn.data.tasks import task_of
-from wideattn.data.transfer import transfer_set
 from wideattn.report.render.document import Block, Paragraph, Table
 from wideattn.results.coverage import sizes
 from wideattn.system.console import warn_unless_given

@@ -7,18 +7,19 @@ import pandas as pd
 from etils import epath
 
 from wideattn.baselines import fitting
+from wideattn.config.order import inseparable
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand
-from wideattn.config.teachers import inseparable
 from wideattn.parallel import hosts, mesh, stopping
+from wideattn.parallel.sizes import Machine, sizes_for
 from wideattn.profiling import profile
 from wideattn.report import publish
 from wideattn.results import findings, records
 from wideattn.store.run_folder import is_final
 from wideattn.store.study_folder import StudyFolder
-from wideattn.study import checking, pool
 from wideattn.study import jobs as side_by_side
-from wideattn.study.plan import Plan
+from wideattn.study import pool
+from wideattn.study.plan import Data, Plan, check_can_resume, planned
 from wideattn.study.tracking import StudyTracker
 from wideattn.study.worker import Worker, record
 from wideattn.system.console import say
@@ -48,13 +49,14 @@ def compare(
     afresh = _matching(runs, rerun)
 
     # Whatever can be refused is refused before anything is trained or overwritten.
+    machine = Machine.of(mesh.devices_of(study.mesh.platform))
     for run in distinct_models(runs):
-        mesh.layout_for(run)
+        sizes_for(run, machine.devices, machine.spans_hosts)
     mesh.devices_of(study.profile.device if study.profile.enabled else study.mesh.platform)
     hosts.on_main(lambda: folder.check(study))
     if shard:
         runs = [run for group in inseparable(runs)[shard[0] :: shard[1]] for run in group]
-    plan, data = checking.planned(study, runs, folder, afresh)
+    plan, data = planned(study, runs, folder, machine, afresh)
 
     ordered = _seed_by_seed(runs, study.seeds, plan)
     hosts.on_main(lambda: _claim(plan, study, ordered, afresh, data))
@@ -86,7 +88,7 @@ def _seed_by_seed(runs: list[Run], seeds: Sequence[int], plan: Plan) -> list[Run
     """The order of training, in which a study that stops early has pairs to compare."""
 
     def place(run: Run) -> tuple[int, bool, int]:
-        return seeds.index(run.seed), run.name in plan.teachers, len(plan.shorter[run.name])
+        return seeds.index(run.seed), run.name in plan.prerequisites, len(plan.shorter[run.name])
 
     return sorted(runs, key=place)
 
@@ -96,7 +98,7 @@ def _claim(
     study: Study,
     runs: list[Run],
     afresh: set[str],
-    data: checking.Data,
+    data: Data,
 ) -> None:
     folder = plan.folder
     with folder.locked():
@@ -108,7 +110,7 @@ def _claim(
         for run in started:
             with folder.run(run).locked():  # so that a process that is refused changes nothing
                 if run.name not in afresh:
-                    checking.check_can_resume(folder, run, data[run.study.data])
+                    check_can_resume(folder, run, data[run.study.data])
         if any(run.name in afresh for run in started):
             folder.withdraw_report()
         # All at once, so that after a stop the plain command finishes the job.

@@ -4,16 +4,15 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS
 from wideattn.parallel import hosts
-from wideattn.report.status import duration
+from wideattn.report.status import time_left
 from wideattn.results import status
-from wideattn.results.time_left import TimeLeft
 from wideattn.store import progress, storage
 from wideattn.store.progress import Progress
 from wideattn.store.run_folder import RunFolder
@@ -73,34 +72,23 @@ class StudyTracker:
         self._statuses[run.name] = replace(self._statuses[run.name], **changes)
 
     def _forecast(self) -> None:
-        seconds = TimeLeft(list(self._statuses.values())).of_study()
-        self._time_left = f"{self._whole} has about {duration(seconds)} left" if seconds else ""
+        left = time_left(list(self._statuses.values()))
+        self._time_left = f"{self._whole} has {left} left" if left else ""
         self._forecast_at = time.monotonic()
-
-
-@contextmanager
-def following(run: Run, folder: RunFolder, plan: Plan, listen: Listener) -> Iterator["RunTracker"]:
-    """Enter it while the run is locked, and leave it after the result is written."""
-    tracker = RunTracker(run, plan, listen)
-    with _published(folder, tracker.progress) if hosts.is_main() else nullcontext():
-        yield tracker
-    listen(News(run, tracker.progress, "", validated=False))
 
 
 class RunTracker:
     def __init__(self, run: Run, plan: Plan, listen: Listener) -> None:
-        self.progress = progress.begun({key: one.workload for key, one in plan.models.items()})
-        self._run, self._listen, self._metric = run, listen, run.study.compare.metric
-        self._workload, self._began = plan[run].workload, time.monotonic()
-        self._resumed_at: int | None = None
-        self._first: tuple[int, float] | None = None  # the step and the time, once compiled
-        self._rows_seen = 0
+        self._planned, self._metric = plan[run], run.study.compare.metric
+        self.progress = progress.begun(self._planned.spec.train.steps)
+        self._run, self._listen = run, listen
+        self._times: list[tuple[int, float]] = []  # of the first calls: before and after compiling
+        self._rows_seen, self._told_at = 0, -math.inf
         self._score = self._note = ""
-        self._told_at = -math.inf
 
     def observe(self, step: int, rows: Sequence[dict[str, Any]]) -> str:
         """The training loop's `Observer`."""
-        now, is_first_call = time.monotonic(), self._resumed_at is None
+        now, is_first_call = time.monotonic(), not self._times
         self._time(step, now)
         new, self._rows_seen = rows[self._rows_seen :], len(rows)
         validated = [row for row in new if f"validation_{self._metric}" in row]
@@ -109,8 +97,11 @@ class RunTracker:
             latest = validated[-1][f"validation_{self._metric}"]
             self._score = f"validation {METRICS[self._metric].with_unit(latest)}"
         if validated or now - self._told_at > _TELL_EVERY_SECONDS:
-            speed = self._workload.speed(self.progress.step_seconds)
-            parts = [f"loss {rows[-1]['loss']:.3f}" if rows else "", self._score, speed]
+            parts = [
+                f"loss {rows[-1]['loss']:.3f}" if rows else "",
+                self._score,
+                self.progress.speed,
+            ]
             note = ", ".join(part for part in parts if part)
             news = News(self._run, self.progress, note, bool(validated) and not is_first_call)
             self._note, self._told_at = self._listen(news), now
@@ -118,24 +109,28 @@ class RunTracker:
 
     def _time(self, step: int, now: float) -> None:
         self.progress.step = step
-        if self._resumed_at is None:
-            self._resumed_at = step
-        elif self._first is None:
-            self._first = step, now
-            self.progress.startup_seconds = now - self._began
+        if len(self._times) < 2:
+            self._times.append((step, now))
         else:
-            first_step, then = self._first
+            first_step, then = self._times[1]
             self.progress.step_seconds = (now - then) / (step - first_step)
+            self.progress.speed = self._planned.speed(self.progress.step_seconds)
 
     def trained(self) -> None:
-        """The run has been trained to its end, and tested."""
-        if self._first and self._resumed_at == 0:
-            self.progress.seconds = time.monotonic() - self._first[1]
+        """Spreads the whole time over the budget, to count the test and what patience has saved."""
+        if self.progress.step_seconds:
+            first_step, then = self._times[1]
+            left = self.progress.steps - first_step
+            self.progress.step_seconds = (time.monotonic() - then) / left
+        self._listen(News(self._run, self.progress, "", validated=False))
 
 
 @contextmanager
-def _published(folder: RunFolder, current: Progress) -> Iterator[None]:
-    """Writes progress from a thread, so compiling is no silence and a slow disk delays no step."""
+def published(folder: RunFolder, current: Progress) -> Iterator[None]:
+    """Writes progress from a thread, so compiling is no silence and a slow disk delays no step.
+
+    Enter it while the run is locked, and leave it after the result is written.
+    """
     over, warned = threading.Event(), False
     pause = _WRITE_EVERY_SECONDS if storage.is_local(folder.path) else _IN_A_BUCKET_EVERY_SECONDS
 

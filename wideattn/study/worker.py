@@ -4,24 +4,24 @@ import time
 from contextlib import ExitStack
 from functools import cache, partial
 
-from wideattn.config.sweep import Run, model_key
+from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.metrics import METRICS
 from wideattn.data.task import Target
-from wideattn.data.transfer import transfer_set
 from wideattn.model import counts
 from wideattn.parallel import hosts, kernel_choice
 from wideattn.profiling import hardware, memory
 from wideattn.store import storage
 from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
-from wideattn.study import teaching, tracking
-from wideattn.study.plan import Plan, in_dtype
+from wideattn.study import tracking
+from wideattn.study.plan import Plan
 from wideattn.system.errors import RunFailed, UserError
 from wideattn.training import loop
 from wideattn.training.history import OnMetrics
-from wideattn.training.models import budget, programs_for
 from wideattn.training.programs import Programs
+
+_TO_FIT = "; raise train.accumulate, set model.remat, or use more devices"
 
 
 class Worker:
@@ -33,11 +33,9 @@ class Worker:
         self._programs: dict[str, Programs] = {}
 
     def programs(self, run: Run) -> Programs:
-        key = model_key(run)
-        if key not in self._programs:
-            decided = in_dtype(run, self._plan[run].dtype)
-            self._programs[key] = programs_for(decided, train=budget(run))
-        return self._programs[key]
+        if run.model_name not in self._programs:
+            self._programs[run.model_name] = Programs(self._plan[run].spec)
+        return self._programs[run.model_name]
 
     def complete(
         self, run: Run, listen: tracking.Listener, on_metrics: OnMetrics | None = None
@@ -56,16 +54,19 @@ class Worker:
             if earlier := hosts.on_main(lambda: _begin(run, data, plan, shorter)):
                 return f"{summary(earlier)} (finished earlier)"
             began = time.monotonic()
-            watched = held.enter_context(tracking.following(run, folder, plan, listen))
-            programs = self.programs(run)
+            watched = tracking.RunTracker(run, plan, listen)
+            if hosts.is_main():
+                held.enter_context(tracking.published(folder, watched.progress))
+            spec, programs = planned.spec.of(run), self.programs(run)
             facts = _facts(programs)
             try:
                 with memory.exhaustion_as_failure():
-                    memory.check_training(programs, run.study.mesh)
-                    if run.study.train.teacher:
-                        data, facts["teacher"] = teaching.taught(run, data, plan, programs.layout)
+                    memory.check(memory.of_a_run(programs), programs, _TO_FIT)
+                    devices = list(programs.layout.mesh.devices.flat)
+                    data, of_data = spec.objective.prepared(plan.place(run, data), devices)
+                    facts |= of_data
                     scores = loop.train(
-                        run, programs, data, folder, watched.observe, shorter, on_metrics
+                        spec, programs, data, folder, watched.observe, shorter, on_metrics
                     )
                 result = {"status": "done"} | scores
                 watched.trained()
@@ -113,11 +114,10 @@ def record(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | Non
     files |= data.tokeniser_files
     if data.task.text or data.target is Target.NEXT_TOKEN:
         files[TRAINING_HASHES] = data.train.text_keys.astype("<u8").tobytes()
-    card = data.card()
-    if run.study.train.teacher:
-        card["notes"] += data.as_notes(transfer_set(data, run.study.train.augment).warnings)
+    card, spec = data.card(), plan[run].spec
+    card["notes"] += data.as_notes(spec.objective.warnings(data, spec.train))
     code = [*(shorter.record()["code"] if shorter else []), plan[run].code]
-    plan.folder.run(run).begin(run.study, card, code, plan[run].dtype, files)
+    plan.folder.run(run).begin(run.study, card, code, spec.architecture.dtype, files)
 
 
 def _facts(programs: Programs) -> dict:

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("wideattn")
 
 
+@cache
 def replace_damaged_programs(folder: str) -> None:
     """Lets JAX write an entry of its compilation cache afresh, where it cannot read one.
 

@@ -1,12 +1,14 @@
 """Messages and progress on standard error: bars on a terminal, plain lines elsewhere."""
 
 import math
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import (
@@ -19,9 +21,34 @@ from rich.progress import (
 )
 
 from wideattn.system import heartbeat
-from wideattn.system.streams import Forgiving
 
 LINE_EVERY_SECONDS: float = 15
+
+
+class Forgiving:
+    """A stream whose writes never fail."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):  # the latter if it is closed
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def forgive_standard_error() -> None:
+    """Keeps a failed message or a failed last flush from replacing the command's exit status."""
+    # If it was closed from the start, the next file opened would get its number, and XLA's logs.
+    stream = sys.stderr or open(os.devnull, "w")  # noqa: SIM115, PTH123
+    sys.stderr = Forgiving(stream)
 
 
 class _Console(Console):

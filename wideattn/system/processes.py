@@ -1,21 +1,20 @@
-"""Other Python processes that call functions for this one.
+"""Other Python processes that call functions for this one, over the standard library's pipes.
 
-Unlike those of `multiprocessing` they never import the main module, so they work from a notebook
-and from a script with no main guard. One whose parent dies ends at once.
+Those of `multiprocessing` import the main module, which a notebook or a script with no main guard
+cannot have. Those of loky cannot report progress, or be asked to save and stop.
 """
 
+import io
 import os
-import pickle
-import queue
 import signal
 import subprocess
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import IO, Any, Literal, NamedTuple, Self
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Literal, Self
 
 import psutil
 
@@ -23,86 +22,66 @@ from wideattn.system import allocator
 from wideattn.system.console import say, warn
 from wideattn.system.errors import Stopped, UserError, WorkerDied
 
-
-class Event(NamedTuple):
-    child: "Child"
-    kind: Literal["printed", "told", "returned", "refused", "crashed", "ended"]
-    value: Any
-    """A line, what `tell` was given, the function's value, a `UserError`, a traceback, a status."""
+Kind = Literal["printed", "told", "returned", "raised"]
 
 
-Events = queue.SimpleQueue[Event]
+def echo(line: str) -> None:
+    """Prints a child's line as this process's own."""
+    if line.startswith("warning: "):
+        warn(line.removeprefix("warning: "))
+    else:
+        say(line)
 
 
 class Child:
-    def __init__(
-        self,
-        environment: Mapping[str, str] = {},
-        cores: Sequence[int] = (),
-        events: Events | None = None,
-        keeps_memory: bool = True,
-    ) -> None:
-        """Starts the process. All that happens goes into `events`, of which "ended" is the last."""
-        self.events = Events() if events is None else events
+    """A process that ends with its `with` block, or at once if its parent dies."""
+
+    def __init__(self, environment: Mapping[str, str] = {}, keeps_memory: bool = True) -> None:
+        self.pipe, theirs = Pipe()
         inherited = os.environ | {
             "PYTHONPATH": os.pathsep.join(str(entry) or "." for entry in sys.path),
-            "PYTHONIOENCODING": "utf-8",
             "TTY_COMPATIBLE": "0",  # plain lines, whatever FORCE_COLOR says
         }
-        serve = f"_serve({keeps_memory})"
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.{serve}"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=inherited | dict(environment),
-        )
-        if cores:  # from here, or a slow start would undo a later `use_all_cores`
-            self._confine_to(cores)
-        threading.Thread(target=self._listen, daemon=True).start()
+        serve = f"from {__name__} import _serve; _serve({theirs.fileno()}, {keeps_memory})"
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", serve],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=inherited | dict(environment),
+            )
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Self:
         """Starts a call, after any earlier ones. The child must be able to import the function."""
-        assert self._process.stdin
-        with suppress(OSError):  # it has died, as its last event will say
-            _write(self._process.stdin, pickle.dumps((function, arguments)))
+        with suppress(OSError):  # it has died, as `receive` will say
+            self.pipe.send((function, arguments))
         return self
 
-    def result(self, printed: Callable[[str], None] = say, deadline: float | None = None) -> Any:
-        """The value of the next call to end. `deadline` is on the clock `time.monotonic`."""
-        while True:
-            try:
-                left = None if deadline is None else max(deadline - time.monotonic(), 0)
-                _, kind, value = self.events.get(timeout=left)
-            except queue.Empty:
-                raise TimeoutError from None
+    def receive(self) -> tuple[Kind, Any]:
+        """Its next message. What a call raised is raised here, and so is `WorkerDied`."""
+        try:
+            kind, value = self.pipe.recv()
+        except (EOFError, OSError):
+            raise WorkerDied(how_it_ended(self._process.wait())) from None
+        if kind == "raised":
+            raise value
+        return kind, value
+
+    def result(self, printed: Callable[[str], None] = echo, patience: float | None = None) -> Any:
+        """The value of the next call to end. It may be silent for `patience` seconds."""
+        while self.pipe.poll(patience):
+            kind, value = self.receive()
             if kind == "returned":
                 return value
             if kind == "printed":
                 printed(value)
-            elif kind == "refused":
-                raise value
-            elif kind == "crashed":
-                raise RuntimeError(f"A call failed in another process:\n{value}")
-            elif kind == "ended":
-                raise WorkerDied(how_it_ended(value))
+        raise TimeoutError
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.close()
-
-    def use_all_cores(self) -> None:
-        """Undoes `cores`."""
-        if hasattr(os, "sched_getaffinity"):
-            self._confine_to(os.sched_getaffinity(0))
-
-    def _confine_to(self, cores: Iterable[int]) -> None:
+    def confine_to(self, cores: Iterable[int]) -> None:
         with suppress(OSError, psutil.Error):  # it has ended
             for thread in psutil.Process(self._process.pid).threads():
                 os.sched_setaffinity(thread.id, cores)
@@ -112,101 +91,79 @@ class Child:
         self._process.terminate()
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        assert self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.close()
+        with self._process, self.pipe:
+            self._process.kill()
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        printing = threading.Thread(target=self._pass_on_lines, daemon=True)
-        printing.start()
-        with self._process.stdout as replies, suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                self.events.put(Event(self, *pickle.load(replies)))
-        status = self._process.wait()
-        printing.join(timeout=5)  # a process that the child started may hold the pipe
-        self.events.put(Event(self, "ended", status))
+    def __enter__(self) -> Self:
+        return self
 
-    def _pass_on_lines(self) -> None:
-        assert self._process.stderr
-        with self._process.stderr as lines:
-            for line in lines:
-                self.events.put(Event(self, "printed", line.decode(errors="replace").rstrip()))
+    def __exit__(self, *_: Any) -> None:
+        self.close()
 
 
 def with_the_usual_allocator(function: Callable[..., Any], *arguments: Any) -> Any:
     """The function's value, from another process if this one's allocator would slow its threads."""
     if not allocator.has_one_arena:
         return function(*arguments)
-
-    def pass_on(line: str) -> None:
-        if line.startswith("warning: "):
-            warn(line.removeprefix("warning: "))
-        else:
-            say(line)
-
     with Child(keeps_memory=False) as child:
-        return child.call(function, *arguments).result(pass_on)
+        return child.call(function, *arguments).result()
 
 
 def how_it_ended(status: int) -> str:
-    if status == -9:
+    if status == -signal.SIGKILL:
         return "was killed, perhaps for lack of memory"
     if status < 0:
         return f"died of {signal.strsignal(-status)}"
     return f"ended with exit status {status}"
 
 
-def _write(stream: IO[bytes], message: Any) -> None:
-    pickle.dump(message, stream)
-    stream.flush()
-
-
 # The child's side.
 
-_replies: IO[bytes]
+_parent: Connection
+_sending = threading.RLock()
 
 
-def tell(value: Any) -> None:
+def tell(value: Any, kind: Kind = "told") -> None:
     """Sends the parent news of the call that is being made."""
-    _write(_replies, ("told", value))
+    with _sending:
+        _parent.send((kind, value))
 
 
-def _serve(keeps_memory: bool) -> None:
-    global _replies
-    # Training sets handlers of its own. At any other time there is nothing to save.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: os._exit(128 + number))
+class _ToParent(io.StringIO):
+    """Lines go through the parent, which keeps them apart from its progress bars."""
+
+    unended = ""
+
+    def write(self, text: str) -> int:
+        *lines, self.unended = (self.unended + text).split("\n")
+        for line in lines:
+            tell(line, "printed")
+        return len(text)
+
+
+def _serve(pipe: int, keeps_memory: bool) -> None:
+    global _parent
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # outside of training there is nothing to save
     if keeps_memory:
         allocator.keep_freed_memory()
-    _replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    # Not sys.stdin, which a debugger would read, and whose lock Python waits for at a crash.
-    requests = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_receive, args=(requests, calls), daemon=True).start()
-    while True:
-        try:  # a signal that reaches another thread is handled only when this one wakes
-            call = calls.get(timeout=0.5)
-        except queue.Empty:
-            continue
-        function, arguments = pickle.loads(call)
+    _parent, sys.stdout, sys.stderr = Connection(pipe), _ToParent(), _ToParent()
+    threading.Thread(target=_end_with_the_parent, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a debugger would wait for ever
+    while _parent.poll(None):
         try:
-            _write(_replies, ("returned", function(*arguments)))
-        except UserError as error:
-            _write(_replies, ("refused", error))
+            function, arguments = _parent.recv()
+            tell(function(*arguments), "returned")
         except Stopped as stop:
-            os._exit(128 + stop.signal)
+            signal.raise_signal(stop.signal)
+        except UserError as error:
+            tell(error, "raised")
         except Exception:
-            _write(_replies, ("crashed", traceback.format_exc()))
+            tell(
+                RuntimeError(f"A call failed in another process:\n{traceback.format_exc()}"),
+                "raised",
+            )
 
 
-def _receive(requests: IO[bytes], calls: queue.SimpleQueue[bytes]) -> None:
-    with suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            calls.put(pickle.load(requests))
-    os._exit(1)  # the parent is gone, and its study may be started again at any moment
+def _end_with_the_parent(stdin: int) -> None:
+    os.read(stdin, 1)  # the parent writes nothing, so this returns when it is gone
+    os._exit(1)

@@ -12,8 +12,8 @@ from etils import epath
 
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import Settings, settings_of, validate
-from wideattn.data import unlabelled
 from wideattn.data.readers import records
+from wideattn.data.tasks import table_rows
 from wideattn.store import storage
 from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun, chunked
@@ -60,9 +60,9 @@ def of_file(path: str, config: DataConfig, inputs: int) -> Iterator[tuple[str, .
     """A table's text columns; or of .txt and of "-", standard input, the lines."""
     if path == "-":
         with records.decoded(sys.stdin.buffer, "Standard input", config) as lines:
-            yield from unlabelled.of_lines(lines, "Standard input", config, inputs)
+            yield from table_rows.texts_of_lines(lines, "Standard input", config, inputs)
     else:
-        yield from unlabelled.of_file(existing(path), config, inputs)
+        yield from table_rows.texts_of_file(existing(path), config, inputs)
 
 
 def predictions(

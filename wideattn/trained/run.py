@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -25,21 +25,21 @@ from wideattn.data.tasks import table_rows, task_of
 from wideattn.data.tokens import tokenisers
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import as_tokens, token_type
-from wideattn.inference import calibration, evaluation, generation
+from wideattn.hf import hub
+from wideattn.inference import evaluation, generation
 from wideattn.inference.programs import Decoding, Inference
 from wideattn.model.transformer import Transformer
-from wideattn.objectives import objective_of
 from wideattn.parallel import mesh
-from wideattn.parallel.layout import MeshLayout
 from wideattn.parallel.sharded import ShardedModel
-from wideattn.pretrained import hub
+from wideattn.parallel.sizes import Machine, Sizes
 from wideattn.store import migrate, storage
 from wideattn.store.provenance import edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 from wideattn.training import checkpoints
-from wideattn.training.models import architecture, execution_on
+from wideattn.training.programs import execution_on
+from wideattn.training.spec import resolve
 
 Input = str | Sequence[str]
 """A text, or for a task of pairs two."""
@@ -60,7 +60,7 @@ class TrainedRun:
     labels: list[str]
     """The names of the classes, in the order of the logits."""
 
-    def __init__(self, folder: RunFolder, shared: MeshLayout | None = None) -> None:
+    def __init__(self, folder: RunFolder, shared: Sequence[Any] = ()) -> None:
         """On `shared` devices, which all hosts open together, only `inference` can be used."""
         self.folder, (record, self.result) = folder, finished(folder)
         self.study, self.card = _settings(folder), record["data"]
@@ -83,17 +83,14 @@ class TrainedRun:
         sizes = {"vocabulary": self.card["vocabulary"], "classes": len(self.labels)}
         signature = self.task.assumed_signature(data)._replace(**sizes)
 
-        layout = shared or mesh.one_device(mesh.devices_of("auto"))
+        devices = shared or [mesh.own_device("auto")]
         # The kernel that training asked for may not exist here.
-        model = self.study.model.model_copy(update={"kernel": "auto"})
-        run = Run({}, self.study.model_copy(update={"model": model}))
-        self.architecture = architecture(
-            run, layout.device.platform, signature=signature, is_trained=True
-        )
-        execution = execution_on(layout.device, run, self.architecture, all_hosts=bool(shared))
-        sharded = ShardedModel(self.architecture, replace(execution, layout=layout))
-        batch = self.study.train.batch // self.study.train.accumulate * layout.mesh.size
-        self.inference = Inference(sharded, objective_of(self.study), batch)
+        run = Run({}, self.study).for_inference().changed(model={"kernel": "auto"})
+        spec = resolve(run, Machine.of(devices[:1]), signature, is_trained=True)
+        execution = execution_on(devices, replace(spec, sizes=Sizes(data=len(devices))))
+        self.architecture, sharded = spec.architecture, ShardedModel(spec.architecture, execution)
+        batch = spec.train.batch // spec.train.accumulate * len(devices)
+        self.inference = Inference(sharded, spec.objective, batch)
         self._decoding, like = Decoding(sharded, self.tokeniser.fillers), sharded.abstract_weights
         self.weights = checkpoints.best_weights(
             folder.checkpoints, self.result["steps"], self.result["best_step"], like
@@ -160,11 +157,7 @@ class TrainedRun:
         check_threshold(abstain_below)
         if not calibrated and not abstain_below:
             return 1.0
-        if round(self.temperature) >= calibration.HIGHEST:
-            warn(
-                "On validation this run's confidence said little about whether it was right, so "
-                "its calibrated probabilities are all near chance. It may need more data or steps."
-            )
+        self.inference.objective.check_temperature(self.temperature)
         return self.temperature
 
     def _predictions(self, inputs: list[Input], temperature: float) -> pd.DataFrame:
@@ -277,19 +270,15 @@ class TrainedRun:
         self, tokens: Int[np.ndarray, "examples *pair length"]
     ) -> Float[np.ndarray, "examples classes"]:
         """Each input's logits. With a target at every position, they are those of its last."""
-        config, inference = self.architecture, self.inference
+        config = self.architecture
         tokens = np.asarray(tokens, token_type(config.vocabulary))
         lengths = (tokens != 0).sum(-1).reshape(len(tokens), config.inputs).max(1)
 
-        def infer(examples: evaluation.Examples, length: int) -> jax.Array:
-            batch = tokens[examples, ..., :length]
-            return inference.logits(len(examples), length)(self.frozen, batch)
+        def read(examples: evaluation.Examples, length: int) -> np.ndarray:
+            return tokens[examples, ..., :length]
 
-        logits = np.empty((len(tokens), config.classes), np.float32)
         most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
-        for examples, found in evaluation.in_batches(inference, infer, lengths, most):
-            logits[examples] = inference.objective.answers(found, lengths[examples])
-        return logits
+        return evaluation.class_logits(self.inference, self.frozen, read, lengths, most=most)
 
 
 def check_threshold(abstain_below: float) -> None:

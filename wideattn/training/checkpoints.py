@@ -1,7 +1,10 @@
 """One asynchronous checkpoint holds the latest state and the best weights, so they never part."""
 
+import logging
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +14,6 @@ from etils import epath
 from wideattn.model.weights import Weights
 from wideattn.store import storage
 from wideattn.system.errors import RunFailed, Stopped, UserError
-from wideattn.training import orbax_tasks
 from wideattn.training.step import State
 
 
@@ -30,7 +32,8 @@ class _Manager(ocp.CheckpointManager):
 class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        self._folder, self._undo = folder, ExitStack()
+        self._folder = folder
+        _report_a_failure_once()
         with self._writing():
             self._manager = _Manager(storage.absolute(folder), options=options)
 
@@ -52,18 +55,13 @@ class Checkpoints:
         return Snapshot(items.state, items.best)
 
     def __enter__(self) -> "Checkpoints":
-        self._undo.enter_context(orbax_tasks.one_error_a_failure())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: Any) -> None:
         # Closing waits for a save under way, and so for every host, which an error may have lost.
         if kind is None or issubclass(kind, (Stopped, RunFailed)) or jax.process_count() == 1:
-            self._undo.callback(self._close)
-        self._undo.__exit__(kind, *error)
-
-    def _close(self) -> None:
-        with self._writing():
-            self._manager.close()
+            with self._writing():
+                self._manager.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -76,12 +74,13 @@ class Checkpoints:
 
 def best_weights(folder: epath.Path, step: int, best_step: int, like: Weights) -> Weights:
     """Writes nothing, unlike a manager, so the folder may be read-only."""
+    _report_a_failure_once()
     saved = storage.absolute(folder) / str(step)
     # A step is saved once, and a stop can have it saved before its validation has made it the best.
     item, tree = ("state", {"weights": like}) if best_step == step else ("best", like)
     placing = ocp.checkpoint_utils.construct_restore_args(tree)
     try:
-        with orbax_tasks.one_error_a_failure(), ocp.PyTreeCheckpointer() as reader:
+        with ocp.PyTreeCheckpointer() as reader:
             asked = ocp.args.PyTreeRestore(tree, placing, partial_restore=item == "state")
             found = reader.restore(saved / item, asked)
     except Exception as error:
@@ -94,3 +93,14 @@ def _damaged(folder: epath.Path, error: Exception) -> UserError:
         f"The checkpoint in {folder} is missing, damaged, or of another model "
         f"({type(error).__name__}). Restore it, or train the run afresh with `compare --rerun`."
     )
+
+
+@cache
+def _report_a_failure_once() -> None:
+    """Orbax raises a failure to us. It also logs it, and prints it for each array under way."""
+    usual, passing_it_on = (
+        sys.unraisablehook,
+        ("async_checkpointer", "checkpoint_manager", "future"),
+    )
+    sys.unraisablehook = lambda it: str(it.exc_value) == "Event loop is closed" or usual(it)
+    logging.getLogger("absl").addFilter(lambda it: not (it.module in passing_it_on and it.exc_info))

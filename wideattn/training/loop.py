@@ -4,14 +4,13 @@ import itertools
 import math
 import time
 from collections.abc import Callable
+from dataclasses import InitVar, dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wideattn.config.branches import stable_steps
-from wideattn.config.sweep import Run
 from wideattn.data.batches import batches_for, padded_lengths
 from wideattn.data.dataset import Dataset
 from wideattn.data.examples import Batch, Split
@@ -23,8 +22,8 @@ from wideattn.system.console import progress, say, warn
 from wideattn.system.errors import Diverged, Stopped, UserError
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History, OnMetrics
-from wideattn.training.models import initial_state
 from wideattn.training.programs import Programs
+from wideattn.training.spec import RunSpec
 from wideattn.training.step import Metrics
 
 _WRITE_EVERY_SECONDS = 30
@@ -37,7 +36,7 @@ It is called before the first step, and then whenever steps have been taken and 
 
 
 def train(
-    run: Run,
+    run: RunSpec,
     programs: Programs,
     data: Dataset,
     folder: RunFolder,
@@ -54,11 +53,11 @@ def train(
             snapshot = _branch_off(shorter, folder, programs)
             say(f"{run.name}: branching off {shorter.name} at step {snapshot.state.step}")
         else:
-            state = initial_state(run, programs)
+            state = programs.initial_state(run.seed)
             snapshot = Snapshot(state, _copy(state.weights))
-        metric = run.study.compare.metric
+        metric = run.metric
         with History(folder, int(snapshot.state.step), metric, on_metrics) as history:
-            loop = _Loop(run, programs, data, folder, history, checkpoints, snapshot, check)
+            loop = _Loop(run, programs, data, folder.stable, history, checkpoints, check, snapshot)
             try:
                 loop.to_the_end(observe)
             except Stopped:
@@ -100,34 +99,32 @@ def _branch_off(shorter: RunFolder, folder: RunFolder, programs: Programs) -> Sn
     return snapshot
 
 
-def _token_correlation(run: Run, programs: Programs, best: Weights, split: Split) -> dict | None:
+def _token_correlation(
+    run: RunSpec, programs: Programs, best: Weights, split: Split
+) -> dict | None:
     """A diagnostic, which must not cost a run its result."""
     tokens = split.tokens(np.linspace(0, len(split) - 1, diagnostics.EXAMPLES, dtype=int))
     try:
-        both = {"initial": initial_state(run, programs).weights, "trained": best}
+        both = {"initial": programs.initial_state(run.seed).weights, "trained": best}
         return {when: programs.token_correlation(one, tokens) for when, one in both.items()}
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
         warn(f"{run.name}: the tokens' correlation was not measured ({str(error)[:200]})")
         return None
 
 
+@dataclass
 class _Loop:
-    def __init__(
-        self,
-        run: Run,
-        programs: Programs,
-        data: Dataset,
-        folder: RunFolder,
-        history: History,
-        checkpoints: Checkpoints,
-        snapshot: Snapshot,
-        check: Callable[[], None],
-    ) -> None:
-        self.run, self.programs, self.data = run, programs, data
-        self.history, self.checkpoints, self.check = history, checkpoints, check
-        self.training = programs.training
-        self.stable, self.stable_steps = folder.stable, stable_steps(run)
-        self.config = programs.train  # in steps; its learning rate may be another run's
+    run: RunSpec
+    programs: Programs
+    data: Dataset
+    stable: RunFolder
+    history: History
+    checkpoints: Checkpoints
+    check: Callable[[], None]
+    snapshot: InitVar[Snapshot]
+
+    def __post_init__(self, snapshot: Snapshot) -> None:
+        self.training, self.config = self.programs.training, self.run.train
         self.state, self.best = snapshot
         self.step = int(self.state.step)
         self.unfetched: list[tuple[list[Batch], Metrics]] = []
@@ -136,7 +133,7 @@ class _Loop:
 
     def to_the_end(self, observe: Observer) -> None:
         config, seed = self.config, self.run.seed
-        scalars = self.training.scalars(seed, self.run.study.train.learning_rate)
+        scalars = self.training.scalars(seed, config.learning_rate)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         self.keep_if_stable()
@@ -147,7 +144,7 @@ class _Loop:
         observe(self.step, self.history.rows)
         batches = batches_for(self.data, config, seed, steps, own, lengths)
         written = time.monotonic()
-        pauses = config.eval_every, config.checkpoint_every, self.stable_steps or config.steps
+        pauses = config.eval_every, config.checkpoint_every, self.run.stable_steps or config.steps
         with progress(self.run.name, config.steps, self.step) as update:
             while self.step < config.steps:
                 if config.patience and self.history.since_best >= config.patience:
@@ -198,7 +195,7 @@ class _Loop:
         self.fetch()
         row = self.history.rows[-1]
         if "validation_loss" not in row:
-            inference, metric = self.programs.inference, self.run.study.compare.metric
+            inference, metric = self.programs.inference, self.run.metric
             scores, _ = evaluation.score(
                 inference, self.state.weights, split, metric, lambda _: self.check()
             )
@@ -210,7 +207,7 @@ class _Loop:
 
     def keep_if_stable(self) -> None:
         """Keeps the state before the rate falls, for longer runs to branch off."""
-        if self.step != self.stable_steps or hosts.on_main(self.stable.metrics_file.exists):
+        if self.step != self.run.stable_steps or hosts.on_main(self.stable.metrics_file.exists):
             return
         self.fetch()
         with Checkpoints(self.stable.checkpoints) as checkpoints:

@@ -3,7 +3,8 @@
 The seed and the peak rate are arguments, so runs that differ only in those compile once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,44 +13,83 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from wideattn.config.train import TrainConfig
+from wideattn.config.schema import Study
+from wideattn.config.shapes import Shape
+from wideattn.config.sweep import single_run
 from wideattn.data.examples import Batch
+from wideattn.data.tokens import encoders
+from wideattn.hf import checkpoint, folding
 from wideattn.inference import diagnostics
 from wideattn.inference.programs import Decoding, Inference
 from wideattn.model import counts
-from wideattn.model.architecture import Architecture
-from wideattn.model.execution import Execution
-from wideattn.objectives import Objective
+from wideattn.model.attention import trial
+from wideattn.model.execution import Execution, Layout
+from wideattn.model.settings.section import is_own
+from wideattn.model.transformer import Transformer
+from wideattn.model.weights import Blueprint
+from wideattn.parallel import kernel_check, mesh
 from wideattn.parallel.sharded import Program, ShardedModel, shardings_of
+from wideattn.parallel.sizes import Machine
+from wideattn.system.errors import UserError
+from wideattn.training.spec import RunSpec, resolve
 from wideattn.training.step import Metrics, State, Trainer
 
-# About a tenth of a second on an accelerator, so that a stop is still answered at once.
-_FLOPS_A_CALL, _MOST_STEPS_A_CALL = 1e13, 32
+
+def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
+    """The untrained model that a run of this shape and seed starts from. Dropout is off."""
+    run, device = single_run(study, Shape.parse(shape), seed, {}), jax.local_devices()[0]
+    spec = resolve(run.for_inference(), Machine.of([device]))
+    blueprint = Blueprint(spec.architecture, replace(execution_on([device], spec), layout=Layout()))
+    given = jax.tree.map(jnp.asarray, _pretrained_weights(spec))
+    return blueprint.model(blueprint.initial(seed) | given)
+
+
+def execution_on(devices: Sequence[Any], spec: RunSpec) -> Execution:
+    """The run's execution, laid out. Hosts that share these devices call it together."""
+    execution, spans_hosts = spec.execution, Machine.of(devices).spans_hosts
+    if spec.tries_kernel:
+        execution = kernel_check.checked(spec.architecture, execution, spans_hosts)
+    return replace(execution, layout=mesh.layout_on(devices, spec.sizes, spec.microbatches))
+
+
+def _pretrained_weights(spec: RunSpec) -> dict[str, np.ndarray]:
+    if not spec.checkpoint:
+        return {}
+    found = checkpoint.read(spec.checkpoint)
+    return folding.folded(found, spec.architecture, encoders.of(spec.data).table)
 
 
 class Programs(ShardedModel):
-    """A run's model, with all of its programs."""
+    """A run's model, with all of its programs. By default they are for all of its platform."""
 
     def __init__(
-        self,
-        config: Architecture,
-        execution: Execution,
-        objective: Objective,
-        train: TrainConfig,
-        compiler_options: Mapping[str, Any] = {},
+        self, spec: RunSpec, devices: Sequence[Any] = (), compiler_options: Mapping[str, Any] = {}
     ) -> None:
+        self.spec, config, train = spec, spec.architecture, spec.train
+        if is_own(config.attention) and (fault := trial.fault_of(config)):
+            raise UserError(f"{config.attention} {fault}")
+        execution = execution_on(devices or mesh.devices_of(spec.execution.platform), spec)
         super().__init__(config, execution, compiler_options)
         self.train = train
-        self.training = Training(self, Trainer(self.blueprint, objective, train))
+        self.training = Training(self, Trainer(self.blueprint, spec.objective, train))
         # As many examples as training holds at a time, so that it fits wherever training does.
-        self.inference = Inference(self, objective, train.batch // train.accumulate)
+        self.inference = Inference(self, spec.objective, train.batch // train.accumulate)
         self.decoding = Decoding(self)
         self.token_correlation = diagnostics.token_correlation(self.blueprint, self.layout)
+
+    def initial_state(self, seed: int) -> State:
+        state = self.training.initial(np.int32(seed))
+        placed = {  # every host has the pretrained weights whole
+            name: jax.make_array_from_callback(x.shape, state.weights[name].sharding, x.__getitem__)
+            for name, x in _pretrained_weights(self.spec).items()
+        }
+        return self.training.starting_from(state.weights | placed) if placed else state
 
 
 class Training:
     def __init__(self, model: ShardedModel, trainer: Trainer) -> None:
         self.model, self.trainer, self.config = model, trainer, trainer.config
+        self.steps_per_call = self.config.steps_per_call or 1
         self.step, self.steps = cache(self._step), cache(self._steps)
 
     @cached_property
@@ -98,16 +138,6 @@ class Training:
     def _step(self, length: int) -> Program:
         """The program (state, batch, seed, peak rate) -> (state, metrics). It uses up the state."""
         return self._updating(self.trainer.step, self.abstract_batch(self.config.batch, length))
-
-    @cached_property
-    def steps_per_call(self) -> int:
-        model, layout = self.model, self.model.layout
-        if self.config.steps_per_call:
-            return self.config.steps_per_call
-        if layout.device.platform == "cpu":
-            return 1
-        flops = counts.step_flops(model.architecture, self.config.batch) / layout.mesh.size
-        return int(np.clip(_FLOPS_A_CALL // flops, 1, _MOST_STEPS_A_CALL))
 
     @property
     def cpu_flops_a_position(self) -> float:

@@ -43,7 +43,7 @@ class Trainer:
         self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
     ) -> tuple[State, Metrics]:
         config = self.blueprint.architecture
-        if not sparse_rows.are_used(self.config, config):
+        if self.config.sparse_rows is not True:
             return self._update(state, batch, seed, peak_rate)
         smaller, rows, tokens = sparse_rows.of_batch(config, batch["tokens"])
         trainer = replace(self, blueprint=Blueprint(smaller, self.blueprint.execution))

@@ -20,7 +20,7 @@ from wideattn.data.source import READER, SPLITS
 from wideattn.data.tasks import corpus
 from wideattn.data.tokens import subwords
 from wideattn.data.tokens.subwords import Subwords
-from wideattn.pretrained import hub
+from wideattn.hf import hub
 from wideattn.store import storage
 from wideattn.system.cache_folder import cache_folder
 from wideattn.system.console import each_warning_once, progress, say, some

@@ -242,13 +242,13 @@ def _is_class(folder: epath.Path, config: DataConfig) -> bool:
 
 
 def _of_tfds(path: str) -> Iterator[tuple[str, Record]]:
-    from wideattn.data.readers import tfds_builders  # slow to import
+    from wideattn.data.readers import tfds  # slow to import
 
-    builder = tfds_builders.prepared(path.removeprefix(archives.TFDS))
+    builder = tfds.prepared(path.removeprefix(archives.TFDS))
     names = {key: f.names for key, f in builder.info.features.items() if getattr(f, "names", None)}
     splits = [split for split in builder.info.splits if split in SPLIT_NAMES]
     for split in splits:
-        for number, (_, row) in enumerate(tfds_builders.rows(builder, [split]), 1):
+        for number, row in enumerate(tfds.rows(builder, split), 1):
             # TFDS gives an unlabelled example the label -1.
             named = {key: names[key][row[key]] if row[key] >= 0 else None for key in names}
             record = Record(f"{path}, {split}", f"row {number}", row | named, number - 1)

@@ -16,13 +16,12 @@ import pyarrow.ipc
 import pyarrow.parquet
 from etils import epath
 
-from wideattn.config.data import DataConfig
+from wideattn.config.data import DataConfig, FileFormat
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 
 LONGEST_FIELD = 100_000_000
-FORMAT_OPTIONS = ("encoding", "delimiter", "quoted", "quote", "skip_lines", "columns")
-"""The settings of [data] that say how a file is written."""
+FORMAT_OPTIONS = tuple(FileFormat.model_fields)
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _SINGLE_QUOTES = (

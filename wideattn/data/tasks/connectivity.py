@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wideattn.config.data import DataConfig
+from wideattn.config.data import DataConfig, Graphs
 from wideattn.data.source import Example, Signature, Source, Tokens, generated_sizes
 from wideattn.data.task import Task
 from wideattn.system.errors import UserError
@@ -46,4 +46,4 @@ def question(rng: np.random.Generator, nodes: int, edges: int, connected: bool) 
     return np.append(ends, rng.permuted(rng.permutation(pairs), axis=1))
 
 
-TASK = Task(read, signature, options=("nodes",), depth_name="path length")
+TASK = Task(read, signature, options=tuple(Graphs.model_fields), depth_name="path length")

@@ -1,11 +1,12 @@
 """Next-token prediction on documents. `data/corpus/` tokenises them, and reads them in windows."""
 
-from wideattn.config.data import DataConfig
-from wideattn.data.readers import records
+from wideattn.config.data import DataConfig, Documents
+from wideattn.config.schema import Study
 from wideattn.data.source import Signature, Source
 from wideattn.data.task import Task
 from wideattn.data.tokens import subwords
 from wideattn.data.tokens.tokenisers import Tokeniser
+from wideattn.model.settings.section import Unused
 from wideattn.system.errors import UserError
 
 
@@ -34,6 +35,34 @@ class CorpusTask(Task):
     def assumed_signature(self, config: DataConfig) -> Signature:
         return self.declared_signature(config)
 
+    def check_tokens(self, study: Study) -> None:
+        data = study.data
+        if study.model.pretrained:
+            raise UserError("A pretrained model classifies texts, and corpus is no such task.")
+        if study.train.denoise:
+            raise UserError(
+                "train.denoise is not for a corpus, whose every token is a target already."
+            )
+        if data.tokens == "word" or data.lowercase:
+            raise UserError(
+                'A corpus must lose no text, so it takes data.tokens = "bpe" or "byte", and no '
+                "data.lowercase."
+            )
+        if data.tokens == "bpe" and data.vocabulary < (least := subwords.BYTES_AND_END):
+            raise UserError(
+                f"A BPE needs a data.vocabulary of at least {least}: each byte, and the end."
+            )
+
+    def unused(self, config: DataConfig) -> Unused:
+        yield from super().unused(config)
+        yield "train.group_lengths", "the windows of a corpus have one length"
+        if config.tokeniser:
+            yield from (
+                (f"data.{key}", "data.tokeniser is set") for key in ("tokens", "vocabulary")
+            )
+        elif config.tokens != "bpe":
+            yield "data.vocabulary", 'data.tokens is not "bpe"'
+
 
 def _read(config: DataConfig) -> Source:
     """It only refuses a study with no path, since documents do not become `Example`s."""
@@ -49,10 +78,7 @@ TASK = CorpusTask(
     _read,
     _signature,
     "unavailable",
-    (
-        *("path", "tokens", "vocabulary", "held_out"),
-        *("text_column", "bad_rows", *records.FORMAT_OPTIONS),
-    ),
+    tuple(Documents.model_fields),
     per_position=True,
     metrics=("bits_per_byte",),
     continues_text=True,

@@ -1,17 +1,18 @@
 """Prefix products in a finite group (Merrill and Sabharwal, arXiv 2503.03961)."""
 
 import itertools
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from jaxtyping import Int
 
-from wideattn.config.data import DataConfig
-from wideattn.data.source import UNSCORED, Example, Sequences, Signature, Source, generated_sizes
+from wideattn.config.data import DataConfig, Groups
+from wideattn.config.schema import Study
+from wideattn.data.source import UNSCORED, Example, Sequences, Signature, Source, drawn
 from wideattn.data.task import Task
 from wideattn.data.tokens.tokenisers import numbered_tokens
 from wideattn.data.tokens.vocabulary import Tokens, as_ids, as_tokens
+from wideattn.system.errors import UserError
 
 NOT_SOLVABLE = ("a5", "s5")
 
@@ -96,26 +97,48 @@ def parse(text: str, config: DataConfig) -> Tokens:
 
 
 def read(config: DataConfig) -> Source:
-    sizes = generated_sizes(config, train=2000)
-
-    def examples() -> Iterator[Example]:
-        rng = np.random.default_rng(config.seed)
-        for split, size in sizes.items():
-            for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
-                if config.chain:  # only what the model writes is scored
-                    targets[: config.length] = UNSCORED
-                yield Example(split, (tokens,), targets=targets)
+    def scored(example: Example) -> Example:
+        if config.chain and example.targets is not None:  # only what the model writes is scored
+            example.targets[: config.length] = UNSCORED
+        return example
 
     solvable = "" if config.group in NOT_SOLVABLE else ", a solvable group"
     origin = f"prefix products in {config.group.upper()}{solvable}, drawn afresh for every step"
     labels = list(map(str, range(len(products(config.group)))))
-    return Source(examples(), labels, origin, size=sum(sizes.values()))
+    return Source(map(scored, drawn(config, draw)), labels, origin)
 
 
-TASK = Task(
+class GroupTask(Task):
+    def check(self, study: Study) -> None:
+        super().check(study)
+        data, timed = study.data, [*study.profile.lengths, study.profile.typical_length]
+        if not data.chain:
+            return
+        if data.chain >= data.length:
+            raise UserError(
+                f"data.chain = {data.chain} is too long: {data.length} elements have only "
+                f"{data.length - 1} prefix products before the answer. Lower it, or raise "
+                "data.length."
+            )
+        if any(length <= data.chain + 1 for length in timed if length):
+            raise UserError(
+                f"A profile's length includes the chain, so it must be at least {data.chain + 2}. "
+                "Raise profile.lengths or profile.typical_length."
+            )
+        if not study.model.causal:
+            raise UserError(
+                "data.chain needs model.causal = true, or the model would read its targets."
+            )
+        if study.train.denoise:
+            raise UserError(
+                "data.chain cannot be combined with train.denoise. Set one of them to 0."
+            )
+
+
+TASK = GroupTask(
     read,
     signature,
-    options=("group", "chain"),
+    options=tuple(Groups.model_fields),
     per_position=True,
     metrics=("accuracy",),
     fresh=draw,

@@ -5,13 +5,11 @@ first token gives k, and a position's target is the symbol that k hops reach. In
 hop from the end reaches the second b, and another reaches c.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from jaxtyping import Int
 
-from wideattn.config.data import DataConfig
-from wideattn.data.source import UNSCORED, Example, Sequences, Signature, Source, generated_sizes
+from wideattn.config.data import DataConfig, Hops
+from wideattn.data.source import UNSCORED, Sequences, Signature, Source, drawn
 from wideattn.data.task import Task
 from wideattn.data.tokens.tokenisers import numbered_tokens
 from wideattn.data.tokens.vocabulary import Tokens, as_tokens
@@ -64,19 +62,14 @@ def draw(
 
 
 def read(config: DataConfig) -> Source:
-    sizes = generated_sizes(config, train=2000)
-
-    def examples() -> Iterator[Example]:
-        rng = np.random.default_rng(config.seed)
-        for split, size in sizes.items():
-            for tokens, targets in zip(*draw(config, rng, (size, config.length)), strict=True):
-                hops = config.hops[tokens[0] - 1 - config.symbols]
-                yield Example(split, (tokens,), depth=hops, targets=targets)
-
+    examples = (
+        one._replace(depth=config.hops[one.inputs[0][0] - 1 - config.symbols])
+        for one in drawn(config, draw)
+    )
     asked = ", ".join(map(str, config.hops))
     origin = f"k-hop induction with k = {asked}, drawn afresh for every step"
     labels = list(map(str, range(config.symbols)))
-    return Source(examples(), labels, origin, size=sum(sizes.values()))
+    return Source(examples, labels, origin)
 
 
 def parse(text: str, config: DataConfig) -> Tokens:
@@ -91,7 +84,7 @@ def parse(text: str, config: DataConfig) -> Tokens:
 TASK = Task(
     read,
     signature,
-    options=("hops", "symbols"),
+    options=tuple(Hops.model_fields),
     per_position=True,
     metrics=("accuracy",),
     fresh=draw,

@@ -10,7 +10,7 @@ from etils import epath
 from jaxtyping import Real
 from PIL import Image
 
-from wideattn.config.data import DataConfig
+from wideattn.config.data import DataConfig, Images
 from wideattn.data.readers import archives
 from wideattn.data.source import Example, Signature, Source, Tokens
 from wideattn.data.task import Task
@@ -66,9 +66,9 @@ def _cifar(config: DataConfig) -> Iterator[Example]:
     if config.path:
         path = archives.locate(config.path)
     else:
-        from wideattn.data.readers import tfds_builders  # slow to import
+        from wideattn.data.readers import tfds  # slow to import
 
-        path = tfds_builders.cifar_archive()
+        path = tfds.cifar_archive()
     found = set()
     for match, file in archives.members(path, r"(data_batch_\d|test_batch)\.bin"):
         found.add(split := "test" if match[1] == "test_batch" else "train")
@@ -133,7 +133,7 @@ PATHFINDER = Task(
     read_pathfinder,
     Signature(BYTE_VOCABULARY, 2),
     "unavailable",
-    ("path", "shrink", "side", "level"),
+    ("path", *Images.model_fields),
     baselines=("pixels",),
     parse=lambda path, config: _parse(path, config.side, config.shrink),
     image_side=lambda config: _shrunk(config, config.side),

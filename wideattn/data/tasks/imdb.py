@@ -1,16 +1,21 @@
-"""IMDb reviews (Maas et al., ACL 2011), prepared by tensorflow-datasets without TensorFlow."""
+"""IMDb reviews (Maas et al., ACL 2011), from the archive that tensorflow-datasets fetches."""
 
+import hashlib
 import itertools
 from collections.abc import Iterator
 
 from wideattn.config.data import DataConfig
+from wideattn.data.readers import archives
 from wideattn.data.source import Example, Signature, Source
 from wideattn.data.task import Task
 from wideattn.data.tokens.tokenisers import BYTE_VOCABULARY
+from wideattn.system.errors import UserError
+
+_LABELS = ["neg", "pos"]
 
 
 def read(config: DataConfig) -> Source:
-    return Source(_reviews(config), ["neg", "pos"], "IMDb reviews (Maas et al., 2011)")
+    return Source(_reviews(config), _LABELS, "IMDb reviews (Maas et al., 2011)")
 
 
 def read_pairs(config: DataConfig) -> Source:
@@ -20,10 +25,24 @@ def read_pairs(config: DataConfig) -> Source:
 
 def _reviews(config: DataConfig) -> Iterator[Example]:
     """The reviews, shuffled by a hash of their names, and so alike from an archive and a folder."""
-    from wideattn.data.readers import tfds_builders  # slow to import, and not needed once cached
+    if config.path:
+        source = archives.locate(config.path)
+    else:
+        from wideattn.data.readers import tfds  # slow to import
 
-    for split, row in tfds_builders.rows(tfds_builders.imdb(config.path)):
-        yield Example(split, (row["text"].decode(),), int(row["label"]))
+        source = tfds.imdb_archive()
+    reviews: dict[str, dict[bytes, Example]] = {"train": {}, "test": {}}
+    for match, file in archives.members(source, r"(train|test)/(neg|pos)/([^./][^/]*)\.txt"):
+        split, label, name = match.groups()
+        place = hashlib.md5(f"{split}{label}/{name}".encode(), usedforsecurity=False).digest()
+        reviews[split][place] = Example(split, (file.read().decode(),), _LABELS.index(label))
+    for split, found in reviews.items():
+        if lacking := set(_LABELS) - {_LABELS[review.label] for review in found.values()}:
+            raise UserError(
+                f"{source} has no {split}/{min(lacking)}/*.txt. "
+                "Set data.path to aclImdb_v1.tar.gz, or to the aclImdb folder."
+            )
+        yield from (found[place] for place in sorted(found))
 
 
 def _pairs(config: DataConfig) -> Iterator[Example]:

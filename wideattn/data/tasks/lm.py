@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from etils import epath
 
-from wideattn.config.data import DataConfig
+from wideattn.config.data import DataConfig, TextFile
 from wideattn.data.readers import archives, records
 from wideattn.data.source import SPLITS, Example, Signature, Source, Tokens
 from wideattn.data.task import Task
@@ -68,7 +68,7 @@ TASK = Task(
     read,
     Signature(BYTE_VOCABULARY, 256),
     "unavailable",
-    ("path", "text_column", *records.FORMAT_OPTIONS),
+    tuple(TextFile.model_fields),
     per_position=True,
     metrics=("bits_per_byte",),
     continues_text=True,

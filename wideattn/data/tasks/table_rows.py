@@ -1,12 +1,15 @@
 """The rows of a user's table as texts, a label and a group, and what is wrong with one."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+from etils import epath
 
 from wideattn.config.data import DataConfig
-from wideattn.data.readers import layouts
+from wideattn.data.readers import layouts, records
 from wideattn.data.readers.records import Record
 from wideattn.data.tasks.labels import DECLARE, canonical, whole
 from wideattn.system.console import some, warn
@@ -118,3 +121,26 @@ def as_text(record: Record, column: str) -> str:
 
 def cleaned(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
+
+
+def texts_of_file(file: epath.Path, config: DataConfig, inputs: int) -> Iterator[tuple[str, ...]]:
+    """A table's text columns, or the lines of a .txt file. `inputs` is 2 for pairs."""
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Give a table, or a .txt file with a text a line.")
+    if not config.columns and (records.format_of(file.name) == ".txt" or not file.suffix):
+        with records.opened(file, config) as lines:
+            yield from texts_of_lines(lines, str(file), config, inputs)
+        return
+    for record in records.read(file, config):
+        columns = (column_for(record, config, key) for key in ("text", "pair")[:inputs])
+        yield tuple(as_text(record, column) for column in columns)
+
+
+def texts_of_lines(
+    lines: IO[str], name: str, config: DataConfig, inputs: int
+) -> Iterator[tuple[str, ...]]:
+    for number, line in itertools.islice(enumerate(lines, 1), config.skip_lines, None):
+        texts = line.removesuffix("\n").split("\t", -1 if inputs == 2 else 0)
+        if len(texts) != inputs:
+            raise UserError(f"{name}, line {number}: expected two texts, with one tab between.")
+        yield tuple(texts)

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from wideattn.config.data import DataConfig
-from wideattn.data.readers.records import FORMAT_OPTIONS
+from wideattn.config.data import DataConfig, Documents, Labelled
 from wideattn.data.source import SPLITS, Example, Source
 from wideattn.data.task import Task
 from wideattn.data.tasks import long_format
@@ -25,11 +24,7 @@ from wideattn.data.tasks.table_rows import NO_LABEL, SURROGATE, Row, cleaned, fa
 from wideattn.system.console import some, warn
 from wideattn.system.errors import UserError
 
-_OPTIONS = (
-    *("path", "fit_length", "tokens", "lowercase", "vocabulary"),
-    *("text_column", "label_column", "pair_column", "group_column"),
-    *("unlabelled", "label_separator", "labels_as_text", "bad_rows", *FORMAT_OPTIONS),
-)
+_OPTIONS = tuple({*Documents.model_fields, *Labelled.model_fields} - {"held_out"})
 MOST_CLASSES = 1000
 
 

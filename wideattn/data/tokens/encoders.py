@@ -12,8 +12,8 @@ from etils import epath
 from wideattn.config.data import DataConfig
 from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens
-from wideattn.pretrained import hub
-from wideattn.pretrained.checkpoint import TableLayout
+from wideattn.hf import hub
+from wideattn.hf.checkpoint import TableLayout
 from wideattn.store import migrate
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
@@ -49,11 +49,8 @@ class EncoderTokeniser(Tokeniser):
         self.table, self.size = opened.table, opened.table.rows
         self._library, self._length = opened.library, length
 
-    def ids(self, text: str) -> list[int]:
-        return self._library.encode(text, add_special_tokens=False).ids
-
     def tokens(self, text: str) -> Tokens:
-        return np.array(self.ids(text), int)
+        return np.array(self._library.encode(text, add_special_tokens=False).ids, int)
 
     def sequences(self, sides: list[Tokens]) -> list[Tokens]:
         """One sequence without CLS, which the model adds. What will be cut off comes last."""
@@ -92,10 +89,10 @@ class EncoderTokeniser(Tokeniser):
 
     def warn_of_unknown(self, examples: Sequence[Sequence[str]]) -> None:
         texts = [text for example in examples for text in example]
-        ids = [one for text in texts for one in self.ids(text)]
+        ids = [one for text in texts for one in self.tokens(text)]
         if (unknown := sum(one == self.unknown for one in ids)) > _MOST_UNKNOWN * len(ids):
             words = (word for text in texts for word in text.split())
-            example = next(word for word in words if self.unknown in self.ids(word))
+            example = next(word for word in words if self.unknown in self.tokens(word))
             warn(
                 f"{unknown / len(ids):.0%} of the validation set's tokens are unknown to the "
                 f"pretrained tokeniser, as in {example[:20]!r}, so the model cannot tell them "

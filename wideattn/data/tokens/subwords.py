@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens, as_ids, as_tokens
-from wideattn.pretrained import hub
+from wideattn.hf import hub
 from wideattn.store import storage
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError

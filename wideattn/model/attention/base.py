@@ -9,8 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.architecture import Architecture
-from wideattn.model.context import Context
 from wideattn.model.embedding import rotated, sinusoids
+from wideattn.model.execution import Context
 from wideattn.model.layers import matrix, product
 
 Heads = Float[Array, "batch heads n head_dim"]

@@ -9,7 +9,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import Buffer, Heads
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 # The first two. The paper's last block would mostly be padding here.
 GLOBAL_BLOCKS = 2

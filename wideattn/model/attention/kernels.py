@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import blocked, fused
 from wideattn.model.attention.base import Heads, for_each_query
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 # A tile's side, and the scores computed at a time: about what a CPU core's cache holds, or enough
 # to fill an accelerator.

@@ -13,7 +13,7 @@ from wideattn.model.attention.base import (
     for_each_query,
     without_padding,
 )
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 EPSILON = 1e-6
 _CAUSAL_BLOCK = 64

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Heads, scaled, without_padding
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 from wideattn.model.layers import matrix
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import Heads, Row, Stream
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Local(Softmax):

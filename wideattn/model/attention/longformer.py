@@ -7,7 +7,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import Heads, Stream, head_projection
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Longformer(Softmax):

@@ -8,7 +8,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import MASKED, Buffer, Heads
 from wideattn.model.attention.linear import Features, Linear
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Performer(Linear):

@@ -17,7 +17,7 @@ from wideattn.model.attention.base import (
     scaled,
     to_heads,
 )
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 # Far below any real score and far above MASKED: a position sees itself only if it is alone.
 _SELF = -1e5

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from wideattn.model.attention.base import Heads, without_padding
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Shaped(Softmax):

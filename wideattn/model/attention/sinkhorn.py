@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import MASKED, Attention, Heads, without_padding
-from wideattn.model.context import Context
 from wideattn.model.dropout import Noise
+from wideattn.model.execution import Context
 from wideattn.model.layers import matrix
 
 Matrix = Float[Array, "batch heads blocks blocks"]

@@ -19,7 +19,7 @@ from wideattn.model.attention.base import (
     to_heads,
 )
 from wideattn.model.attention.kernels import softmax_attention
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Cache(NamedTuple):

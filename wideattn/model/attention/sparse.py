@@ -7,7 +7,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention import windows
 from wideattn.model.attention.base import Heads, Stream
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 def _summaries(config: Architecture, n: int) -> Int[np.ndarray, " keys"]:

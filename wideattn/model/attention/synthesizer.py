@@ -8,7 +8,7 @@ from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Stream, for_each_query, scaled, to_heads
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.attention.softmax import Softmax
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 
 class Synthesizer(Softmax):

@@ -10,7 +10,7 @@ from flax import nnx
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import type_of
 from wideattn.model.attention.base import Stream
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 _SIZE = 16  # the width, and the most positions
 _ROUNDING = 1e-2  # of an accelerator's products

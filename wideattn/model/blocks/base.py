@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from wideattn.model import attention
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention.base import Attention, Row, Stream
-from wideattn.model.context import Context
 from wideattn.model.dropout import Site
+from wideattn.model.execution import Context
 from wideattn.model.layers import Dense, LayerNorm, RMSNorm, recomputed
 
 Rows = Float[Array, "batch rows width"]

@@ -7,8 +7,8 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.blocks.base import Block, Hidden, Rows
-from wideattn.model.context import Context
 from wideattn.model.dropout import Site
+from wideattn.model.execution import Context
 from wideattn.model.layers import Dense, RMSNorm, recomputed
 
 

@@ -4,8 +4,8 @@ from flax import nnx
 
 from wideattn.model.architecture import Architecture
 from wideattn.model.blocks.base import MlpBlock, Rows
-from wideattn.model.context import Context
 from wideattn.model.dropout import Site
+from wideattn.model.execution import Context
 from wideattn.model.layers import LayerNorm
 
 

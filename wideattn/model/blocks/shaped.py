@@ -8,8 +8,8 @@ from flax import nnx
 from wideattn.model.architecture import Architecture
 from wideattn.model.attention import Attention, shaped
 from wideattn.model.blocks.base import Hidden, MlpBlock, Rows
-from wideattn.model.context import Context
 from wideattn.model.dropout import Site
+from wideattn.model.execution import Context
 
 
 class Unshaped(MlpBlock):

@@ -153,6 +153,17 @@ class ModelDefinition(Section):
     def block_traits(self) -> BlockTraits:
         return block_traits(self.block)
 
+    def check_shape(self, layers: int, heads: int) -> None:
+        if heads % self.queries_per_key:
+            raise ValueError(
+                f"model.queries_per_key = {self.queries_per_key} must divide the {heads} head(s) "
+                f"of {layers}x{heads}"
+            )
+        if self.loop.repeats != 1 and self.loop.before + self.loop.after >= layers:
+            raise ValueError(
+                f"model.loop.before and model.loop.after leave {layers}x{heads} no layer to repeat"
+            )
+
     @model_validator(mode="after")
     def _causality_is_possible(self) -> Self:
         if self.causal and not self.attention_traits.can_be_causal:

@@ -1,7 +1,7 @@
 """What all settings share: strict types, and docstrings as their meanings."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -16,6 +16,8 @@ Size = Annotated[int, Field(ge=1, le=2**20)]
 Depth = Annotated[int, Field(ge=1, le=MOST_LAYERS)]
 Positive = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Unused = Iterator[tuple[str, str]]
+"""Settings that do nothing, each with the reason."""
 
 
 def _as_tuple(value: object) -> tuple:

@@ -1,6 +1,7 @@
 """How every figure looks, and its two forms: PNG for the page and PDF for a paper."""
 
 import io
+from functools import cached_property
 from typing import Any
 
 import matplotlib.figure
@@ -24,11 +25,19 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#0
 
 
 class Drawing(matplotlib.figure.Figure):
+    @cached_property
+    def png(self) -> bytes:
+        return self.saved("png", dpi=160)
+
+    @matplotlib.rc_context(STYLE)
+    def saved(self, form: str, **options: Any) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format=form, **options)
+        return file.getvalue()
+
     def _repr_png_(self) -> bytes:
         """The image for a notebook, which would otherwise wait for pyplot to set up a backend."""
-        png = io.BytesIO()
-        self.savefig(png, format="png")
-        return png.getvalue()
+        return self.saved("png")
 
 
 def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple[Any, np.ndarray]:
@@ -36,17 +45,14 @@ def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def rendered(figure: Any, name: str, caption: str) -> Figure:
+def captioned(figure: Any, name: str, caption: str) -> Figure:
     legend: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     if legend:
         figure.legend(legend.values(), legend.keys(), loc="outside right center")
-    png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Figure(name, png.getvalue(), pdf.getvalue(), caption, figure)
+    return Figure(name, figure, caption)
 
 
 def plain_ticks(axes: Axes, narrow: bool = False) -> None:

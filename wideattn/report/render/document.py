@@ -34,11 +34,9 @@ class Table(NamedTuple):
 
 class Figure(NamedTuple):
     name: str
-    png: bytes
-    pdf: bytes
+    drawing: Any
+    """A `canvas.Drawing`."""
     caption: str
-    drawing: Any = None
-    """The matplotlib figure itself, for a notebook."""
 
 
 class Folded(NamedTuple):

@@ -126,8 +126,10 @@ def files(title: str, blocks: list[Block], apart: Sequence[Block] = ()) -> dict[
     found: dict[str, str | bytes] = {}
     for block in unfolded([*blocks, *apart]):
         if isinstance(block, Figure):
-            found[f"figures/{block.name}.png"] = block.png
-            found[f"figures/{block.name}.pdf"] = block.pdf
+            found[f"figures/{block.name}.png"] = block.drawing.png
+            found[f"figures/{block.name}.pdf"] = block.drawing.saved(
+                "pdf", metadata={"CreationDate": None}
+            )
         elif isinstance(block, Table):
             found[f"tables/{block.name}.tex"] = latex(block)
     return found | {"report.md": markdown(title, blocks), "report.html": html(title, blocks)}

@@ -1,18 +1,15 @@
 """Shapes of equal size: how equal they are, and the loss against shape, FLOPs and time."""
 
 import math
-from collections.abc import Callable
 
-import matplotlib as mpl
 import pandas as pd
 from scipy.optimize import brentq
 
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, as_columns, at_point, untuned
-from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table
-from wideattn.report.sections.figures import coloured, mark
-from wideattn.results.findings import Entry, Findings
+from wideattn.report.sections.figures import Cost, against
+from wideattn.results.findings import Findings
 
 # Levine et al. (arXiv 2006.12467): depth L suits the width exp(a + b L).
 _A, _B, _FITTED = 5.039, 0.0555, (6, 48)
@@ -67,27 +64,15 @@ def section(findings: Findings) -> list[Block]:
     return [Heading("Aspect ratio"), widths(findings.study, runs), _figure(findings)]
 
 
-@mpl.rc_context(STYLE)
 def _figure(findings: Findings) -> Figure:
-    against: dict[str, Callable[[Entry], float | None]] = {
-        "width / layers": lambda e: e.run.study.model.width / e.shape.layers,
-        "training TFLOPs": lambda e: e.training_tflops,
-        **({} if findings.profile is None else {"training time, s": findings.seconds}),
+    costs: dict[str, Cost] = {
+        "width / layers": lambda e: {"": e.run.study.model.width / e.shape.layers},
+        "training TFLOPs": lambda e: {"": e.training_tflops},
     }
-    figure, grid = canvas(len(findings.points), len(against), sharey="row")
-    for row, point in zip(grid, findings.points, strict=True):
-        for axes, (label, x_of) in zip(row, against.items(), strict=True):
-            for entry, colour in coloured(point):
-                if x := x_of(entry):
-                    mark(axes, x, entry, colour, label=str(entry.shape))
-            axes.set_xlabel(label)
-            if axes is not row[0]:  # from 0, since nearly equal costs would need long labels
-                axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
-                axes.locator_params("x", nbins=3)
-        row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label, xscale="log")
-        plain_ticks(row[0], narrow=True)
+    if findings.profile is not None:
+        costs["training time, s"] = lambda e: {"": findings.seconds(e)}
     caption = (
         "Against shape and against the cost of a run, with 95% intervals. FLOPs are by formula, "
         "and time is the steps times the profile's median step."
     )
-    return rendered(figure, "aspect-ratio", caption)
+    return against(findings, costs, "aspect-ratio", caption)

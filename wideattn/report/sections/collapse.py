@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, rendered
+from wideattn.report.render.canvas import COLOURS, canvas, captioned
 from wideattn.report.render.document import Block, Heading, Table
-from wideattn.results.similarity import Measured
+from wideattn.results.records import Measured
 
 COLLAPSED = 0.99
 _WHEN = {"initial": "at initialisation", "trained": "after training"}
@@ -48,7 +47,6 @@ def by_layer_table(found: list[Measured]) -> Table:
     return Table("likeness", pd.DataFrame(rows), caption)
 
 
-@mpl.rc_context(STYLE)
 def section(found: list[Measured]) -> list[Block]:
     if not found:
         return []
@@ -68,6 +66,8 @@ def section(found: list[Measured]) -> list[Block]:
         axes.set_title(title)
     return [
         Heading("How alike the tokens become"),
-        rendered(figure, "likeness", f"{_MEANING} Means over seeds, on a few validation examples."),
+        captioned(
+            figure, "likeness", f"{_MEANING} Means over seeds, on a few validation examples."
+        ),
         Table("likeness", pd.DataFrame(rows.values()), "The same, after the last layer."),
     ]

@@ -1,13 +1,11 @@
 """What a token costs to write, for causal models."""
 
-import matplotlib as mpl
 import pandas as pd
 
-from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
 from wideattn.report.render.document import Block, Figure, Heading, Table
-from wideattn.report.sections.figures import coloured, mark
+from wideattn.report.sections.figures import Cost, against
 from wideattn.report.sections.tables import figure as rounded
-from wideattn.results.findings import Findings
+from wideattn.results.findings import Entry, Findings
 
 
 def measured(findings: Findings) -> pd.DataFrame:
@@ -23,22 +21,19 @@ def section(findings: Findings) -> list[Block]:
     return [Heading("Time a token"), figure(findings), _table(rows)]
 
 
-@mpl.rc_context(STYLE)
 def figure(findings: Findings) -> Figure:
     rows = measured(findings)
-    drawing, grid = canvas(len(findings.points), 2, sharey="row")
-    for panels, point in zip(grid, findings.points, strict=True):
-        study = point.entries[0].run.study
-        for axes, batch in zip(panels, (1, study.train.batch), strict=True):
-            timed = rows[(rows.batch == batch) & (rows.length == study.data.positions)]
-            for entry, colour in coloured(point):
-                for ms in timed.latency_ms[timed.model == entry.run.model_name]:
-                    mark(axes, ms, entry, colour, label=str(entry.shape))
-            axes.set(xlabel=f"ms a token, at batch {batch}", xscale="log")
-            plain_ticks(axes)
-        panels[0].set(ylabel=f"test {findings.metric.axis}", title=point.label)
+
+    def of(entry: Entry, batch: int) -> dict[str, float]:
+        own = rows[(rows.model == entry.run.model_name) & (rows.batch == batch)]
+        return {"": own.latency_ms[own.length == entry.run.study.data.positions].max()}
+
+    costs: dict[str, Cost] = {
+        "ms a token, at batch 1": lambda e: of(e, 1),
+        "ms a token, at train.batch": lambda e: of(e, e.run.study.train.batch),
+    }
     caption = "Each shape's test score, with its 95% interval, against its median time a token."
-    return rendered(drawing, "time-a-token", caption)
+    return against(findings, costs, "time-a-token", caption)
 
 
 def _table(rows: pd.DataFrame) -> Table:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 
-import matplotlib as mpl
 import pandas as pd
 
 from wideattn.config.keys import show
 from wideattn.config.sweep import as_columns
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, rendered
+from wideattn.report.render.canvas import COLOURS, canvas, captioned
 from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table, counted
 from wideattn.report.sections.verdict import interval, margin
 from wideattn.results import effects
@@ -56,7 +55,6 @@ def from_control(findings: Findings) -> list[Block]:
     return [*blocks, table, _figure(list(groups.items()), findings, "effects", named)]
 
 
-@mpl.rc_context(STYLE)
 def _figure(
     groups: Sequence[tuple[str, list[Comparison]]], findings: Findings, name: str, base: str
 ) -> Figure:
@@ -80,4 +78,4 @@ def _figure(
     caption = (
         f"Differences from {base}, with 95% intervals. The band is {margin(findings)} each way."
     )
-    return rendered(figure, name, caption)
+    return captioned(figure, name, caption)

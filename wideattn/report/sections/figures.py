@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -13,13 +13,16 @@ from matplotlib.axes import Axes
 
 from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS, Metric
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, plain_ticks, rendered
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
 from wideattn.results.findings import Entry, Findings, Point
 
 _DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
 _COSTS = {"latency_ms": "latency, ms", "memory_mb": "weights and activations, MB"}
 _REACH = 2  # a baseline may stretch the shapes' range by this many times itself
+
+Cost = Callable[[Entry], dict[str, Any]]
+"""A shape's costs of one kind, each by what follows the shape in the legend."""
 
 
 def coloured(point: Point) -> Iterator[tuple[Entry, str]]:
@@ -56,20 +59,13 @@ def draw_baselines(
             panels[0].set_ylim(max(low, -2), min(high, 102))
 
 
-def _panel_a_point(findings: Findings) -> tuple[Any, np.ndarray]:
-    """A figure with a panel for each point. The panels share the axis of the test score."""
+def accuracy(findings: Findings) -> Figure:
     columns = min(len(findings.points), 3)
     figure, grid = canvas(math.ceil(len(findings.points) / columns), columns, sharey=True)
     for axes in grid.flat[len(findings.points) :]:
         axes.remove()
     for axes in grid[:, 0]:
         axes.set_ylabel(f"test {findings.metric.axis}")
-    return figure, grid
-
-
-@mpl.rc_context(STYLE)
-def accuracy(findings: Findings) -> Figure:
-    figure, grid = _panel_a_point(findings)
     for axes, point in zip(grid.flat, findings.points, strict=False):
         for x, (entry, colour) in enumerate(coloured(point)):
             mark(axes, x, entry, colour)
@@ -83,29 +79,38 @@ def accuracy(findings: Findings) -> Figure:
         "By shape: the mean with its 95% interval, each seed as a dot, and baselines as lines. "
         "Those that are far behind are left out."
     )
-    return rendered(figure, "accuracy", caption)
+    return captioned(figure, "accuracy", caption)
 
 
-@mpl.rc_context(STYLE)
-def cost(findings: Findings) -> Figure:
-    figure, grid = canvas(len(findings.points), 2, sharey="row")
+def against(findings: Findings, costs: Mapping[str, Cost], name: str, caption: str) -> Figure:
+    """The test score against each cost, in a row of panels for each point of the sweep."""
+    figure, grid = canvas(len(findings.points), len(costs), sharey="row")
     for row, point in zip(grid, findings.points, strict=True):
-        for axes, (column, label) in zip(row, _COSTS.items(), strict=True):
+        for axes, (label, cost_of) in zip(row, costs.items(), strict=True):
             for entry, colour in coloured(point):
-                for readout, face in (("fast", colour), ("full", "white")):
-                    if x := findings.cost(entry, readout, column):
-                        mark(axes, x, entry, colour, mfc=face, label=f"{entry.shape}, {readout}")
+                for kind, x in cost_of(entry).items():
+                    face = "white" if kind == ", full" else colour
+                    if pd.notna(x):
+                        mark(axes, x, entry, colour, mfc=face, label=f"{entry.shape}{kind}")
             axes.set(xlabel=label, xscale="log")
-            plain_ticks(axes)
+            low, high = axes.get_xlim()
+            axes.set_xlim(low / 1.2, high * 1.2)  # equal costs put all marks in one place
+            plain_ticks(axes, narrow=len(costs) > 2)
         row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label)
+    return captioned(figure, name, caption)
+
+
+def cost(findings: Findings) -> Figure:
+    def of(column: str) -> Cost:
+        return lambda e: {f", {one}": findings.cost(e, one, column) for one in ("fast", "full")}
+
     caption = (
         "Against the cost of inference at batch 1. Hollow marks compute every row; "
         "filled marks, if any, use the fast readout, which gives the same logits."
     )
-    return rendered(figure, "cost", caption)
+    return against(findings, {label: of(key) for key, label in _COSTS.items()}, "cost", caption)
 
 
-@mpl.rc_context(STYLE)
 def by_length(findings: Findings, profile: pd.DataFrame) -> Figure:
     figure, grid = canvas(len(findings.points), 2)
     single = profile.query("mode == 'inference' and batch == 1").sort_values("length")
@@ -120,10 +125,9 @@ def by_length(findings: Findings, profile: pd.DataFrame) -> Figure:
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
             plain_ticks(axes)
-    return rendered(figure, "by-length", "Inference at batch 1, against the input's length.")
+    return captioned(figure, "by-length", "Inference at batch 1, against the input's length.")
 
 
-@mpl.rc_context(STYLE)
 def learning_curves(findings: Findings) -> Figure:
     figure, grid = canvas(len(findings.points), 2)
     metric = f"validation_{findings.study.compare.metric}"
@@ -144,21 +148,14 @@ def learning_curves(findings: Findings) -> Figure:
         loss.set(xlabel="step", ylabel="training loss, nats", title=point.label)
         validation.set(xlabel="step", ylabel=f"validation {findings.metric.axis}")
     caption = "Means over seeds. The loss is averaged in up to 50 windows; bands span the seeds."
-    return rendered(figure, "learning-curves", caption)
+    return captioned(figure, "learning-curves", caption)
 
 
-@mpl.rc_context(STYLE)
 def compute(findings: Findings) -> Figure:
-    figure, grid = _panel_a_point(findings)
-    for axes, point in zip(grid.flat, findings.points, strict=False):
-        for entry, colour in coloured(point):
-            mark(axes, entry.training_tflops, entry, colour, label=str(entry.shape))
-        axes.set(xlabel="training TFLOPs", xscale="log", title=point.label)
-        low, high = axes.get_xlim()
-        axes.set_xlim(low / 1.5, high * 1.5)  # at equal FLOPs all marks are in one place
-        plain_ticks(axes)
     caption = "Against the compute of one run: its matrix products, counted at full length."
-    return rendered(figure, "compute", caption)
+    return against(
+        findings, {"training TFLOPs": lambda e: {"": e.training_tflops}}, "compute", caption
+    )
 
 
 @mpl.rc_context(STYLE)
@@ -179,4 +176,4 @@ def by_run(curves: pd.DataFrame, runs: Sequence[Run], metric: str) -> Figure:
             label=group_of[name],
         )
     axes.set(xlabel="step", ylabel=metric.replace("_", " "))
-    return rendered(figure, "by-run", "A line a run.")
+    return captioned(figure, "by-run", "A line a run.")

@@ -68,15 +68,14 @@ def _procedure(findings: Findings) -> Iterator[str]:
     settings = only_options_of(used, settings_of(findings.study))
     if not findings.study.counts_steps:
         del settings["train.steps"]
-    for key, unused in _unused(findings).items():
-        settings = {
-            name: v for name, v in settings.items() if not (unused and name.startswith(key))
-        }
+    unused = set.intersection(*(set(dict(one.run.study.unused())) for one in findings.outcomes))
+    if findings.study.hold == "params":  # which chooses them
+        unused |= {"model.width", "model.mlp_dim"}
     for section in ("model", "train"):
         listed = (
             f"{key.partition('.')[2]} = {show(findings.study.sweep.get(key, value))}"
             for key, value in settings.items()
-            if key.startswith(f"{section}.") and value is not None
+            if key.startswith(f"{section}.") and value is not None and key not in unused
         )
         yield f"{section.capitalize()}: {', '.join(listed)}."
     yield "Each run was tested once, with the weights that scored best on validation."
@@ -85,17 +84,6 @@ def _procedure(findings: Findings) -> Iterator[str]:
     machines = ("{devices} × {device} in {dtype}".format(**one.result) for one in outcomes)
     versions = (f"{name} {v}" for one in outcomes for name, v in one.record["versions"].items())
     yield f"Trained on {_distinct(machines)}, with {_distinct(versions)}."
-
-
-def _unused(findings: Findings) -> dict[str, bool]:
-    """Settings that played no part, or that `hold` chose, by the start of their keys."""
-    models = [one.run.study.model for one in findings.outcomes]
-    return {
-        "model.shaped.": not any(model.block_traits.options for model in models),
-        "model.loop.": all(model.loop.repeats == 1 for model in models),
-        "model.base_": all(model.parameterisation == "standard" for model in models),
-        **dict.fromkeys(("model.width", "model.mlp_dim"), findings.study.hold == "params"),
-    }
 
 
 def _distinct(texts: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -10,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from wideattn.data.tasks import TASKS
-from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
+from wideattn.report.render.canvas import canvas, captioned, plain_ticks
 from wideattn.report.render.document import Block, Bullets, Figure, Heading, Table
 from wideattn.report.sections.figures import coloured
 from wideattn.results.findings import Findings
@@ -75,7 +74,6 @@ def section(findings: Findings) -> list[Block]:
     return [*blocks, Table("effective-length", table, caption), *fits(table)]
 
 
-@mpl.rc_context(STYLE)
 def _by_position(findings: Findings) -> Figure:
     figure, ((axes,),) = canvas(1, 1)
     for number, point in enumerate(findings.points):
@@ -87,10 +85,9 @@ def _by_position(findings: Findings) -> Figure:
     axes.axhline(100 * ENOUGH, color="0.4", lw=0.7)
     axes.set(xlabel="position", ylabel="test accuracy, %", ylim=(0, 102))
     axes.xaxis.get_major_locator().set_params(integer=True)
-    return rendered(figure, "by-position", "Accuracy by position, as the mean over seeds.")
+    return captioned(figure, "by-position", "Accuracy by position, as the mean over seeds.")
 
 
-@mpl.rc_context(STYLE)
 def fits(table: pd.DataFrame) -> list[Block]:
     """Along each of depth and width, with everything else fixed."""
     if "chain" in table:  # the published lines are for models without one
@@ -109,7 +106,7 @@ def fits(table: pd.DataFrame) -> list[Block]:
                 sentences.append(f"Against {along}, at {where}: {_fit(rows, along)}")
         _draw_published(axes, along, table[along])
     caption = "The effective length, beside the lines published for A5 at a far larger budget."
-    return [Bullets(sentences), rendered(figure, "effective-length", caption)] if sentences else []
+    return [Bullets(sentences), captioned(figure, "effective-length", caption)] if sentences else []
 
 
 def _fit(rows: pd.DataFrame, along: str) -> str:

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 
-from wideattn.report.render.canvas import STYLE, canvas, plain_ticks, rendered
+from wideattn.report.render.canvas import canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure, Table
 from wideattn.report.sections.figures import coloured, draw_baselines, mark
 from wideattn.report.sections.tables import figure as rounded
@@ -36,7 +35,6 @@ def _rows(findings: Findings, entry: Entry) -> pd.DataFrame:
     return rows.sort_values(["batch", "readout"]).drop_duplicates("batch")
 
 
-@mpl.rc_context(STYLE)
 def figure(findings: Findings) -> Figure:
     every = pd.concat(_rows(findings, e) for point in findings.points for e in point.entries)
     # Of a typical length there are two batches, as a server would have.
@@ -56,7 +54,7 @@ def figure(findings: Findings) -> Figure:
     )
     if findings.study.profile.budget_ms:
         caption += " A line to the right ends at the 95th percentile, which the budget is for."
-    return rendered(drawing, "trade-off", caption)
+    return captioned(drawing, "trade-off", caption)
 
 
 def _panel(axes: Axes, point: Point, findings: Findings, batch: int) -> None:

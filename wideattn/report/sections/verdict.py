@@ -9,9 +9,9 @@ from wideattn.config.sweep import TUNED
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph
 from wideattn.report.sections import collapse
-from wideattn.results import budget, coverage, similarity
+from wideattn.results import coverage, records
 from wideattn.results.findings import Comparison, Entry, Findings, Point
-from wideattn.results.recommendation import Recommendation
+from wideattn.results.recommendation import Recommendation, standing
 from wideattn.results.statistics import Estimate
 from wideattn.system.console import some
 
@@ -161,7 +161,7 @@ def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
     limit = f"the budget of {ms:g} ms (95th percentile, one full-length input)"
     by_standing: dict[str, list[Entry]] = defaultdict(list)
     for entry in point.entries:
-        by_standing[budget.standing(entry, findings)].append(entry)
+        by_standing[standing(entry, findings)].append(entry)
 
     def timed(entry: Entry) -> str:
         median, tail = findings.latency(entry), findings.latency(entry, "latency_p95_ms")
@@ -189,7 +189,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
         if not one.done:
             yield f"{one.run.name} failed and is left out ({one.result['reason']})."
     yield from blind_spots(one.run for one in findings.outcomes)
-    yield from collapse.warnings(similarity.measured(findings))
+    yield from collapse.warnings(records.correlations(findings))
     if any(point.has_labels and len(point.baselines) == 1 for point in findings.points):
         yield "no baseline but the commonest label has been fitted; `compare` fits them."
     of_texts = [point for point in findings.points if point.has_labels or "documents" in point.data]

@@ -77,7 +77,7 @@ def _widths(study: Study, run: Run) -> list[list[str | int]]:
     is_here = is_own(model.block) and plugins.sources(model.block) is not None
     if run.study.hold != "params" or not is_here:
         return []
-    from wideattn.training.models import block_weights_of  # JAX is slow to import
+    from wideattn.training.spec import block_weights_of  # JAX is slow to import
 
     there = at_point(study, run.point)
     deepest = single_run(study, there.family[0], run.seed, run.point)
@@ -85,8 +85,7 @@ def _widths(study: Study, run: Run) -> list[list[str | int]]:
     usual, counted = there.model.proportions, {}
     width, mlp_dim = model.width, model.mlp_dim
     for _ in range(_ROUNDS):
-        sized = model.model_copy(update={"width": width, "mlp_dim": mlp_dim})
-        weights = block_weights_of(Run(run.point, run.study.model_copy(update={"model": sized})))
+        weights = block_weights_of(run.changed(model={"width": width, "mlp_dim": mlp_dim}))
         counted[width, mlp_dim] = weights
         # The formula is for the usual block, so it is asked for as much less as this one has more.
         asked = budget * usual.block_weights(shape, width, mlp_dim) // weights

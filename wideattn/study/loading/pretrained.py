@@ -6,8 +6,8 @@ from wideattn.config.keys import Settings, flatten, settings_of, show, validate
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
 from wideattn.data.tokens import encoders
-from wideattn.pretrained import checkpoint, hub
-from wideattn.pretrained.checkpoint import Checkpoint
+from wideattn.hf import checkpoint, hub
+from wideattn.hf.checkpoint import Checkpoint
 from wideattn.system.errors import UserError
 
 

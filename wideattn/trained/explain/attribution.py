@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import Attention, Stream, for_each_query
 from wideattn.model.backbone import Backbone
-from wideattn.model.context import Context
+from wideattn.model.execution import Context
 
 Shares = Float[Array, "batch n"]
 """Of the prediction, over positions."""
@@ -25,10 +25,8 @@ def inputs_of_layers(
     backbone: Backbone, tokens: Int[Array, "batch length"]
 ) -> tuple[Float[Array, "layers batch n width"], Context]:
     ids, context = backbone.begin(tokens)
-    depth = len(backbone.architecture.order) - 1
-    last, earlier = backbone.layers(
-        backbone.embed(ids, context), context, depth, observe=lambda x: x
-    )
+    x, depth = backbone.embed(ids, context), len(backbone.architecture.order) - 1
+    last, earlier = backbone.layers(x, context, depth, observe=lambda x: x)
     return jnp.concatenate([earlier, last[None]]), context
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # the command lists the formats, and must not wait for JAX
 
 class Format(NamedTuple):
     module: str
-    """The module in this package whose `export` writes it."""
+    """The module whose `export` writes it."""
     folder: str
     """The default folder, within the run's."""
     own_file: str
@@ -22,9 +22,9 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "jax": Format("for_jax", "export", "model.jaxexport"),
-    "onnx": Format("for_onnx", "export-onnx", "model.onnx"),
-    "hf": Format("for_hf", "export-hf", "tokenizer_config.json"),
+    "jax": Format("trained.export.for_jax", "export", "model.jaxexport"),
+    "onnx": Format("classify.onnx.export", "export-onnx", "model.onnx"),
+    "hf": Format("trained.export.for_hf", "export-hf", "tokenizer_config.json"),
 }
 
 
@@ -33,7 +33,10 @@ def export(
 ) -> list[epath.Path]:
     """Writes the run in the format `name`, and returns the files."""
     folder = out or run.folder.path / FORMATS[name].folder
-    files = module_for(name, folder).export(run, folder, calibrated, abstain_below)
+    options = (calibrated, abstain_below) if calibrated or abstain_below else ()
+    if options and name != "onnx":
+        raise UserError("--calibrated and --abstain-below are for a classifier's --format onnx.")
+    files = module_for(name, folder).export(run, folder, *options)
     return [folder / file for file in files]
 
 
@@ -43,7 +46,7 @@ def module_for(name: str, folder: epath.Path) -> ModuleType:
     if any((folder / other.own_file).exists() for other in FORMATS.values() if other != form):
         raise UserError(f"{folder} holds an export in another format. Choose another --out.")
     try:
-        return importlib.import_module(f"{__name__}.{form.module}")
+        return importlib.import_module(f"wideattn.{form.module}")
     except ModuleNotFoundError as error:
         raise UserError(
             f'--format {name} needs the extra "{name}": pip install "wideattn[{name}]" ({error})'

@@ -4,9 +4,6 @@ The files are those that transformers' `from_pretrained` reads, for the model an
 with the weights as safetensors.
 """
 
-from typing import Any
-
-import numpy as np
 import safetensors.numpy
 from etils import epath
 from tokenizers import Tokenizer, decoders, models
@@ -14,16 +11,12 @@ from tokenizers import Tokenizer, decoders, models
 from wideattn.config.keys import show
 from wideattn.data.tasks import lm
 from wideattn.data.tokens.subwords import Subwords
-from wideattn.model.transformer import Transformer
-from wideattn.model.weights import Blueprint, weights_of
-from wideattn.pretrained import hub
+from wideattn.hf import hub, llama
+from wideattn.model.weights import Blueprint
 from wideattn.store import storage
 from wideattn.store.owned import write_export
-from wideattn.system.console import say
 from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun
-
-Tensors = dict[str, np.ndarray]
 
 _OF_LLAMA = {
     "block": "llama",
@@ -34,15 +27,12 @@ _OF_LLAMA = {
 }
 
 
-def export(
-    run: TrainedRun, out: epath.Path, calibrated: bool = False, abstain_below: float = 0
-) -> list[str]:
+def export(run: TrainedRun, out: epath.Path) -> list[str]:
     """Writes the export, and returns the names of its files."""
-    if calibrated or abstain_below:
-        raise UserError("--calibrated and --abstain-below are for a classifier's --format onnx.")
     _check_can_export(run)
     exact = Blueprint(run.architecture.model_copy(update={"dtype": "float32"})).model(run.weights)
-    config, tensors = _widened(_config(run), _tensors(exact))
+    end = run.tokeniser.end if isinstance(run.tokeniser, Subwords) else None
+    config, tensors = llama.checkpoint_of(exact, end)
     files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
     return write_export(out, files | _tokeniser_files(run), config)
 
@@ -63,83 +53,6 @@ def _check_can_export(run: TrainedRun) -> None:
         faults.append(f"model.head_dim = {config.head_dim}, where it needs an even number")
     if faults:
         raise UserError(f"Llama's format cannot hold {'; nor '.join(faults)}. {instead}")
-
-
-def _config(run: TrainedRun) -> dict[str, Any]:
-    config = run.architecture
-    end = run.tokeniser.end if isinstance(run.tokeniser, Subwords) else None
-    return {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "vocab_size": config.classes,
-        "hidden_size": config.width,
-        "intermediate_size": config.mlp_dim,
-        "num_hidden_layers": len(config.order),  # a loop is written out
-        "num_attention_heads": config.heads,
-        "num_key_value_heads": config.key_heads,
-        "head_dim": config.head_dim,
-        "hidden_act": "silu",
-        "max_position_embeddings": config.length,
-        "rms_norm_eps": config.norm_eps,
-        "rope_theta": 10_000.0,
-        "tie_word_embeddings": config.tie_embeddings,
-        "bos_token_id": end,
-        "eos_token_id": end,
-        "torch_dtype": "float32",
-    }
-
-
-def _tensors(model: Transformer) -> Tensors:
-    """The weights as Llama names them. It has no multipliers, so those are folded in."""
-    config, backbone = model.architecture, model.backbone
-    w = {name: np.asarray(x) for name, x in weights_of(model).items()}
-    table, last = np.asarray(backbone.embedding.table()[1:]), np.asarray(model.unembedding().kernel)
-    tensors = {"model.embed_tokens": table, "model.norm": w["final_norm.scale"]}
-    if config.tie_embeddings:  # the two differ by a factor, which the last norm takes
-        tensors["model.norm"] = w["final_norm.scale"] * (abs(last).max() / abs(table).max())
-    else:
-        tensors["lm_head"] = last.T
-    score_scale, branch_scale = backbone.block(0).attention.query_scale(), config.branch_scale
-    for place, layer in enumerate(config.order):
-        own = {name.removeprefix("blocks."): x[layer] for name, x in w.items() if "blocks." in name}
-        query, key, value, output = (
-            own[f"attention.{name}"].reshape(-1, config.width)
-            for name in ("query", "key", "value", "output")
-        )
-        named = {
-            "input_layernorm": own["attention_norm.scale"],
-            "self_attn.q_proj": score_scale * query,
-            "self_attn.k_proj": key,
-            "self_attn.v_proj": value,
-            "self_attn.o_proj": branch_scale * output.T,
-            "post_attention_layernorm": own["mlp_norm.scale"],
-            "mlp.gate_proj": own["mlp_gate.kernel"].T,
-            "mlp.up_proj": own["mlp_in.kernel"].T,
-            "mlp.down_proj": branch_scale * own["mlp_out.kernel"].T,
-        }
-        tensors |= {f"model.layers.{place}.{name}": x for name, x in named.items()}
-    return {f"{name}.weight": np.ascontiguousarray(x, np.float32) for name, x in tensors.items()}
-
-
-def _widened(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
-    """The same function, with channels of zeros: transformers wants the heads to divide the width.
-
-    The zeros lower a norm's mean square, which its scale and its epsilon make up for.
-    """
-    width = config["hidden_size"]
-    if not (extra := -width % config["num_attention_heads"]):
-        return config, tensors
-    say(f"The width grows from {width} to {width + extra}, so that the heads divide it")
-    share = width / (width + extra)
-
-    def widened(name: str, x: np.ndarray) -> np.ndarray:
-        if x.ndim == 1:
-            return np.pad(x * share**0.5, (0, extra))
-        writes = "o_proj" in name or "down_proj" in name
-        return np.pad(x, [(0, extra), (0, 0)] if writes else [(0, 0), (0, extra)])
-
-    changes = {"hidden_size": width + extra, "rms_norm_eps": config["rms_norm_eps"] * share}
-    return config | changes, {name: widened(name, x) for name, x in tensors.items()}
 
 
 def _tokeniser_files(run: TrainedRun) -> dict[str, bytes]:

@@ -23,20 +23,14 @@ from etils import epath
 from wideattn.data.task import Target
 from wideattn.data.tokens.encoders import EncoderTokeniser
 from wideattn.data.tokens.subwords import Subwords
-from wideattn.model.execution import PLAIN
+from wideattn.hf import hub
 from wideattn.model.weights import Blueprint
-from wideattn.pretrained import hub
 from wideattn.store.owned import write_export
-from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun
 
 
-def export(
-    run: TrainedRun, out: epath.Path, calibrated: bool = False, abstain_below: float = 0
-) -> list[str]:
+def export(run: TrainedRun, out: epath.Path) -> list[str]:
     """Writes the export, and returns the names of its files."""
-    if calibrated or abstain_below:
-        raise UserError("A JAX export gives logits alone. Add --format onnx.")
     config = run.architecture.model_copy(update={"dtype": "float32"})
     weights = {name: np.ascontiguousarray(x) for name, x in jax.device_get(run.weights).items()}
 
@@ -60,9 +54,7 @@ def export(
     elif run.study.data.tokeniser:
         files[hub.TOKENISER] = (run.folder.path / hub.TOKENISER).read_bytes()
     files["vocabulary.json"] = json.dumps(_vocabulary(run), indent=1).encode() + b"\n"
-    architecture = config.model_dump() | {"platform": PLAIN.platform, "kernel": PLAIN.kernel}
-    architecture["remat"] = run.study.model.remat
-    facts = {"task": run.study.data.task, "labels": run.labels, "architecture": architecture}
+    facts = {"task": run.study.data.task, "labels": run.labels, "architecture": config.model_dump()}
     return write_export(out, files, facts)
 
 

@@ -1,0 +1,1 @@
+"""The baselines of classifiers, which are listed in `wideattn.baselines`."""

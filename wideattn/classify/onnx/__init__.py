@@ -1,0 +1,1 @@
+"""The export for ONNX Runtime, which is listed in `wideattn.trained.export`."""

@@ -1,0 +1,1 @@
+"""Checkpoints in the format of Hugging Face, read and written without PyTorch."""

@@ -1,0 +1,88 @@
+"""A language model of ours as a Llama's config.json and weights."""
+
+from typing import Any
+
+import numpy as np
+
+from wideattn.hf.names import FAMILIES
+from wideattn.model.architecture import Architecture
+from wideattn.model.transformer import Transformer
+from wideattn.model.weights import weights_of
+from wideattn.system.console import say
+
+Tensors = dict[str, np.ndarray]
+_LLAMA = FAMILIES["llama"]
+
+
+def checkpoint_of(model: Transformer, end: int | None) -> tuple[dict[str, Any], Tensors]:
+    """`end` is the id that ends a document."""
+    return _widened(_config(model.architecture, end), _tensors(model))
+
+
+def _config(config: Architecture, end: int | None) -> dict[str, Any]:
+    sizes = len(config.order), config.heads, config.width, config.mlp_dim  # a loop is written out
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "vocab_size": config.classes,
+        **dict(zip(_LLAMA.sizes, sizes, strict=True)),
+        "num_key_value_heads": config.key_heads,
+        "head_dim": config.head_dim,
+        "hidden_act": "silu",
+        "max_position_embeddings": config.length,
+        "rms_norm_eps": config.norm_eps,
+        "rope_theta": 10_000.0,
+        "tie_word_embeddings": config.tie_embeddings,
+        "bos_token_id": end,
+        "eos_token_id": end,
+        "torch_dtype": "float32",
+    }
+
+
+def _tensors(model: Transformer) -> Tensors:
+    """The weights as Llama names them. It has no multipliers, so those are folded in."""
+    config, backbone = model.architecture, model.backbone
+    w = {name: np.asarray(x) for name, x in weights_of(model).items()}
+    table, last = np.asarray(backbone.embedding.table()[1:]), np.asarray(model.unembedding().kernel)
+    tensors = {_LLAMA.prefix + _LLAMA.tokens: table, "model.norm": w["final_norm.scale"]}
+    if config.tie_embeddings:  # the two differ by a factor, which the last norm takes
+        tensors["model.norm"] = w["final_norm.scale"] * (abs(last).max() / abs(table).max())
+    else:
+        tensors["lm_head"] = last.T
+    score_scale, branch_scale = backbone.block(0).attention.query_scale(), config.branch_scale
+    for place, layer in enumerate(config.order):
+        own = {name.removeprefix("blocks."): x[layer] for name, x in w.items() if "blocks." in name}
+        query, key, value, output = (
+            own[f"attention.{name}"].reshape(-1, config.width)
+            for name in ("query", "key", "value", "output")
+        )
+        named = {name: own[f"{name}.scale"] for name in ("attention_norm", "mlp_norm")}
+        named |= {name: own[f"{name}.kernel"].T for name in ("mlp_gate", "mlp_in")}
+        named |= {"query": score_scale * query, "key": key, "value": value}
+        named |= {
+            "output": branch_scale * output.T,
+            "mlp_out": branch_scale * own["mlp_out.kernel"].T,
+        }
+        tensors |= {_LLAMA.prefix + _LLAMA.of_layer(place, part): x for part, x in named.items()}
+    return {f"{name}.weight": np.ascontiguousarray(x, np.float32) for name, x in tensors.items()}
+
+
+def _widened(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
+    """The same function, with channels of zeros: transformers wants the heads to divide the width.
+
+    The zeros lower a norm's mean square, which its scale and its epsilon make up for.
+    """
+    width = config["hidden_size"]
+    if not (extra := -width % config["num_attention_heads"]):
+        return config, tensors
+    say(f"The width grows from {width} to {width + extra}, so that the heads divide it")
+    share = width / (width + extra)
+
+    def widened(name: str, x: np.ndarray) -> np.ndarray:
+        if x.ndim == 1:
+            return np.pad(x * share**0.5, (0, extra))
+        writes = "o_proj" in name or "down_proj" in name
+        return np.pad(x, [(0, extra), (0, 0)] if writes else [(0, 0), (0, extra)])
+
+    changes = {"hidden_size": width + extra, "rms_norm_eps": config["rms_norm_eps"] * share}
+    return config | changes, {name: widened(name, x) for name, x in tensors.items()}

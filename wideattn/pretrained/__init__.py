@@ -1,1 +1,0 @@
-"""Pretrained encoders: finding their files, and reading them without PyTorch."""

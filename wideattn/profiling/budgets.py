@@ -1,0 +1,93 @@
+"""What `plan` says of budgets: the whole cost, a corpus's tokens, and what a ladder can tell."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from wideattn.config.blind_spots import blind_spots
+from wideattn.config.order import shared_steps
+from wideattn.config.schema import Study
+from wideattn.config.sweep import Run, shapes_at
+from wideattn.data import dataset
+from wideattn.data.task import Target
+from wideattn.data.tasks import target_of
+from wideattn.model import counts
+from wideattn.profiling import advice
+from wideattn.report.render.document import Block, Paragraph
+from wideattn.report.sections import aspect
+from wideattn.results import ladder
+from wideattn.training.spec import RunSpec
+
+Models = Sequence[tuple[Run, RunSpec]]
+"""The first run of each model."""
+
+
+def total_cost(runs: Sequence[Run], models: Models, of_a_step: Iterable[float]) -> float:
+    """The sum over all steps that are taken, given the cost of a step of each model."""
+    steps = {run.model_name: spec.train.steps for run, spec in models}
+    costs, shared = dict(zip(steps, of_a_step, strict=True)), shared_steps(runs)
+    return sum(costs[run.model_name] * (steps[run.model_name] - shared[run.name]) for run in runs)
+
+
+def remarks(study: Study, models: Models, more_warnings: Iterable[str]) -> list[Block]:
+    """What a plan says below its tables, for any hardware."""
+    runs, specs = zip(*models, strict=True)
+    own = [spec for spec in specs if target_of(spec.data) is Target.NEXT_TOKEN]
+    sentences = [*(spec.objective.further_cost for spec in specs), *map(_passes, own)]
+    warnings = [*blind_spots(runs), *advice.lost_kernels(specs), *ladder_warnings(study, models)]
+    sentences += [*map(_logits, own), *(f"Warning: {one}" for one in (*warnings, *more_warnings))]
+    sized = [(run, counts.block_weights(spec.architecture)) for run, spec in models]
+    widths = [aspect.widths(study, sized)] if study.hold == "params" else []
+    return [*widths, *(Paragraph(one) for one in dict.fromkeys(sentences) if one)]
+
+
+def _passes(spec: RunSpec) -> str:
+    data, train = spec.data, spec.train
+    windows = train.steps * train.batch
+    words = f"A run trains on {windows * data.length:,} tokens in {train.steps:,} steps"
+    if not data.path:
+        return f"{words}. Set data.path to see how many passes over the data that makes."
+    there = len(dataset.load(data).train)
+    return f"{words}: {windows / there:.3g} passes over the {there * data.length:,} for training."
+
+
+def _logits(spec: RunSpec) -> str:
+    classes, rows = spec.architecture.classes, spec.train.batch * spec.data.length
+    most = spec.objective.most_rows(classes, spec.execution.platform)
+    words = f"The logits of a batch, over {classes:,} ids, take {4e-9 * rows * classes:.3g} GB"
+    if most >= rows:
+        return f"{words}."
+    return f"{words}, of which a device holds at most {4e-9 * most * classes:.3g} GB at a time."
+
+
+def ladder_warnings(study: Study, models: Models) -> list[str]:
+    if not study.sizes:
+        return []
+    found = []
+    for size in study.sizes:
+        shapes = shapes_at(study, {"parameters": size}).family
+        if study.aspect_ratios and len(shapes) < len(study.aspect_ratios):
+            found.append(f"At {size:,} weights, some aspect ratios come to the same depth.")
+    if len({spec.train.warmup for _, spec in models if spec.stable_steps}) > 1:
+        found.append(
+            "Some runs cap train.warmup, and so share no steps with longer ones. Lower it."
+        )
+    if target_of(study.data) is not Target.NEXT_TOKEN:
+        return found
+    table = pd.DataFrame(_row(spec) | {"size": run.point["parameters"]} for run, spec in models)
+    found += [f"`wideattn scaling` will fit no law: {fault}." for fault in ladder.faults(table)]
+    if reason := ladder.why_no_budget(table):
+        found.append(
+            f"The law will not say how to spend compute: {reason}. "
+            "Sweep train.tokens_per_parameter."
+        )
+    return found
+
+
+def _row(spec: RunSpec) -> dict[str, int]:
+    return {
+        "width": spec.architecture.width,
+        "layers": spec.architecture.layers,
+        "parameters": counts.parameters(spec.architecture),
+        "tokens": spec.train.steps * spec.train.batch * spec.data.length,
+    }
