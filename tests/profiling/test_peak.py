@@ -12,7 +12,7 @@ from wideattn.profiling.calls import Case
 
 def served_on_a_cpu(settings):
     run = expand(tiny(ONE_RUN | {"profile.device": "cpu"} | settings))[0]
-    return Case(run, "inference", batch=8, length=16, fast=False)
+    return Case(run, "inference", batch=8, length=16, fast=False, trained_on="cpu")
 
 
 @pytest.mark.parametrize("platform", ["gpu", "auto"])

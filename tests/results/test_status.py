@@ -215,3 +215,16 @@ def test_progress_that_cannot_be_written_costs_one_warning(out, tmp_path, monkey
     wideattn.compare(tiny(ONE_RUN | {"seeds": [7]}), tmp_path / "new")
     assert capsys.readouterr().err.count("no room") == 1
     assert outcome(tmp_path / "new/runs/1x2-seed7") == outcome(out / "runs/1x2-seed7")
+
+
+def test_the_time_left_follows_a_run_that_patience_has_ended():
+    done, running, waiting = expand(tiny({"shapes": ["1x2"], "seeds": [0, 1, 2]}))
+    pace = {"machine": "here", "pid": 1, "steps": 100}
+    early = progress.Progress(written=1, ended=True, step_seconds=0.1, **pace)
+    raw = progress.Progress(written=2, step_seconds=1.0, **pace)
+    statuses = [
+        status.RunStatus(done, "done", progress=early),
+        status.RunStatus(running, "running", 5, progress=raw),
+        status.RunStatus(waiting, "left"),
+    ]
+    assert status.seconds_left(statuses)[2] == pytest.approx(10)

@@ -21,6 +21,7 @@ from wideattn.model.weights import weights_of
 from wideattn.report import publish
 from wideattn.store.provenance import code_of
 from wideattn.store.study_folder import StudyFolder
+from wideattn.study import runner
 from wideattn.study.plan import cautions
 from wideattn.system.errors import UserError
 from wideattn.training.spec import resolve

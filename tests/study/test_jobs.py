@@ -1,4 +1,5 @@
 import ctypes
+import faulthandler
 import importlib
 import math
 import os
@@ -179,6 +180,24 @@ def test_own_code_gets_workers_only_when_asked_and_only_as_it_was_imported(tmp_p
 def test_a_bug_in_a_worker_comes_back_with_its_traceback():
     with Child() as child, pytest.raises(RuntimeError, match=r"(?s)Traceback.*ValueError"):
         child.call(math.sqrt, -1).result()
+
+
+def test_all_that_a_worker_prints_reaches_its_parent_even_if_it_crashes():
+    lines = []
+    with Child() as child:
+        child.call(faulthandler.enable).result()  # which needs a real stream
+        child.call(os.write, 1, b"from a library").result(lines.append)
+        with pytest.raises(WorkerDied, match="died of Abort"):
+            child.call(os.abort).result(lines.append)
+    assert lines[0] == "from a library" and "Fatal Python error: Aborted" in "".join(lines)
+
+
+def test_a_parent_without_standard_streams_hears_its_worker():
+    script = (
+        "import os; from wideattn.system.processes import Child; os.closerange(0, 3); "
+        "os._exit(Child().call(os.write, 2, b'seven..').result(lambda _: None))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="signals a thread by its id")

@@ -33,6 +33,7 @@ class Case(NamedTuple):
     batch: int
     length: int
     fast: bool
+    trained_on: str = "auto"
 
     @property
     def training(self) -> bool:
@@ -46,14 +47,11 @@ class Case(NamedTuple):
     def platform(self) -> str:
         study = self.run.study
         as_trained = self.training or study.profile.device == "auto"
-        return study.mesh.platform if as_trained else study.profile.device
+        return self.trained_on if as_trained else study.profile.device
 
     def programs(self) -> Programs:
         run = self.run.changed(train={"epochs": None})  # since a profile needs no data
-        devices, elsewhere = (
-            mesh.devices_of(self.platform),
-            self.platform != run.study.mesh.platform,
-        )
+        devices, elsewhere = mesh.devices_of(self.platform), self.platform != self.trained_on
         if elsewhere:  # a kernel that was named is for the other platform
             run = run.changed(model={"kernel": "auto"})
         serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
@@ -79,7 +77,7 @@ class Case(NamedTuple):
         return (counts.step_flops if self.training else counts.inference_flops)(config, self.batch)
 
 
-def cases(runs: list[Run], study: Study) -> list[list[Case]]:
+def cases(runs: list[Run], study: Study, trained_on: str) -> list[list[Case]]:
     """The cases of the shapes at one sweep point, in groups that are timed together."""
     batch, length = runs[0].study.train.batch, runs[0].study.data.positions
     kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])
@@ -91,7 +89,7 @@ def cases(runs: list[Run], study: Study) -> list[list[Case]]:
         sizes += [(n, "decode", size) for n, mode, size in sizes if mode == "inference"]
     return [
         [
-            Case(run, mode, size, n, fast)
+            Case(run, mode, size, n, fast, trained_on)
             for run in runs
             for fast in (True, False)
             if not fast or _has_fast(run, mode, size)

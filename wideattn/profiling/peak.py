@@ -29,7 +29,7 @@ def in_other_processes(cases: Iterable[Case]) -> Iterator[float | None]:
     child = None
     with ExitStack() as children:
         for case in cases:
-            on_cpu = case.platform == "cpu" or allocator.computes_on_cpu()
+            on_cpu = case.platform == "cpu"
             can_share = on_cpu and allocator.has_glibc()
             if not (can_share and child and child.is_alive):
                 children.close()

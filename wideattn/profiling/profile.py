@@ -80,7 +80,7 @@ def ensure(study: Study, folder: StudyFolder, trained_with: Callable[[Run], Prog
     if earlier is None or set(earlier.conditions) != {conditions}:
         # This process holds the accelerator by now.
         cases = itertools.chain(*_groups(study))
-        of_cpu = [c for c in cases if mesh.devices_of(c.platform)[0].platform == "cpu"]
+        of_cpu = [c for c in cases if c.platform == "cpu"]
         peaks = _peaks_elsewhere(of_cpu)
         # If a worker compiled these, they are in the compilation cache.
         compiled = {run.model_name: trained_with(run) for run in models_of(study)}
@@ -106,7 +106,8 @@ def command(study: Study, out: str | None, trace: bool = False) -> None:
 def _groups(study: Study) -> list[list[Case]]:
     """A sweep point at a time: its shapes are what is compared, and must all be in memory."""
     points = itertools.groupby(models_of(study), lambda run: untuned(run.point))
-    return [group for _, runs in points for group in calls.cases(list(runs), study)]
+    platform = mesh.devices_of(study.mesh.platform)[0].platform
+    return [group for _, runs in points for group in calls.cases(list(runs), study, platform)]
 
 
 def _key(case: Case) -> tuple[Any, ...]:

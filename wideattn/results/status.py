@@ -80,9 +80,9 @@ def best_validation(rows: Sequence[dict[str, Any]], metric: str) -> float | None
 
 
 def seconds_left(statuses: Sequence[RunStatus]) -> list[float | None]:
-    """Each run's, at its model's latest speed. FLOPs say too little of a model not yet timed."""
+    """Each run's, at its model's speed. FLOPs say too little of a model not yet timed."""
     timed = [(one.progress, one.run.model_name) for one in statuses if one.progress]
-    timed.sort(key=lambda pair: pair[0].written)
+    timed.sort(key=lambda pair: (pair[0].ended, pair[0].written))  # only those know of patience
     latest = {model: pace for pace, model in timed if pace.step_seconds and pace.steps}
 
     def of_one(status: RunStatus) -> float | None:

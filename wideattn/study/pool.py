@@ -90,9 +90,11 @@ class _Pool:
 
     def follow(self, check: Callable[[], None]) -> None:
         while self._training:
-            ready = wait([child.pipe for child in self._training], _CHECK_EVERY_SECONDS)
+            ready = set(
+                wait([x for one in self._training for x in one.sources], _CHECK_EVERY_SECONDS)
+            )
             check()  # first, since Ctrl-C at a terminal ends the workers too
-            for child in [one for one in self._training if one.pipe in ready]:
+            for child in [one for one in self._training if ready & set(one.sources)]:
                 self._listen_to(child)
 
     def _listen_to(self, child: Child) -> None:
@@ -109,7 +111,7 @@ class _Pool:
             del self._training[child]
             raise
         if kind == "printed":
-            say(value)
+            say("\n".join(value))
         elif kind == "told":
             progress = value.progress
             self._bars.show(run.name, progress.step, progress.steps, self._tracker.listen(value))
@@ -121,7 +123,7 @@ class _Pool:
     def _take_off(self, child: Child) -> None:
         """Ends its run, for which others may have waited."""
         self._bars.remove(self._training.pop(child).name)
-        idle, self._idle = self._idle, []
+        idle, self._idle = [one for one in self._idle if one is child or one.is_alive], []
         for one in idle:
             self.give_work(one)
 

@@ -4,16 +4,16 @@ Those of `multiprocessing` import the main module, which a notebook or a script 
 cannot have. Those of loky cannot report progress, or be asked to save and stop.
 """
 
-import io
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Literal, Self
 
 import psutil
@@ -40,16 +40,20 @@ class Child:
         self.pipe, theirs = Pipe()
         inherited = os.environ | {
             "PYTHONPATH": os.pathsep.join(str(entry) or "." for entry in sys.path),
+            "PYTHONIOENCODING": "utf-8",
             "TTY_COMPATIBLE": "0",  # plain lines, whatever FORCE_COLOR says
         }
-        serve = f"from {__name__} import _serve; _serve({theirs.fileno()}, {keeps_memory})"
+        serve = f"from {__name__} import _serve; _serve({os.getpid()}, {keeps_memory})"
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", serve],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,  # so that its lines stay apart from our progress bars
+                stderr=subprocess.STDOUT,
                 env=inherited | dict(environment),
             )
+        self.sources: list[Any] = [self._process.stdout, self.pipe]
+        """`receive` has a message once one of these can be read."""
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Self:
         """Starts a call, after any earlier ones. The child must be able to import the function."""
@@ -59,6 +63,9 @@ class Child:
 
     def receive(self) -> tuple[Kind, Any]:
         """Its next message. What a call raised is raised here, and so is `WorkerDied`."""
+        output = self.sources[0]
+        if output in wait(self.sources) and (text := os.read(output.fileno(), 1 << 16)):
+            return "printed", text.decode(errors="replace").splitlines()
         try:
             kind, value = self.pipe.recv()
         except (EOFError, OSError):
@@ -69,12 +76,12 @@ class Child:
 
     def result(self, printed: Callable[[str], None] = echo, patience: float | None = None) -> Any:
         """The value of the next call to end. It may be silent for `patience` seconds."""
-        while self.pipe.poll(patience):
+        while wait(self.sources, patience):
             kind, value = self.receive()
             if kind == "returned":
                 return value
-            if kind == "printed":
-                printed(value)
+            for line in value if kind == "printed" else ():
+                printed(line)
         raise TimeoutError
 
     @property
@@ -120,34 +127,20 @@ def how_it_ended(status: int) -> str:
 # The child's side.
 
 _parent: Connection
-_sending = threading.RLock()
 
 
 def tell(value: Any, kind: Kind = "told") -> None:
     """Sends the parent news of the call that is being made."""
-    with _sending:
-        _parent.send((kind, value))
+    _parent.send((kind, value))
 
 
-class _ToParent(io.StringIO):
-    """Lines go through the parent, which keeps them apart from its progress bars."""
-
-    unended = ""
-
-    def write(self, text: str) -> int:
-        *lines, self.unended = (self.unended + text).split("\n")
-        for line in lines:
-            tell(line, "printed")
-        return len(text)
-
-
-def _serve(pipe: int, keeps_memory: bool) -> None:
+def _serve(parent: int, keeps_memory: bool) -> None:
     global _parent
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # outside of training there is nothing to save
     if keeps_memory:
         allocator.keep_freed_memory()
-    _parent, sys.stdout, sys.stderr = Connection(pipe), _ToParent(), _ToParent()
-    threading.Thread(target=_end_with_the_parent, args=[os.dup(0)], daemon=True).start()
+    _parent, sys.stdout = Connection(os.dup(0)), sys.stderr  # which holds no line back
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a debugger would wait for ever
     while _parent.poll(None):
         try:
@@ -158,12 +151,11 @@ def _serve(pipe: int, keeps_memory: bool) -> None:
         except UserError as error:
             tell(error, "raised")
         except Exception:
-            tell(
-                RuntimeError(f"A call failed in another process:\n{traceback.format_exc()}"),
-                "raised",
-            )
+            failure = f"A call failed in another process:\n{traceback.format_exc()}"
+            tell(RuntimeError(failure), "raised")
 
 
-def _end_with_the_parent(stdin: int) -> None:
-    os.read(stdin, 1)  # the parent writes nothing, so this returns when it is gone
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.05)
     os._exit(1)

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.svm import LinearSVC
 
 from wideattn.baselines.base import Labels
-from wideattn.classify.baselines.base import Bag, Terms, TextBaseline, Texts, coefficients
+from wideattn.classify.baselines.base import Bag, Terms, TextBaseline, Texts, coefficients, of_words
 from wideattn.classify.baselines.linear import joined
 from wideattn.data.tokens.tokenisers import WORD
 from wideattn.results.statistics import STRONG
@@ -61,9 +61,9 @@ class Strong(TextBaseline):
         words, characters = (
             c.get_feature_names_out().tolist() for c in (self._words, self._characters)
         )
-        of_words, of_characters = (weighing.idf_.tolist() for weighing in self._weighings)
-        first, tokeniser = of_words(words, of_words, sizes=[1, 2], sublinear=True)
-        second = Terms("characters", [2, 3, 4, 5], characters, of_characters, sublinear=True)
+        word_idf, character_idf = (weighing.idf_.tolist() for weighing in self._weighings)
+        first, tokeniser = of_words(words, word_idf, sizes=[1, 2], sublinear=True)
+        second = Terms("characters", [2, 3, 4, 5], characters, character_idf, sublinear=True)
         return Bag([first, second], *coefficients(self._model, len(self.data.labels)), tokeniser)
 
     def _features(self, texts: Texts) -> sparse.csr_matrix:

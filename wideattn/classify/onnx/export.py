@@ -102,7 +102,7 @@ def _check_can_export(run: TrainedRun) -> None:
             + instead
         )
     if config.block not in BLOCKS:
-        raise UserError(f"An ONNX export needs a built-in block, not {config.block}. {instead}")
+        raise UserError(f"The block {config.block} has no form in ONNX. {instead}")
     if sum(x.nbytes for x in run.weights.values()) > _MOST_BYTES:
         raise UserError(f"{run.name} is over 2 GB, which one ONNX file cannot hold.")
 

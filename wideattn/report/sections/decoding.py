@@ -28,9 +28,10 @@ def figure(findings: Findings) -> Figure:
         own = rows[(rows.model == entry.run.model_name) & (rows.batch == batch)]
         return {"": own.latency_ms[own.length == entry.run.study.data.positions].max()}
 
+    batches = " or ".join(map(str, sorted({e.run.study.train.batch for e in findings.entries})))
     costs: dict[str, Cost] = {
         "ms a token, at batch 1": lambda e: of(e, 1),
-        "ms a token, at train.batch": lambda e: of(e, e.run.study.train.batch),
+        f"ms a token, at batch {batches}": lambda e: of(e, e.run.study.train.batch),
     }
     caption = "Each shape's test score, with its 95% interval, against its median time a token."
     return against(findings, costs, "time-a-token", caption)

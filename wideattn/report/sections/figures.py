@@ -59,13 +59,19 @@ def draw_baselines(
             panels[0].set_ylim(max(low, -2), min(high, 102))
 
 
-def accuracy(findings: Findings) -> Figure:
-    columns = min(len(findings.points), 3)
-    figure, grid = canvas(math.ceil(len(findings.points) / columns), columns, sharey=True)
-    for axes in grid.flat[len(findings.points) :]:
+def _panels(findings: Findings, each: int = 1) -> tuple[Any, np.ndarray]:
+    """`each` panels for each point of the sweep, with the test score on one scale."""
+    columns = each if each > 1 else min(len(findings.points), 3)
+    figure, grid = canvas(math.ceil(len(findings.points) * each / columns), columns, sharey=True)
+    for axes in grid.flat[len(findings.points) * each :]:
         axes.remove()
     for axes in grid[:, 0]:
         axes.set_ylabel(f"test {findings.metric.axis}")
+    return figure, grid.flatten()[: len(findings.points) * each].reshape(-1, each)
+
+
+def accuracy(findings: Findings) -> Figure:
+    figure, grid = _panels(findings)
     for axes, point in zip(grid.flat, findings.points, strict=False):
         for x, (entry, colour) in enumerate(coloured(point)):
             mark(axes, x, entry, colour)
@@ -83,8 +89,8 @@ def accuracy(findings: Findings) -> Figure:
 
 
 def against(findings: Findings, costs: Mapping[str, Cost], name: str, caption: str) -> Figure:
-    """The test score against each cost, in a row of panels for each point of the sweep."""
-    figure, grid = canvas(len(findings.points), len(costs), sharey="row")
+    """The test score against each cost, in a panel for each cost and point of the sweep."""
+    figure, grid = _panels(findings, len(costs))
     for row, point in zip(grid, findings.points, strict=True):
         for axes, (label, cost_of) in zip(row, costs.items(), strict=True):
             for entry, colour in coloured(point):
@@ -95,8 +101,8 @@ def against(findings: Findings, costs: Mapping[str, Cost], name: str, caption: s
             axes.set(xlabel=label, xscale="log")
             low, high = axes.get_xlim()
             axes.set_xlim(low / 1.2, high * 1.2)  # equal costs put all marks in one place
-            plain_ticks(axes, narrow=len(costs) > 2)
-        row[0].set(ylabel=f"test {findings.metric.axis}", title=point.label)
+            plain_ticks(axes, narrow=axes.get_gridspec().ncols > 2)
+        row[0].set(title=point.label)
     return captioned(figure, name, caption)
 
 
