@@ -46,13 +46,13 @@ def main(out: str) -> None:
     calls = list(map(compiled, table.type, table.length))
     table["mb"] = [peak.growth(call) / 1e6 for call in calls]
     table["ms"] = np.median(latency.interleaved("Timing", calls, 15, 120), 1)
-    table.round(2).assign(device=hardware.describe(jax.devices()[0])).to_csv(out, index=False)
+    table.round(2).assign(device=hardware.here()).to_csv(out, index=False)
     for measure in ("ms", "mb"):
         wide = table.pivot(index="type", columns="length", values=measure).loc[list(TYPES)]
         doublings = wide.to_numpy()[:, 1:] / wide.to_numpy()[:, :-1]
         wide["mean doubling"], wide["worst"] = doublings.prod(1) ** 0.25, doublings.max(1)
         print(f"{measure}\n{wide.round(2).to_string()}\n")
-    print(f"{hardware.describe(jax.devices()[0])}; {hardware.software()}")
+    print(f"{hardware.here()}; {hardware.software()}")
 
 
 if __name__ == "__main__":

@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only tasks whose names hold this")
     options = parser.parse_args()
     machine = {
-        "device": hardware.describe(jax.devices()[0]),
+        "device": hardware.here(),
         "software": f"{hardware.software()}, torch {torch.__version__}",
     }
     rows = []

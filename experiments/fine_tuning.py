@@ -13,7 +13,6 @@ from wideattn.system.allocator import keep_freed_memory
 
 keep_freed_memory()  # as the command does; PyTorch gains from it too
 
-import jax
 import numpy as np
 import pandas as pd
 import torch
@@ -56,7 +55,7 @@ if __name__ == "__main__":
     table = pd.DataFrame([measure(*kind) for kind in kinds]).round(2)
     references = f"torch {torch.__version__}, transformers {transformers.__version__}"
     machine = {
-        "device": hardware.describe(jax.devices()[0]),
+        "device": hardware.here(),
         "software": f"{hardware.software()}, {references}",
     }
     table.assign(**machine).to_csv(sys.argv[1], index=False)

@@ -61,6 +61,6 @@ def causal_mask(n: int = 4096) -> pd.DataFrame:
 
 if __name__ == "__main__":
     table = pd.concat([peaks(), causal_mask()]).round(2)
-    machine = {"device": hardware.describe(jax.devices()[0]), "software": hardware.software()}
+    machine = {"device": hardware.here(), "software": hardware.software()}
     table.assign(**machine).to_csv(sys.argv[1], index=False)
     print(table.to_string(index=False), *machine.values(), sep="\n")

@@ -11,7 +11,6 @@ import sys
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -74,7 +73,7 @@ def measure(task: str, other: Path) -> dict[str, float | str]:
 def main(out: str, other: str) -> None:
     table = pd.DataFrame(measure(task, Path(other).resolve()) for task in TASKS).round(3)
     print(table.to_string(index=False))
-    machine = {"device": hardware.describe(jax.devices()[0]), "software": hardware.software()}
+    machine = {"device": hardware.here(), "software": hardware.software()}
     table.assign(**machine).to_csv(out, index=False)
 
 

@@ -11,7 +11,6 @@ from wideattn.system.allocator import keep_freed_memory
 
 keep_freed_memory()  # as the command does
 
-import jax
 import numpy as np
 import pandas as pd
 import torch
@@ -86,7 +85,7 @@ def main() -> None:
     table = pd.DataFrame(row for family in FAMILIES.items() for row in measure(*family)).round(3)
     print(table.to_string(index=False))
     software = f"{hardware.software()}, torch {torch.__version__}"
-    device = hardware.describe(jax.devices()[0])
+    device = hardware.here()
     table.assign(device=device, software=software).to_csv(out, index=False)
 
 

@@ -12,7 +12,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import jax
 import pandas as pd
 
 from wideattn.profiling import hardware
@@ -70,7 +69,7 @@ def main() -> None:
         {name: measure(path, options.banking77.resolve()) for name, path in checkouts.items()}
     )
     table["ratio"] = table.other / table.this
-    machine = {"device": hardware.describe(jax.devices()[0]), "software": hardware.software()}
+    machine = {"device": hardware.here(), "software": hardware.software()}
     table.round(3).assign(**machine).to_csv(options.out, index_label="measure")
     print(table.round(2).to_string(), *machine.values(), sep="\n")
 

@@ -13,6 +13,7 @@ import typer
 
 from launch import commands, options, preflight, studies
 from launch.commands import Command, say
+from wideattn.config.order import inseparable
 from wideattn.config.sweep import expand
 from wideattn.system.errors import UserError
 
@@ -61,7 +62,9 @@ def run(
         file, folder = studies.study_file(records, name), studies.results_folder(out, name)
         command = commands.compare(python, str(file), folder, "gpu")
         if independent:
-            stages.append(_shards(command, devices[: len(expand(study))], records / name))
+            stages.append(
+                _shards(command, devices[: len(inseparable(expand(study)))], records / name)
+            )
         # After shards, this profiles on the kind of mesh that trained, and reports.
         stages.append([Worker(command, devices[:1] if independent else devices)])
 

@@ -9,6 +9,7 @@ The nodes run it as a script, so it imports nothing from the launcher.
 import sys
 
 from wideattn.config.loading import read_study
+from wideattn.config.order import shard_of
 from wideattn.config.sweep import expand
 from wideattn.store.study_folder import StudyFolder
 
@@ -17,7 +18,7 @@ def main(study_file: str, out: str, shard: str, shards: str) -> None:
     study = read_study(study_file)
     folder = StudyFolder.of(study, out)
     # Only this job's share, since the rest of an array advances whatever happens here.
-    runs = [folder.run(run) for run in expand(study)[int(shard) :: int(shards)]]
+    runs = [folder.run(run) for run in shard_of(expand(study), int(shard), int(shards))]
     finished = sum(run.result() is not None for run in runs)
     print(finished + sum(run.saved_step() for run in runs), len(runs) - finished)
 

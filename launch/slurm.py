@@ -11,12 +11,15 @@ import typer
 
 from launch import commands, options, preflight, studies
 from launch.commands import Command, say
+from wideattn.config.order import inseparable
 from wideattn.config.sweep import expand
 from wideattn.system.errors import UserError
 
 JOB_SCRIPT = Path(__file__).with_name("slurm_job.sh")
 PROGRESS_SCRIPT = Path(__file__).with_name("progress.py")
 SECONDS_TO_SAVE = 120
+# Many clusters give a job one core, and a few GB, however many GPUs it has.
+CORES_A_TASK, GB_A_TASK = 4, 32
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,16 @@ class Allocation:
             devices = None  # the user's flags come last, and so decide the size
         return preflight.Machines(self.platform, devices, tasks, self.python == sys.executable)
 
+    def _resources(self) -> Command:
+        """Slurm refuses two ways of asking for one thing, so ours gives way to the user's."""
+        wanted = {
+            f"--cpus-per-task={CORES_A_TASK}": ("--cpus-per-", "-c"),
+            f"--mem={GB_A_TASK * (self.gpus or 1)}G": ("--mem=", "--mem-per-"),
+        }
+        return [
+            ours for ours, own in wanted.items() if not any(f.startswith(own) for f in self.flags)
+        ]
+
     def sbatch(
         self, name: str, records: Path, out: str, shards: int = 0, after: str | None = None
     ) -> Command:
@@ -54,6 +67,7 @@ class Allocation:
             # JAX expects a task a GPU, each seeing all the node's GPUs: so no --gpus-per-task.
             f"--ntasks-per-node={self.gpus or 1}",
             *([f"--gres=gpu:{self.gpus}"] if self.gpus else []),
+            *self._resources(),
             f"--time={self.minutes}",
             f"--signal=TERM@{SECONDS_TO_SAVE}",
             "--requeue",
@@ -100,8 +114,9 @@ def submit(
 ) -> None:
     """Submit studies to Slurm, each as its own job or array.
 
-    There is one task a GPU. After an array, a last job trains what is left and reports. --sbatch
-    can be repeated, and comes after the launcher's own flags.
+    There is one task a GPU, with 4 cores and 32 GB unless --sbatch asks for others. After an
+    array, a last job trains what is left and reports. --sbatch can be repeated, and comes after
+    the launcher's own flags.
     """
     queue, records = studies.load(names, overrides), studies.records_folder(out)
     allocation = Allocation(nodes, gpus, minutes, requeues, flags or [], python)
@@ -125,7 +140,7 @@ def submit(
 
     try:
         for name, study in queue.items():
-            shards = min(array or 0, len(expand(study)))
+            shards = min(array or 0, len(inseparable(expand(study))))
             array_job = send(allocation.sbatch(name, records, out, shards)) if shards else None
             send(allocation.sbatch(name, records, out, after=array_job))
     finally:

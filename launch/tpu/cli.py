@@ -38,7 +38,8 @@ def run(
         bool, typer.Option("--independent", help="Give each host its own share of the runs.")
     ] = False,
     detach: Annotated[
-        bool, typer.Option("--detach", help="Return once the hosts have started.")
+        bool,
+        typer.Option("--detach", help="Return once hosts that may delete their slice have begun."),
     ] = False,
     runtime: Annotated[
         str | None, typer.Option(help="Its version; by default the usual one.")
@@ -214,8 +215,8 @@ def _print_plan(job: Job, session: Session) -> None:
         "Check the name and the bucket": [gcloud.list_slices(job), _bucket_probe(job, session)],
         "Ask for the slice": [gcloud.create(job, session.startup_script)],
         "Once it is ACTIVE": [
-            *hosts.install_commands(job, session.bundle),
             hosts.access_command(job),
+            *hosts.install_commands(job, session.bundle),
             *hosts.start_commands(job, attempt=1),
         ],
         "Host 0 then runs": [

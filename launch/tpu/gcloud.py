@@ -33,6 +33,11 @@ def delete(job: Job) -> Command:
     return _tpus(job, "queued-resources", "delete", job.slice_name, "--force")
 
 
+def delete_nothing(job: Job) -> Command:
+    """The API checks the right before the name, so NOT_FOUND says that the caller may delete."""
+    return _tpus(job, "queued-resources", "delete", f"{job.slice_name}-absent", "--force")
+
+
 def list_slices(job: Job) -> Command:
     """With `describe`, a slice that is gone would look much like a network that is down."""
     return _tpus(job, "queued-resources", "list", "--format=json")

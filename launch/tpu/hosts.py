@@ -5,7 +5,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launch.commands import Command, Failed, output_of, say, with_retries
+from launch.commands import Command, Failed, output_of, with_retries
 from launch.tpu import gcloud, worker
 from launch.tpu.job import Job
 
@@ -28,7 +28,12 @@ def install_commands(job: Job, bundle: Path) -> list[Command]:
 
 
 def access_command(job: Job) -> Command:
-    return _in_folder(job, gcloud.from_a_host(gcloud.list_slices(job)), host=0)
+    """It succeeds if a host may delete slices."""
+    attempt = shlex.join(gcloud.from_a_host(gcloud.delete_nothing(job)))
+    script = (
+        f'said=$(PATH=$PATH:/snap/bin {attempt} 2>&1); echo "$said"; [[ $said == *NOT_FOUND* ]]'
+    )
+    return gcloud.ssh(job, script, host=0)
 
 
 def start_commands(job: Job, attempt: int) -> list[Command]:
@@ -45,13 +50,6 @@ def stop_command(job: Job) -> Command:
 def deploy(job: Job, bundle: Path, attempt: int) -> None:
     for command in install_commands(job, bundle):
         with_retries(command, job.poll_seconds, INSTALL_SECONDS)
-    try:
-        with_retries(access_command(job), job.poll_seconds)
-    except Failed as error:
-        say(
-            "warning: the hosts cannot reach the TPU API, so the slice CANNOT DELETE ITSELF. "
-            f"Keep this machine watching it, or delete it yourself.\n{error}"
-        )
     # Together, because the first host of a mesh waits only minutes for the last.
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda c: with_retries(c, job.poll_seconds), start_commands(job, attempt)))

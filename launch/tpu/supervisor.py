@@ -7,6 +7,7 @@ import time
 from launch.commands import Failed, as_text, output_of, say, with_retries
 from launch.tpu import gcloud, hosts
 from launch.tpu.session import Session
+from wideattn.system.errors import UserError
 
 LOST = ("SUSPENDED", "FAILED")
 GONE = "GONE"
@@ -74,12 +75,12 @@ class Supervisor:
             if state != shown:
                 say(f"{time.strftime('%H:%M:%S')} {self.job.slice_name} is {state}")
                 shown = state
-            self._answer(state)
+            self._answer(state, detach)
             if detach and self.session.started.exists():
                 return None
             time.sleep(self.job.poll_seconds)
 
-    def _answer(self, state: str) -> None:
+    def _answer(self, state: str, detach: bool) -> None:
         go_on = "Run the same `tpu run` command to go on from the last checkpoints."
         if time.time() > self.job.deadline:
             raise Failed(f"--max-hours passed before the work was done. {go_on}")
@@ -92,7 +93,7 @@ class Supervisor:
             self._delete()
             self._request()
         elif state == "ACTIVE" and not self.session.started.exists():
-            self._deploy()
+            self._deploy(detach)
 
     def _request(self) -> None:
         self.session.next_attempt()
@@ -105,9 +106,24 @@ class Supervisor:
             if self.state() == GONE:  # otherwise only the answer was lost
                 raise
 
-    def _deploy(self) -> None:
-        say(f"Installing on {self.job.hardware.hosts} host(s).")
+    def _check_can_delete_itself(self, detach: bool) -> None:
         try:
+            with_retries(hosts.access_command(self.job), self.job.poll_seconds)
+        except Failed as error:
+            if self.state() != "ACTIVE":
+                raise
+            fault = (
+                f"{error}\nThe slice CANNOT DELETE ITSELF: its service account needs the role "
+                "roles/tpu.admin, and the scope cloud-platform."
+            )
+            if detach:
+                raise UserError(f"{fault} Grant those, or leave out --detach.") from None
+            say(f"warning: {fault} Only this command will delete it, so keep it running.")
+
+    def _deploy(self, detach: bool) -> None:
+        try:
+            self._check_can_delete_itself(detach)
+            say(f"Installing on {self.job.hardware.hosts} host(s).")
             hosts.deploy(self.job, self.session.bundle, self.session.attempt)
         except Failed:
             if self.state() == "ACTIVE":
@@ -131,7 +147,7 @@ class Supervisor:
                     return
             # The API refuses to delete a slice that it is still creating, which takes minutes.
             time.sleep(4 * self.job.poll_seconds)
-        earlier = f"{reason}\n" if isinstance(reason, Failed) else ""
+        earlier = f"{reason}\n" if isinstance(reason, Failed | UserError) else ""
         raise Failed(
             f"{earlier}{problem}\n{self.job.slice_name} MAY STILL BE RUNNING AND BILLED. "
             f"Delete it with:\n  {as_text(command)}"

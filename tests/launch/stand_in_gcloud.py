@@ -128,8 +128,10 @@ class Cloud:
 
     def delete(self, flags, name):
         with self._alone():
-            if name not in self.slices() or "force" not in flags:
-                sys.exit(f"NOT_FOUND or in use: {name}")
+            if name not in self.slices():
+                sys.exit(f"NOT_FOUND: {name}")
+            if "force" not in flags:
+                sys.exit(f"FAILED_PRECONDITION: {name} is in use")
             self.power_off(name)
             (self.root / "slices" / f"{name}.json").unlink()
 

@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
+from launch import progress
 from launch.slurm import JOB_SCRIPT
 from tests.launch.world import AWKWARD, TINY
 from wideattn import load_study
+from wideattn.config.keys import to_toml
 from wideattn.config.sweep import expand
 
 
@@ -43,6 +45,33 @@ def test_the_dry_run_asks_for_a_task_a_gpu(world):
     assert not sbatch() and not (world.root / "results").exists()
 
 
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ([], ["--cpus-per-task=4", "--mem=256G"]),
+        (["--sbatch=--mem-per-gpu=9G"], ["--cpus-per-task=4", "--mem-per-gpu=9G"]),
+        (["--sbatch=--cpus-per-gpu=2"], ["--mem=256G", "--cpus-per-gpu=2"]),
+    ],
+)
+def test_cores_and_memory_follow_the_gpus_unless_the_user_asks(world, own, expected):
+    asked = shlex.split(world.launch("slurm", TINY, "--gpus", "8", "--dry-run", *own).stdout)
+    assert [flag for flag in asked if flag.startswith(("--cpus", "--mem"))] == expected
+
+
+def test_an_element_has_whole_groups_of_runs_and_watches_its_own(world, capsys):
+    study = world.root / "ladder.toml"
+    budgets = {"train.schedule": "wsd", "sweep": {"train.steps": [10, 20]}}
+    study.write_text(to_toml(load_study(TINY, budgets)))
+    done = world.launch("slurm", study, "--array", "99", "--dry-run")
+    assert "--array=0-3" in done.stdout  # 8 runs, of which two and two share their steps
+    for run in expand(load_study(study)):
+        if (str(run.shape), run.seed) == ("2x1", 0):
+            (folder := world.root / "out/runs" / run.name).mkdir(parents=True)
+            (folder / "result.json").write_text("{}")
+    progress.main(str(study), str(world.root / "out"), "0", "4")
+    assert capsys.readouterr().out == "2 0\n"
+
+
 ELEMENT = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
 
 
@@ -53,7 +82,7 @@ def run_job(world, command, slurm):
 
 
 @pytest.mark.parametrize(
-    ("slurm", "shards", "status", "progress", "added", "requeued"),
+    ("slurm", "shards", "status", "after", "added", "requeued"),
     [
         ({}, 0, 0, "9 0", [], []),
         ({}, 0, 1, "9 0", [], []),
@@ -68,9 +97,9 @@ def run_job(world, command, slurm):
         (ELEMENT, 4, 143, "9 1", ["--shard", "2/4"], ["5_2"]),
     ],
 )
-def test_the_job_script(world, slurm, shards, status, progress, added, requeued):
+def test_the_job_script(world, slurm, shards, status, after, added, requeued):
     (world.root / "progress").write_text("5 1\n")
-    srun = recorder(world, "srun", f"echo {progress} >progress; exit {status}")
+    srun = recorder(world, "srun", f"echo {after} >progress; exit {status}")
     scontrol, python = recorder(world, "scontrol"), world.program("reader", "cat progress")
     command = [JOB_SCRIPT, "3", str(shards), python, "script", "study", "out", "train", AWKWARD]
     assert run_job(world, command, slurm) == status

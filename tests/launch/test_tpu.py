@@ -264,6 +264,11 @@ def test_a_host_that_waits_for_a_dead_one_deletes_the_slice(world):
 
 
 @slow
-def test_hosts_that_cannot_delete_their_slice_are_reported(world):
-    world.fail("host-list", 99)
-    assert "CANNOT DELETE ITSELF" in world.launch(*run("--detach")).stderr
+def test_a_slice_that_cannot_delete_itself_is_never_left_alone(world):
+    world.fail("host-delete", 99)  # it may still list slices
+    done = world.launch(*run("--detach"))
+    assert done.returncode != 0 and "leave out --detach" in done.stderr
+    assert not world.cloud.slices() and not world.calls("scp") and not world.events("began")
+    done = world.launch(*run(name="watched"))
+    assert done.returncode == 0 and not world.cloud.slices()
+    assert "CANNOT DELETE ITSELF" in done.stderr

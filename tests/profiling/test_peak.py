@@ -6,13 +6,14 @@ import pytest
 import wideattn
 from tests.studies import ONE_RUN, tiny
 from wideattn.config.sweep import expand
+from wideattn.parallel import machines
 from wideattn.profiling import memory, peak
 from wideattn.profiling.calls import Case
 
 
 def served_on_a_cpu(settings):
     run = expand(tiny(ONE_RUN | {"profile.device": "cpu"} | settings))[0]
-    return Case(run, "inference", batch=8, length=16, fast=False, trained_on="cpu")
+    return Case(run, "inference", batch=8, length=16, fast=False, trained_on="gpu")
 
 
 @pytest.mark.parametrize("platform", ["gpu", "auto"])
@@ -24,8 +25,9 @@ def test_inference_on_a_cpu_needs_no_sight_of_the_accelerators_that_trained(plat
 
 @pytest.mark.slow
 def test_a_peak_is_measured_on_the_cpu_for_a_study_that_trains_on_a_gpu():
-    (size,) = peak.in_other_processes([served_on_a_cpu({"mesh.platform": "gpu"})])
-    assert size is not None
+    case = served_on_a_cpu({"mesh.platform": "gpu", "profile.peak_memory": True})
+    peak.fill_in([row := {"status": "measured"}], [case], machines.CPU_ONLY)
+    assert row["peak_mb"] >= 0
 
 
 @pytest.mark.slow

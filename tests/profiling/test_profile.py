@@ -6,7 +6,8 @@ import pytest
 
 import wideattn
 from tests.studies import ONE_RUN, TINY, tiny
-from wideattn.profiling import latency, profile
+from wideattn.config.sweep import expand
+from wideattn.profiling import calls, latency, profile, rows
 
 
 @pytest.mark.slow
@@ -40,6 +41,35 @@ def test_profiling_needs_no_data_and_says_what_does_not_fit(tmp_path, capsys):
     assert "does not fit" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("too_large", [{"2x1"}, {"2x1", "1x2"}])
+def test_running_out_of_memory_costs_a_row_and_not_the_report(too_large, tmp_path, monkeypatch):
+    def prepared(case, *more, prepared=calls.prepared):
+        if str(case.run.shape) in too_large:
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.")
+        return prepared(case, *more)
+
+    monkeypatch.setattr(calls, "prepared", prepared)
+    wideattn.compare(tiny({"seeds": [0], "profile.enabled": True}), tmp_path, jobs=1)
+    table = pd.read_csv(tmp_path / "profile.csv")
+    assert list(table.status == "does-not-fit") == list(table["shape"].isin(too_large))
+    assert "does not fit" in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "on_the_cpu"),
+    [
+        ({"profile.typical_length": 8}, {(1, 16), (1, 8), (32, 8)}),
+        ({"profile.device": "gpu"}, set()),
+        ({"data.task": "a5", "model.pool": "none", "model.causal": True}, set()),
+    ],
+)
+def test_a_model_is_timed_where_it_will_be_served(settings, on_the_cpu):
+    study = tiny(ONE_RUN | settings)
+    cases = [case for group in calls.cases(expand(study), study, "gpu") for case in group]
+    assert {(c.batch, c.length) for c in cases if c.platform == "cpu"} == on_the_cpu
+
+
 def test_every_round_calls_every_program_once():
     order = []
     times = latency.interleaved("", [lambda i=i: order.append(i) for i in range(3)], 4, 60)
@@ -50,7 +80,7 @@ def test_every_round_calls_every_program_once():
 def test_utilisation_is_of_the_chips_published_peaks():
     row = {"latency_ms": 2.0, "batch": 32, "length": 1000, "mode": "training", "devices": 2}
     row |= {"weights_mb": 335, "optimiser_mb": 670, "flops": 989e9, "dtype": "bfloat16"}
-    assert profile.rates(row, "NVIDIA H100 80GB HBM3", 1) == {
+    assert rows.rates(row, "NVIDIA H100 80GB HBM3", 1) == {
         "tokens_per_s": 16_000_000,
         "flops_utilisation": 0.25,
         "bandwidth_utilisation": 0.3,

@@ -3,6 +3,7 @@ import re
 
 import pandas as pd
 import pytest
+from etils import epath
 
 from tests.studies import TINY, cli, sets
 from wideattn import load_study
@@ -45,7 +46,7 @@ def test_targets_count_chips_as_their_makers_do():
 
 def test_a_gpu_is_planned_by_formula_and_says_so(empty_cache, tmp_path):
     study = load_study("imdb-byte", {"shapes": ["6x8"], "mesh.pipeline": 2, "mesh.microbatches": 4})
-    summary, memory, time, data, _ = target.plan(study, "h100-8", out=tmp_path / "plan")
+    summary, memory, time, data, *_ = target.plan(study, "h100-8", out=tmp_path / "plan")
     assert memory.cells[["fits", "pipeline idle"]].to_numpy().tolist() == [["yes", "20%"]]
     # 25.0M multiply-adds a token, on 8 chips that are busy four fifths of the time.
     bound = pytest.approx(1e3 * 6 * 25.0e6 * 32 * 1001 / (8 * 989e12 * 0.8), rel=0.01)
@@ -69,7 +70,7 @@ def test_a_gpu_offers_only_the_share_of_its_memory_that_jax_takes(monkeypatch):
     monkeypatch.setattr(target.estimates, "memory", lambda *_: 70e9)
     summary, table, *_ = target.plan(load_study("demo"), "h100-1")
     assert set(table.cells.fits) == {"no"}
-    assert "80 GB, of which JAX takes 60 GB" in summary.text
+    assert "85.5 GB, of which JAX takes 64.1 GB" in summary.text
     _, table, *_ = target.plan(load_study("demo", {"mesh.memory_gb": 75}), "h100-1")
     assert set(table.cells.fits) == {"yes"}
 
@@ -91,3 +92,27 @@ def test_the_tpu_compiler_takes_a_step_on_every_axis(dropout):
     assert "the TPU compiler's" in done.stdout
     assert re.search("2x2 .* yes .*all-reduce.*collective-permute", done.stdout)
     assert re.search(f"2x2 +{'blocked' if dropout else 'splash'} ", done.stdout)
+
+
+def test_memory_is_counted_in_the_units_that_the_chips_have():
+    gibibytes = {name: Cluster.parse(name).chip.memory / 2**30 for name in ("v5p-8", "a100")}
+    assert gibibytes == {"v5p-8": 95, "a100": 40}
+
+
+@pytest.mark.parametrize(
+    ("name", "suggested"),
+    [
+        ("h100-8", "wideattn compare 'my study' --jobs 8"),
+        ("h100-16", "python -m launch slurm 'my study' --gpus 1 --array 4"),
+        ("v5e-16", "'my study' --type v5e-16 --independent"),
+    ],
+)
+def test_a_plan_says_how_long_a_study_takes_and_how_to_run_it(name, suggested, tmp_path):
+    settings = {"train.batch": 16, "train.schedule": "wsd", "sweep": {"train.steps": [10, 20]}}
+    study = load_study(TINY, settings)
+    blocks = target.plan(study, name, out=epath.Path(tmp_path), typed=["my study"])
+    rows = pd.read_csv(tmp_path / "plan.csv")
+    assert rows[["shape", "runs"]].to_numpy().tolist() == [["2x1", 4], ["1x2", 4]]
+    steps = 2 * (10 + 20 - 8)  # for each seed, the longer run takes over the other's stable steps
+    assert list(rows.least_hours) == pytest.approx(list(rows.least_step_ms * steps / 3.6e6))
+    assert "they take at least" in blocks[0].text and suggested in blocks[-1].text

@@ -16,7 +16,6 @@ import wideattn
 from tests.studies import TINY, cli, command, outcome, sets, tiny
 from wideattn.baselines import fitting
 from wideattn.config.sweep import expand
-from wideattn.parallel import mesh
 from wideattn.parallel.sizes import Machine
 from wideattn.store import progress
 from wideattn.store.provenance import code_of
@@ -135,11 +134,11 @@ def test_a_workers_refusal_ends_the_study_with_its_message(tmp_path):
     assert "1x2-seed0 is in use by another process" in done.stderr
 
 
-def workers(asked, flops=10**12, settings=None):
-    runs = expand(tiny(settings))
-    jobs.check(asked, runs)
-    models = {run.model_name: Planned(resolve(run, Machine()), {}, "", flops, None) for run in runs}
-    return jobs.workers(asked, runs, Plan(None, Machine(), models, {}, {}))
+def workers(asked, flops=10**12, settings=None, machine=None):
+    runs = expand(study := tiny(settings))
+    share = jobs.share_of(machine or Machine(), asked, runs)
+    models = {run.model_name: Planned(resolve(run, share), {}, "", flops, None) for run in runs}
+    return jobs.workers(asked, study, runs, Plan(None, share, models, {}, {}))
 
 
 def test_by_default_cores_memory_and_the_amount_of_work_decide(monkeypatch):
@@ -219,16 +218,14 @@ def test_the_profile_does_not_compile_the_workers_step_again(tmp_path, empty_cac
 
 
 def test_gpus_are_shared_out_only_when_asked(monkeypatch):
-    gpus = [SimpleNamespace(platform="gpu", process_index=0, local_hardware_id=i) for i in (0, 1)]
-    monkeypatch.setattr(mesh, "devices_of", lambda platform: gpus)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    assert workers(None) == []
-    assert [spec.environment["CUDA_VISIBLE_DEVICES"] for spec in workers(2)] == ["5", "7"]
-    assert jobs.as_a_worker_sees_it(tiny(), 2).mesh.data == 1
+    monkeypatch.setattr(jobs.machines, "is_free", lambda: True)
+    gpus = Machine("gpu", 2, gpus=("5", "7"))
+    assert workers(None, machine=gpus) == []
+    assert [s.environment["CUDA_VISIBLE_DEVICES"] for s in workers(2, machine=gpus)] == ["5", "7"]
     with pytest.raises(UserError, match="each job needs a GPU of its own, and there are 2"):
-        workers(3)
+        workers(3, machine=gpus)
     with pytest.raises(UserError, match="each job has one GPU"):
-        workers(2, settings={"mesh.fsdp": 2})
+        workers(2, settings={"mesh.fsdp": 2}, machine=gpus)
 
 
 @pytest.mark.slow

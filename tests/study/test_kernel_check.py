@@ -49,15 +49,26 @@ def kernel_of(settings=FUSABLE):
     return programs_for(expand(tiny(settings))[0]).execution.kernel
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_the_definition_in_numpy_equals_the_blocked_kernel(causal):
-    assert kernel_check.error(Trial("blocked", "cpu", "float32", 8, causal)) < 1e-5
+@pytest.mark.parametrize(("causal", "group"), [(False, 1), (True, 1), (True, 2)])
+def test_the_definition_in_numpy_equals_the_blocked_kernel(causal, group):
+    assert kernel_check.errors(Trial("blocked", "cpu", "float32", 8, causal, group))[0] < 1e-5
 
 
 @pytest.mark.parametrize("kernel", ["cudnn", "splash"])
-def test_rounding_to_bfloat16_is_well_within_the_tolerance(kernel):
-    error = kernel_check.error(Trial(kernel, "cpu", "bfloat16", 64, False))
-    assert error < kernel_check.TOLERANCE / 2
+def test_a_sound_kernel_errs_about_as_bfloat16_itself_does(kernel):
+    error, of_rounding = kernel_check.errors(Trial(kernel, "cpu", "bfloat16", 64, True, 2))
+    assert of_rounding / 4 < error < 2 * of_rounding
+
+
+def test_a_kernel_that_is_wrong_only_for_grouped_queries_gives_way(auto_takes):
+    def pairs_the_wrong_heads(q, k, v, valid, **options):
+        return sound(
+            q, *(x if x.shape == q.shape else x[:, ::-1] for x in (k, v)), valid, **options
+        )
+
+    auto_takes(pairs_the_wrong_heads)
+    assert kernel_of(FUSABLE | {"shapes": ["2x4"]}) == "cudnn"
+    assert kernel_of(FUSABLE | {"shapes": ["2x4"], "model.queries_per_key": 2}) == "blocked"
 
 
 def test_a_sound_kernel_is_kept_even_while_the_caller_traces(auto_takes, capsys):

@@ -12,7 +12,7 @@ from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.task import Target
 from wideattn.model.settings.section import is_own
-from wideattn.parallel import hosts
+from wideattn.parallel import hosts, machines
 from wideattn.profiling import hardware
 from wideattn.results.statistics import STRONG
 from wideattn.store import storage
@@ -38,7 +38,7 @@ def baselines_beside(
         for fingerprint, study in {data[r.study.data].fingerprint: r.study for r in runs}.items():
             if _are_missing(*folder.baseline_files(fingerprint, study.compare.metric)):
                 say("Fitting the baselines")
-                if _can_wait(data[study.data]):
+                if _can_wait(data[study.data], study):
                     slow.append(study)
                 else:
                     _fit(folder, [study])
@@ -69,8 +69,10 @@ def _are_missing(scores: epath.Path, costs: epath.Path) -> bool:
     return not scores.exists() or (STRONG in storage.read_csv(scores) and not costs.exists())
 
 
-def _can_wait(data: dataset.Dataset) -> bool:
+def _can_wait(data: dataset.Dataset, study: Study) -> bool:
     """Whether another process fits them. Meanwhile a report can find only the commonest label."""
+    if study.model.pretrained and not machines.unimportable([Run({}, study)]):
+        return True  # the frozen encoder would take an accelerator
     # Another process might not see a user's task as this one does.
     if data.target is not Target.LABEL or is_own(data.config.task):
         return False

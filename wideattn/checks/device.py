@@ -1,4 +1,4 @@
-"""Whether wideattn works on this machine: its kernels, a short study, and a resume.
+"""Whether wideattn works on this machine: its kernels, a short study, a resume, and its speed.
 
 Each part is a process of its own, one after another. Only one process can hold a TPU, and a
 driver that aborts then fails one check and not the command.
@@ -8,15 +8,20 @@ import json
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from wideattn.config.sweep import models_of
 from wideattn.parallel import kernel_check, kernel_choice, mesh
 from wideattn.parallel.sizes import Machine
+from wideattn.profiling import estimates, hardware, rows
+from wideattn.profiling.calls import Case
+from wideattn.profiling.chips import chip_of
+from wideattn.profiling.roofline import roofline
 from wideattn.study.loading import load_study
 from wideattn.study.runner import compare
 from wideattn.system.console import say
@@ -25,7 +30,7 @@ from wideattn.system.processes import Child, how_it_ended
 
 _RUN, _STEPS, _HEAD_DIM = "runs/2x2-seed0", 60, 64
 _LIMIT_SECONDS = 300  # for one process
-_LOSS_TOLERANCE = 0.02  # a GPU does not repeat a run bit for bit
+_TIMED_ON_A_CPU, _TIMED = "demo", "imdb-byte-fused"
 
 # Without attention dropout, a fused kernel trains. CLS makes the length odd.
 _STUDY = """
@@ -50,6 +55,7 @@ checkpoint_every = 10
 class Check(NamedTuple):
     passed: bool
     finding: str
+    figures: dict[str, Any] = {}
 
 
 class _ProcessFailed(Exception):
@@ -68,6 +74,7 @@ def checks(platform: str) -> Iterator[Check]:
             (folder / "check.toml").write_text(study, encoding="utf-8")
             yield _study(folder)
             yield _resume(folder)
+            yield _run("the timing of a step", folder, _speed, platform)[0]
         except _ProcessFailed as failure:
             yield Check(False, str(failure))
 
@@ -77,15 +84,14 @@ def _kernels(platform: str) -> tuple[int, list[Check]]:
     devices = mesh.devices_of(platform)
     device = devices[0]
     found = [Check(True, f"JAX finds {len(devices)} × {device.device_kind}")]
-    for causal in (False, True):
-        auto = kernel_check.Trial("auto", device.platform, "bfloat16", _HEAD_DIM, causal)
-        chosen = kernel_choice.chosen(
-            auto.architecture(), "auto", device.platform, Machine.of(devices).capability
-        )
+    kinds = {"": (False, 1), "causal ": (True, 1), "causal and grouped ": (True, 2)}
+    for kind, settings in kinds.items():
+        auto = kernel_check.Trial("auto", device.platform, "bfloat16", _HEAD_DIM, *settings)
+        capability = Machine.of(devices).capability
+        chosen = kernel_choice.chosen(auto.architecture(), "auto", device.platform, capability)
         for kernel in dict.fromkeys([chosen, "blocked"]):
             passed, finding = kernel_check.outcome(auto._replace(kernel=kernel))
-            name = f"the causal {kernel} kernel" if causal else f"the {kernel} kernel"
-            found.append(Check(passed, f"{name} {finding}"))
+            found.append(Check(passed, f"the {kind}{kernel} kernel {finding}"))
     return len(devices), found
 
 
@@ -109,18 +115,65 @@ def _resume(folder: Path) -> Check:
     unbroken, resumed = _losses(folder / "unbroken"), _losses(out)
     if f"resuming from step {stopped_at}" not in printed or len(resumed) != len(unbroken):
         return Check(False, f"a run that was stopped at step {stopped_at} did not go on from there")
-    difference = np.abs(resumed / unbroken - 1).max()
+    # A GPU does not repeat a run bit for bit, but it comes nearer than another precision does.
+    dtype = json.loads((out / _RUN / "result.json").read_text("utf-8"))["dtype"]
+    other = {"model.dtype": "bfloat16" if dtype == "float32" else "float32"}
+    _run("a study in another precision", folder, _compare, folder / "other", shard, other)
+    difference, of_rounding = (
+        float(np.abs(losses / unbroken - 1).max())
+        for losses in (resumed, _losses(folder / "other"))
+    )
     return Check(
-        bool(difference < _LOSS_TOLERANCE),
-        f"a run resumed at step {stopped_at} of {_STEPS} differs from an unbroken one "
-        f"by {difference:.1e} in its losses",
+        difference <= 2 * of_rounding,
+        f"a run resumed at step {stopped_at} of {_STEPS} differs from an unbroken one by "
+        f"{difference:.1e} in its losses, and bfloat16 from float32 by {of_rounding:.1e}",
     )
 
 
-def _compare(out: Path, shard: tuple[int, int] | None = None) -> None:
-    (run,) = compare(load_study(out.parent / "check.toml"), out, shard=shard).itertuples()
+def _compare(out: Path, shard: tuple[int, int] | None = None, changes: Mapping = {}) -> None:
+    study = load_study(out.parent / "check.toml", changes)
+    (run,) = compare(study, out, shard=shard).itertuples()
     if run.status == "failed":
         raise UserError(run.reason)
+
+
+def _speed(platform: str) -> Check:
+    """A training step of a preset's deepest shape on one device, beside its plan's bound."""
+    device = mesh.own_device(platform)
+    preset = _TIMED_ON_A_CPU if device.platform == "cpu" else _TIMED
+    chip = chip_of(device.device_kind)
+    settings = {"mesh.platform": platform, "mesh.data": 1, "profile.peak_memory": False}
+    run = models_of(load_study(preset, settings))[0]
+    case = Case(run, "training", run.study.train.batch, run.study.data.length, True, platform)
+    programs = case.programs()
+    (row,) = rows.measure([[case]], lambda _: programs)
+    step = f"a training step of {preset}'s {run.shape}"
+    if row["status"] != "measured":
+        return Check(True, f"{step} {row['reason']}", row)
+    ms = row["latency_ms"]
+    words = f"{step} takes {ms:.3g} ms, at {row['flops'] / ms / 1e9:.3g} TFLOP/s"
+    if not chip:
+        return Check(True, f"{words}; this device's peak is not known", row)
+    least = estimates.least_step_seconds(programs.spec, chip)
+    if chip.gpu:
+        least = roofline(case.program(programs).as_text(), chip).least_seconds
+    bound = {
+        "least_step_ms": 1e3 * least,
+        "most_flops_utilisation": row["flops"] / least / chip.flops,
+    }
+    return Check(
+        True,
+        f"{words}, or {row['flops'] / ms * 1e3 / chip.flops:.0%} of peak; the plan's bound is "
+        f"{1e3 * least:.3g} ms, or {bound['most_flops_utilisation']:.0%}",
+        row | bound,
+    )
+
+
+def as_json(found: list[Check]) -> str:
+    """What a user can send us."""
+    each = [{"passed": one.passed, "finding": one.finding} for one in found]
+    facts = {"software": hardware.software(), "processor": hardware.processor(), "checks": each}
+    return json.dumps(facts | {"step": found[-1].figures}, indent=1, default=float) + "\n"
 
 
 def _losses(study: Path) -> Float[np.ndarray, " steps"]:

@@ -14,19 +14,28 @@ def check_device(
         Literal["auto", "cpu", "gpu", "tpu"],
         typer.Option(help="Name one to fail if it is absent."),
     ] = "auto",
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder for device.json.")
+    ] = "results/check-device",
 ) -> None:
     """Try this machine's kernels, a short study and a resume. Exit status 1 if one fails.
 
     It compares the attention kernels with plain attention, trains over all devices, then stops a
-    run with SIGTERM and resumes it. It needs no data and no checkout.
+    run with SIGTERM and resumes it. A difference is held to what bfloat16 alone makes of the same
+    inputs. Last it times one real training step, beside the bound that `plan` gives. It writes all
+    of this to device.json, and needs no data and no checkout.
     """
-    from wideattn.checks.device import checks
+    from wideattn.checks.device import as_json, checks
+    from wideattn.store import owned, storage
 
-    failed = False
-    for passed, finding in checks(platform):
-        failed |= not passed
-        typer.echo(f"{'ok    ' if passed else 'FAILED'}  {finding}")
-    raise typer.Exit(int(failed))
+    output, found = owned.Output(storage.path_of(out), "check-device"), []
+    output.check(["device.json"])
+    for check in checks(platform):
+        found.append(check)
+        typer.echo(f"{'ok    ' if check.passed else 'FAILED'}  {check.finding}")
+    output.write({"device.json": as_json(found)})
+    typer.echo(f"To tell us how it went, send {output.folder / 'device.json'}", err=True)
+    raise typer.Exit(int(not all(check.passed for check in found)))
 
 
 @app.command()

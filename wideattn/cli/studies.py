@@ -208,7 +208,9 @@ def plan(
     A target is a100, a100-80gb, h100 or h200 with a count, or a TPU slice of up to 256 chips. For a
     shape that does not fit there, it names the train.accumulate, model.remat or mesh.fsdp that
     would make it. It warns of a setting that costs the fused kernel, and of sizes that fill the
-    chip's tiles badly. It also reads and checks the study's data.
+    chip's tiles badly. It gives the least time that the study takes, and for models that are too
+    small for the mesh, the command that runs them side by side. It also reads and checks the
+    study's data.
     """
     if out and not target:
         raise UserError("--out needs --target, such as --target h100-8.")
@@ -219,7 +221,8 @@ def plan(
     from wideattn.store import storage
 
     if target:
-        show(elsewhere.plan(loaded, target, download, storage.path_of(out) if out else None))
+        typed = [study, *(word for one in overrides or [] for word in ("--set", one))]
+        show(elsewhere.plan(loaded, target, download, storage.path_of(out) if out else None, typed))
     else:
         show(here.plan(loaded))
 

@@ -5,6 +5,7 @@ waits for its teacher, which has its seed and its point of the sweep.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, identity, shapes_at, untuned
@@ -90,3 +91,12 @@ def check_prerequisites(study: Study, models: Sequence[Run]) -> None:
                 f"train.teacher = {teacher} is not among the shapes: {some(list(map(str, family)))}"
                 ". Add it, or give the folder of a finished run."
             )
+
+
+def without_budget(run: Run) -> Run:
+    """The run, named as one of all that differ only in how long they train."""
+    return replace(run, point={key: v for key, v in run.point.items() if key not in _BUDGETS})
+
+
+def shard_of(runs: Sequence[Run], index: int, shards: int) -> list[Run]:
+    return [run for group in inseparable(runs)[index::shards] for run in group]

@@ -92,14 +92,20 @@ class ProfileConfig(Section):
     seconds: Positive = 10.0
     """Stop repeating a measurement after this long, once it has 3 calls of each program."""
     device: Platform = "auto"
-    """Where inference is measured, such as "cpu" to serve on one; by default where runs train."""
+    """Where inference is measured, which should be where the model will be served.
+
+    By default that is where runs train. But a classifier is exported for a CPU, so the times that
+    it is chosen by, those at batch 1 and at the typical length, are a CPU's.
+    """
     lengths: Annotated[list[Length], BeforeValidator(_listed), AfterValidator(_distinct)] = []
     """Measure at these input lengths too, beside data.length."""
     typical_length: Length | None = None
     """Measure inference at this length too. data.fit_length sets it to the inputs' mean."""
     peak_memory: bool = True
-    """Measure each program's peak of memory. On an accelerator, or from Python, that takes other
-    processes, which compile the programs again."""
+    """Measure each program's peak of memory.
+
+    From Python that takes another process, and on an accelerator a fresh one for each program.
+    """
     budget_ms: Positive | None = None
     """Recommend only a model whose 95th percentile of latency at batch 1 is within this.
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -54,7 +53,7 @@ def forward_flops(config: Architecture, fast: bool) -> int:
 
 def _of_block(config: Architecture, n: int, method: str = "__call__") -> int:
     x = jax.ShapeDtypeStruct((1, n, config.width), np.float32)  # in which nothing is padded
-    context = Context(jnp.ones((1, n), bool), execution=Execution(kernel=COUNTED))
+    context = Context(np.ones((1, n), bool), execution=Execution(kernel=COUNTED))  # type: ignore[arg-type]
     return _traced(blocks.type_of(config.block), config, x, context, method=method)
 
 

@@ -32,7 +32,7 @@ def options(platform: str, width: int, runs_often: bool = True) -> dict[str, Any
 @cache
 def _is_known(name: str, value: Any) -> bool:
     """Experimental options come and go with versions of JAX."""
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])  # any backend knows them all
     trivial = jax.jit(lambda x: x).lower(jax.ShapeDtypeStruct((), "float32", sharding=here))
     try:
         trivial.compile({name: value})

@@ -51,13 +51,18 @@ def joined(place: tuple[int, int] | None, coordinator: str | None) -> Iterator[N
         os._exit(TRY_AGAIN)
 
 
+def count() -> int:
+    """Asking JAX would start its backends, which a process on its own may want to leave alone."""
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
 def is_main() -> bool:
-    return jax.process_index() == 0
+    return count() == 1 or jax.process_index() == 0
 
 
 def on_each(function: Callable[[], T]) -> T:
     """Every host's own value. If one host refuses its input, all do."""
-    if jax.process_count() == 1:
+    if count() == 1:
         return function()
     value, refusal = None, None
     try:
@@ -75,7 +80,7 @@ def on_main(function: Callable[[], T]) -> T:
 
 
 def gather(value: Any) -> list[Any]:
-    if jax.process_count() == 1:
+    if count() == 1:
         return [value]
     data = pickle.dumps(value)
     longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())

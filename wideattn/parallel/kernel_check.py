@@ -1,5 +1,6 @@
 """An attention kernel against plain attention, on this host's own device."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -17,9 +18,10 @@ from wideattn.model.execution import Context, Execution
 from wideattn.parallel import hosts
 from wideattn.system.console import warn
 
-TOLERANCE = 0.03  # of an example's largest value; bfloat16 has 8 bits
+# Times the error of plain attention in bfloat16, since a kernel rounds in other places.
+_MARGIN = 4
 # The longest is odd, as CLS makes it, and spans several of a kernel's blocks.
-_LENGTHS, _HEADS = (257, 130, 7, 1), 2
+_LENGTHS, _HEADS = (257, 130, 7, 1), 4
 
 Stacked = Float[np.ndarray, "4 batch heads n head_dim"]
 Valid = Bool[np.ndarray, "batch n"]
@@ -33,6 +35,8 @@ class Trial(NamedTuple):
     dtype: str
     head_dim: int
     causal: bool
+    group: int = 1
+    """Heads that share their keys and values."""
 
     def architecture(self) -> Architecture:
         unused = ("layers", "heads", "vocabulary", "classes", "length", "classifier_dim")
@@ -44,9 +48,8 @@ def checked(config: Architecture, execution: Execution, all_hosts: bool) -> Exec
     """The execution, with the blocked kernel if a fused one fails here or on any of `all_hosts`."""
     if execution.kernel == "blocked":
         return execution
-    trial = Trial(
-        execution.kernel, execution.platform, config.dtype, config.head_dim, config.causal
-    )
+    sizes = config.head_dim, config.causal, min(config.queries_per_key, 2)
+    trial = Trial(execution.kernel, execution.platform, config.dtype, *sizes)
     return execution if _passes(trial, all_hosts) else replace(execution, kernel="blocked")
 
 
@@ -67,15 +70,20 @@ def _passes(trial: Trial, all_hosts: bool) -> bool:
 def outcome(trial: Trial) -> tuple[bool, str]:
     """Whether the kernel is right, and what was found."""
     try:
-        found = error(trial)
+        found, of_rounding = errors(trial)
     except Exception as failure:  # drivers and compilers raise errors of every type
         reason = str(failure).strip().partition("\n")[0]
         return False, f"failed with {type(failure).__name__}: {reason}"
-    return found < TOLERANCE, f"differs from plain attention by {found:.1e}"
+    words = f"differs from plain attention by {found:.1e}, and bfloat16 alone by {of_rounding:.1e}"
+    return found < _MARGIN * of_rounding, words
 
 
-def error(trial: Trial) -> float:
-    """The largest in the output and the gradients, as a share of its example's largest value."""
+def errors(trial: Trial) -> tuple[float, float]:
+    """The kernel's, and that of plain attention in bfloat16, on the same inputs.
+
+    Each is the largest in the output and the gradients, as a share of its example's largest value.
+    An accelerator multiplies float32 in fewer bits too, so both types are held to bfloat16's.
+    """
     valid = np.arange(max(_LENGTHS)) < np.array(_LENGTHS)[:, None]
     rows, scale = valid[:, None, :, None], trial.head_dim**-0.5
     shape = (len(_LENGTHS), _HEADS, max(_LENGTHS), trial.head_dim)
@@ -83,13 +91,18 @@ def error(trial: Trial) -> float:
     inputs = np.stack([q * scale, k, v, cotangent * rows]).astype(jnp.dtype(trial.dtype))
 
     found = _by_kernel(trial, inputs, valid)
-    expected = _by_definition(inputs.astype(float), valid, trial.causal)
-    for results in (found, expected):
+    expected = _by_definition(inputs.astype(float), valid, trial, lambda x: x)
+    rounded = _by_definition(inputs, valid, trial, lambda x: x.astype(jnp.bfloat16).astype(float))
+    for results in (found, expected, rounded):
         results[0] *= rows  # a padding row may hold any finite output
         results[1] *= scale  # to the size of the other gradients
-    within_example = (0, 2, 3, 4)
-    differences = np.abs(found - expected).max(within_example)
-    return float(np.max(differences / np.abs(expected).max(within_example)))
+
+    def error(results: Stacked) -> float:
+        within_example = (0, 2, 3, 4)
+        differences = np.abs(results - expected).max(within_example)
+        return float(np.max(differences / np.abs(expected).max(within_example)))
+
+    return error(found), error(rounded)
 
 
 def _by_kernel(trial: Trial, inputs: Stacked, valid: Valid) -> Stacked:
@@ -98,6 +111,7 @@ def _by_kernel(trial: Trial, inputs: Stacked, valid: Valid) -> Stacked:
 
     def results(inputs: jax.Array, valid: jax.Array) -> jax.Array:
         def attend(q: Heads, k: Heads, v: Heads) -> Heads:
+            k, v = k[:, :: trial.group], v[:, :: trial.group]
             return kernels.softmax_attention(q, k, v, Context(valid, execution=execution), config)
 
         q, k, v, cotangent = inputs
@@ -111,13 +125,19 @@ def _by_kernel(trial: Trial, inputs: Stacked, valid: Valid) -> Stacked:
     return np.array(program(inputs, valid), float)
 
 
-def _by_definition(inputs: Stacked, valid: Valid, causal: bool) -> Stacked:
-    """The same in NumPy, so that it owes nothing to the device."""
-    q, k, v, cotangent = inputs
+def _by_definition(inputs: Stacked, valid: Valid, trial: Trial, kept: Callable) -> Stacked:
+    """The same in NumPy, so that it owes nothing to the device. `kept` rounds each array."""
+    q, k, v, cotangent = kept(inputs)
+    k, v = (x[:, :: trial.group].repeat(trial.group, 1) for x in (k, v))
     allowed = valid[:, None, None]
-    if causal:
+    if trial.causal:
         allowed = allowed & np.tri(valid.shape[1], dtype=bool)
-    weights = softmax(np.where(allowed, q @ k.mT, -np.inf), axis=-1)
-    output = weights @ v
-    d_scores = weights * (cotangent @ v.mT - (cotangent * output).sum(-1, keepdims=True))
-    return np.stack([output, d_scores @ k, d_scores.mT @ q, weights.mT @ cotangent])
+    weights = kept(softmax(np.where(allowed, kept(q @ k.mT), -np.inf), axis=-1))
+    output = kept(weights @ v)
+    d_weights = kept(cotangent @ v.mT)
+    d_scores = kept(weights * (d_weights - (cotangent * output).sum(-1, keepdims=True)))
+    found = np.stack([output, d_scores @ k, d_scores.mT @ q, weights.mT @ cotangent])
+    for member in range(1, trial.group):  # a shared key's gradient is that of all its heads
+        found[2:, :, :: trial.group] += found[2:, :, member :: trial.group]
+        found[2:, :, member :: trial.group] = 0
+    return kept(found)

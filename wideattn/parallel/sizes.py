@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,13 +20,20 @@ class Machine(NamedTuple):
     kind: str = ""
     capability: float | None = None
     """A GPU's, if one is at hand. Another maker's has a name, such as gfx942, and counts as 0."""
+    gpus: tuple[str, ...] = ()
+    """Their names in CUDA_VISIBLE_DEVICES."""
 
     @classmethod
     def of(cls, devices: Sequence[Any]) -> "Machine":
         first, hosts = devices[0], {device.process_index for device in devices}
+        found = cls(first.platform, len(devices), len(hosts) > 1, first.device_kind)
+        if first.platform != "gpu":
+            return found
         number = re.fullmatch(r"\d+\.\d+", str(getattr(first, "compute_capability", "")))
-        capability = float(number[0] if number else 0) if first.platform == "gpu" else None
-        return cls(first.platform, len(devices), len(hosts) > 1, first.device_kind, capability)
+        own = [device.local_hardware_id for device in devices if not found.spans_hosts]
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = (visible.split(",")[index].strip() if visible else str(index) for index in own)
+        return found._replace(capability=float(number[0] if number else 0), gpus=tuple(names))
 
 
 class Sizes(NamedTuple):

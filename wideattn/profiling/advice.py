@@ -2,17 +2,25 @@
 
 import itertools
 import math
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling import estimates
-from wideattn.profiling.chips import Chip
+from wideattn.profiling.chips import MOST_ON_ONE_HOST, Chip, Cluster
 from wideattn.profiling.forecast import Forecast
-from wideattn.training.spec import RunSpec
+from wideattn.system.console import some
+from wideattn.system.errors import UserError
+from wideattn.training.spec import RunSpec, resolve
 
 # What `blocked` adds to a step. It is the difference between imdb-byte and imdb-byte-fused at 6x8,
 # compiled for an H100.
 _BYTES_A_SCORE = 55
+# A step has hundreds of kernels, and a mesh adds collectives, each of which takes microseconds to
+# start. Beside less work than this, they are most of a step.
+_FILLING_SECONDS = 5e-3
+_CHIPS_A_TPU_HOST = 4
 _LEAST_FILL = 0.8  # of the tiles that a matrix takes
 
 
@@ -88,3 +96,35 @@ def remedy(forecast: Forecast, limit: float) -> str:
         "model.remat, train.accumulate and mesh.fsdp are not enough here. Split the model with "
         "mesh.tensor or mesh.pipeline, take more chips, or make it smaller."
     )
+
+
+def side_by_side(
+    forecasts: Sequence[Forecast], groups: int, target: Cluster, typed: Sequence[str]
+) -> list[str]:
+    """How to run a study whose models do not fill the mesh. `groups` of its runs can go apart."""
+    small = [one.run.model_name for one in forecasts if one.step_seconds < _FILLING_SECONDS]
+    chip, study = target.chip, shlex.join(typed)
+    if not small or target.chips == 1:
+        return []
+    words = (
+        f"Too small to fill {target.chips} chips: {some(small, most=4)}. Such a step mostly waits "
+        "for kernels to start and for the other chips, so it takes far longer than its bound."
+    )
+    share = 1 if chip.gpu else _CHIPS_A_TPU_HOST
+    try:
+        alone = [resolve(one.run, Machine(chip.platform, share)) for one in forecasts]
+    except UserError:  # the study asks for a larger mesh
+        return [f"{words} Take fewer chips, with a smaller mesh."]
+    if max(map(estimates.memory, alone)) > chip.usable_memory:
+        return [f"{words} The largest needs the mesh, so give the small ones a study of their own."]
+    if groups == 1 or (not chip.gpu and not target.machine.spans_hosts):
+        return [f"{words} Fewer chips would be about as fast."]
+    if not chip.gpu:
+        where = "--zone ZONE --project PROJECT --out gs://BUCKET/results --max-hours HOURS"
+        kind = f"{chip.name}-{target.chips * chip.counted_as}"
+        command = f"python -m launch tpu run my-launch {study} --type {kind} --independent {where}"
+    elif target.chips <= MOST_ON_ONE_HOST:
+        command = f"wideattn compare {study} --jobs {target.chips}"
+    else:
+        command = f"python -m launch slurm {study} --gpus 1 --array {min(target.chips, groups)}"
+    return [f"{words} Give each {'GPU' if chip.gpu else 'host'} runs of its own:", f"    {command}"]

@@ -1,11 +1,12 @@
 """What `plan` says of budgets: the whole cost, a corpus's tokens, and what a ladder can tell."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.order import shared_steps
+from wideattn.config.order import shared_steps, without_budget
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, shapes_at
 from wideattn.data import dataset
@@ -22,11 +23,29 @@ Models = Sequence[tuple[Run, RunSpec]]
 """The first run of each model."""
 
 
-def total_cost(runs: Sequence[Run], models: Models, of_a_step: Iterable[float]) -> float:
-    """The sum over all steps that are taken, given the cost of a step of each model."""
-    steps = {run.model_name: spec.train.steps for run, spec in models}
-    costs, shared = dict(zip(steps, of_a_step, strict=True)), shared_steps(runs)
-    return sum(costs[run.model_name] * (steps[run.model_name] - shared[run.name]) for run in runs)
+class Workload(NamedTuple):
+    """All runs of one model, under any seed, rate and budget."""
+
+    run: Run
+    """The longest."""
+    runs: int
+    steps: int
+    """Of all together, without those that a run takes over from a shorter one."""
+
+
+def workloads(runs: Sequence[Run], models: Models) -> list[Workload]:
+    steps, shared = {run.model_name: spec.train.steps for run, spec in models}, shared_steps(runs)
+    by_model: dict[str, list[Run]] = {}
+    for run in runs:
+        by_model.setdefault(without_budget(run).model_name, []).append(run)
+    return [
+        Workload(
+            without_budget(max(own, key=lambda run: steps[run.model_name])),
+            len(own),
+            sum(steps[run.model_name] - shared[run.name] for run in own),
+        )
+        for own in by_model.values()
+    ]
 
 
 def remarks(study: Study, models: Models, more_warnings: Iterable[str]) -> list[Block]:
@@ -36,7 +55,8 @@ def remarks(study: Study, models: Models, more_warnings: Iterable[str]) -> list[
     sentences = [*(spec.objective.further_cost for spec in specs), *map(_passes, own)]
     warnings = [*blind_spots(runs), *advice.lost_kernels(specs), *ladder_warnings(study, models)]
     sentences += [*map(_logits, own), *(f"Warning: {one}" for one in (*warnings, *more_warnings))]
-    sized = [(run, counts.block_weights(spec.architecture)) for run, spec in models]
+    once = {without_budget(run).model_name: (without_budget(run), spec) for run, spec in models}
+    sized = [(run, counts.block_weights(spec.architecture)) for run, spec in once.values()]
     widths = [aspect.widths(study, sized)] if study.hold == "params" else []
     return [*widths, *(Paragraph(one) for one in dict.fromkeys(sentences) if one)]
 

@@ -46,16 +46,30 @@ class Case(NamedTuple):
     @property
     def platform(self) -> str:
         study = self.run.study
-        as_trained = self.training or study.profile.device == "auto"
-        return self.trained_on if as_trained else study.profile.device
+        if self.training:
+            return self.trained_on
+        if study.profile.device != "auto":
+            return study.profile.device
+        return "cpu" if self._is_as_shipped else self.trained_on
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.platform != self.trained_on
+
+    @property
+    def _is_as_shipped(self) -> bool:
+        """It is a classifier, which is exported for a CPU, at a size that it is chosen by."""
+        study = self.run.study
+        is_served = self.batch == 1 or self.length == study.profile.typical_length
+        return is_served and study.model.pool != "none"
 
     def programs(self) -> Programs:
         run = self.run.changed(train={"epochs": None})  # since a profile needs no data
-        devices, elsewhere = mesh.devices_of(self.platform), self.platform != self.trained_on
-        if elsewhere:  # a kernel that was named is for the other platform
-            run = run.changed(model={"kernel": "auto"})
+        devices = mesh.devices_of(self.platform)
+        if self.is_elsewhere:  # a kernel or a precision that was named is for the other platform
+            run = run.changed(model={"kernel": "auto", "dtype": "auto"})
         serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
-        if elsewhere or serving:
+        if self.is_elsewhere or serving:
             run, devices = run.for_inference(), [mesh.own_device(self.platform)]
         spec = resolve(run, Machine.of(devices))
         changes = {"fast_readout": self.fast, "length": self.length}

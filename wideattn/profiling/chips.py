@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wideattn.parallel.sizes import Machine
 from wideattn.system.errors import UserError
 
-_GIB = 2**30
+_GIB, _MIB = 2**30, 2**20
 _GPU_SHARE = 0.75  # of a GPU's memory, which is all that JAX takes by default
 MOST_ON_ONE_HOST = 8
 
@@ -52,17 +52,22 @@ class Chip(NamedTuple):
         return _GPU_SHARE * self.memory if self.gpu else self.memory
 
 
+# The makers write GB for memory that is counted in GiB. A GPU's is what nvidia-smi reports.
 CHIPS = {
     chip.name: chip
     for chip in (
         Chip("v4", ("TPU v4",), 275e12, 32 * _GIB, 1200e9, 2),
         Chip("v5e", ("TPU v5 lite", "TPU v5e"), 197e12, 16 * _GIB, 819e9),
-        Chip("v5p", ("TPU v5", "TPU v5p"), 459e12, 95e9, 2765e9, 2),
+        Chip("v5p", ("TPU v5", "TPU v5p"), 459e12, 95 * _GIB, 2765e9, 2),
         Chip("v6e", ("TPU v6 lite", "TPU v6e"), 918e12, 32 * _GIB, 1638e9, tile=256),
-        Chip("a100", ("NVIDIA A100-SXM4-40GB",), 312e12, 40e9, 1555e9, gpu=_AMPERE, tile=64),
-        Chip("a100-80gb", ("NVIDIA A100-SXM4-80GB",), 312e12, 80e9, 2039e9, gpu=_AMPERE, tile=64),
-        Chip("h100", ("NVIDIA H100 80GB HBM3",), 989e12, 80e9, 3350e9, gpu=_HOPPER, tile=64),
-        Chip("h200", ("NVIDIA H200",), 989e12, 141e9, 4800e9, gpu=_HOPPER, tile=64),
+        Chip("a100", ("NVIDIA A100-SXM4-40GB",), 312e12, 40 * _GIB, 1555e9, gpu=_AMPERE, tile=64),
+        Chip(
+            "a100-80gb", ("NVIDIA A100-SXM4-80GB",), 312e12, 80 * _GIB, 2039e9, gpu=_AMPERE, tile=64
+        ),
+        Chip(
+            "h100", ("NVIDIA H100 80GB HBM3",), 989e12, 81_559 * _MIB, 3350e9, gpu=_HOPPER, tile=64
+        ),
+        Chip("h200", ("NVIDIA H200",), 989e12, 143_771 * _MIB, 4800e9, gpu=_HOPPER, tile=64),
     )
 }
 

@@ -7,16 +7,22 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+import jax
 import psutil
 
 from wideattn.store import provenance
 
 
-def describe(device: Any) -> str:
-    if device.platform != "cpu":
-        return device.device_kind
+def here() -> str:
+    """The device that this process computes on."""
+    device = jax.devices()[0]
+    return describe(device.platform, device.device_kind)
+
+
+def describe(backend: str, kind: str) -> str:
+    if backend != "cpu":
+        return kind
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
     return f"{processor()} CPU, {cores} cores"

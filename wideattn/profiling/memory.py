@@ -120,7 +120,9 @@ def exhaustion_as_failure() -> Iterator[None]:
     """The TPU compiler refuses what cannot fit, and a GPU can run out despite the estimate."""
     try:
         yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        # Making an array raises a ValueError, and a program that runs out raises JAX's own.
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
             raise
-        raise DoesNotFit(f"does not fit: {str(error).splitlines()[0]}") from error
+        reason = str(error).partition("\n")[0] or "out of memory"
+        raise DoesNotFit(f"does not fit: {reason}") from None

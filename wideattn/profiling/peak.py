@@ -6,7 +6,7 @@ command and its workers have. With more, a call reuses pages unseen, and its pea
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
@@ -14,34 +14,31 @@ from typing import Any
 import jax
 import psutil
 
-from wideattn.parallel import jax_settings
+from wideattn.parallel import machines
 from wideattn.profiling import calls, memory
 from wideattn.profiling.calls import Case
 from wideattn.system import allocator
-from wideattn.system.console import warn
+from wideattn.system.console import progress, warn
 from wideattn.system.errors import UserError
-from wideattn.system.processes import Child
 from wideattn.training.programs import Programs
 
 
-def in_other_processes(cases: Iterable[Case]) -> Iterator[float | None]:
-    """Each peak in MB on one device. This process must not hold an accelerator that they need."""
-    child = None
-    with ExitStack() as children:
-        for case in cases:
-            on_cpu = case.platform == "cpu"
-            can_share = on_cpu and allocator.has_glibc()
+def fill_in(rows: list[dict[str, Any]], cases: Iterable[Case], environment: dict[str, str]) -> None:
+    """Gives the cases' rows their peaks. This process must not hold an accelerator they need."""
+    can_share, child = environment == machines.CPU_ONLY and allocator.has_glibc(), None
+    with ExitStack() as children, progress("Measuring peaks of memory", len(rows)) as update:
+        for done, (row, case) in enumerate(zip(rows, cases, strict=True)):
+            if row["status"] != "measured" or not case.run.study.profile.peak_memory:
+                continue
             if not (can_share and child and child.is_alive):
                 children.close()
-                child = children.enter_context(Child({"JAX_PLATFORMS": "cpu"} if on_cpu else {}))
+                child = children.enter_context(machines.child(environment))
             try:
-                yield child.call(_measure, case, jax_settings.current()).result(lambda _: None)
+                row["peak_mb"] = child.call(_measure, case).result(printed=lambda _: None)
             except (UserError, RuntimeError) as error:
                 reason = str(error).strip().rpartition("\n")[2]
                 warn(f"no memory peak for {case.run.shape}, {case.mode}: {reason}")
-                yield None
-            if not can_share:
-                children.close()
+            update(done + 1)
 
 
 def here(case: Case, programs: Programs) -> float:
@@ -67,9 +64,5 @@ def growth(call: Callable[[], Any]) -> int:
     return max(peak, process.memory_info().rss) - before
 
 
-def _measure(case: Case, settings: dict[str, Any]) -> float:
-    jax_settings.adopt(settings)
-    programs = case.programs()
-    needed = memory.needed(programs, case.program(programs), case.training)
-    memory.check(needed.total, programs)
-    return here(case, programs)
+def _measure(case: Case) -> float:
+    return here(case, case.programs())

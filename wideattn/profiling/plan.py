@@ -30,7 +30,8 @@ from wideattn.training.spec import resolve
 
 def plan(study: Study) -> list[Block]:
     runs, resolved = expand(study), [(run, resolve(run)) for run in models_of(study)]
-    models = [(run, Programs(spec)) for run, spec in resolved]
+    work = budgets.workloads(runs, resolved)
+    models = [(one.run, Programs(resolve(one.run))) for one in work]
     rows, correlations = [], []
     with progress("Compiling", len(models)) as update:
         for run, programs in models:
@@ -40,18 +41,19 @@ def plan(study: Study) -> list[Block]:
                     correlations.append(_token_correlation(run, programs))
             update(len(rows))
     layout = models[0][1].layout
-    device, limit = layout.device, memory.available(models[0][1])
+    limit = memory.available(models[0][1])
+    device = hardware.describe(layout.device.platform, layout.device.device_kind)
     points = len({str(run.point) for run in runs})
-    flops = budgets.total_cost(runs, resolved, (spec.step_flops for _, spec in resolved))
+    flops = sum(one.steps * p.spec.step_flops for one, (_, p) in zip(work, models, strict=True))
     counted = f"{len(runs) / points / len(study.seeds):.3g} shapes × {len(study.seeds)} seeds"
     caption = (
-        "FLOPs are by formula, at full length; GFLOPs are for one example. Memory is the "
-        "compiler's figure for a training step on one device, with the optimiser and best weights."
+        "FLOPs are by formula, at full length, of one example and of the longest run. Memory is "
+        "the compiler's figure for a training step on one device, with optimiser and best weights."
     )
     return [
         Paragraph(
             f"{study.name}: {len(runs)} runs = {counted} × {points} sweep point(s), on "
-            f"{layout.mesh.size} × {hardware.describe(device)} with {limit / 1e9:.3g} GB each. "
+            f"{layout.mesh.size} × {device} with {limit / 1e9:.3g} GB each. "
             f"Together they train for {flops / 1e12:,.4g} TFLOPs."
         ),
         Table("plan", pd.DataFrame(rows), caption),

@@ -1,6 +1,7 @@
 """A plan for hardware that is not here: its tables, warnings and files.
 
-`SHAPE.hlo` is a compiled step, and `plan.csv` has a row a shape:
+`SHAPE.hlo` is a compiled step, and `plan.csv` has a row a model, whatever its seeds, rates and
+budgets:
 
 - `memory_bytes`, `fits`: What a run needs on one chip, and whether `mesh.memory_gb` allows it.
 - `collectives`, `collective_bytes`: The exchanges between chips in a step, such as the sum of their
@@ -9,19 +10,22 @@
 - `bytes_moved`, `kernels`: The traffic to and from one chip's memory in a step, and the number of
   kernels that cause it.
 - `least_step_ms`, `most_flops_utilisation`, `least_chip_hours`: A lower bound on a step's time, the
-  share of the peak FLOP/s that it would mean, and the cost of a run at that speed.
+  share of the peak FLOP/s that it would mean, and the cost of its longest run at that speed.
+- `runs`, `least_hours`: The model's runs, and the time that they take one after another.
 - `least_inference_ms`, `least_batch_inference_ms`: The same bound for inference on one chip, for
   one example and for `train.batch`.
 - `source`: Whether the row was compiled or estimated. On a TPU, and for a step that the compiler
   refuses, times are by formula.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from etils import epath
 
 from wideattn.config.data import DataConfig
+from wideattn.config.order import inseparable
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, as_columns, distinct_models, expand, untuned
 from wideattn.data import dataset, preparation
@@ -35,9 +39,11 @@ from wideattn.profiling import advice, budgets, described, estimates
 from wideattn.profiling.chips import Chip, Cluster
 from wideattn.profiling.forecast import Forecast, by_compiler
 from wideattn.report.render.document import Block, Paragraph, Table
+from wideattn.report.status import duration
 from wideattn.store import storage
 from wideattn.store.owned import Output
 from wideattn.system.console import progress
+from wideattn.training.spec import resolve
 
 # The columns of plan.csv that each table shows: their headings, and how a number is written.
 _MEMORY = {
@@ -57,38 +63,47 @@ _TIME = {
     "least_step_ms": ("step, ms, at least", "{:.3g}".format),
     "least_inference_ms": ("one example, ms, at least", "{:.3g}".format),
     "least_batch_inference_ms": ("a batch, ms, at least", "{:.3g}".format),
-    "least_chip_hours": ("chip-hours a run, at least", "{:.3g}".format),
+    "runs": ("runs", str),
+    "least_hours": ("all, at least", lambda hours: duration(3600 * hours)),
 }
 
 
 def plan(
-    study: Study, name: str, download: bool = False, out: epath.Path | None = None
+    study: Study,
+    name: str,
+    download: bool = False,
+    out: epath.Path | None = None,
+    typed: Sequence[str] = ("STUDY",),
 ) -> list[Block]:
-    """The plan of `study` on the target `name`. `out` gets plan.csv and the compiled steps."""
+    """The plan of `study` on the target `name`. `out` gets plan.csv and the compiled steps.
+
+    `typed` are the arguments that gave the study, for the command that the plan may suggest.
+    """
     target, runs = Cluster.parse(name), expand(study)
-    chip, models = target.chip, distinct_models(runs)
-    for run in models:
+    chip, distinct = target.chip, distinct_models(runs)
+    for run in distinct:
         sizes_for(run, target.chips, target.machine.spans_hosts)
     data = {_data_note(config, download) for config in {run.study.data for run in runs}}
+    devices, forecasts = described.devices(target), []
+    resolved = [(run, resolve(run, target.machine)) for run in distinct]
+    work = budgets.workloads(runs, resolved)
+    models = [one.run for one in work]
     if out:
         Output(out, "plan").check(["plan.csv", *(f"{run.model_name}.hlo" for run in models)])
-    devices, forecasts = described.devices(target), []
     with progress(f"Planning for {name}", len(models)) as update:
         for run in models:
             forecasts.append(by_compiler(run, target, devices))
             update(len(forecasts))
-
-    rows = pd.DataFrame([_row(forecast, target) for forecast in forecasts])
+    rows = pd.DataFrame([_row(*pair, target) for pair in zip(forecasts, work, strict=True)])
     if out:
         steps = {f"{one.run.model_name}.hlo": one.program for one in forecasts if one.program}
         Output(out, "plan").write(steps | {"plan.csv": storage.as_csv(rows.assign(target=name))})
-    resolved = [(one.run, one.spec) for one in forecasts]
-    seconds = budgets.total_cost(runs, resolved, (one.step_seconds for one in forecasts))
-    hours = seconds * target.chips / 3600
+    hours = rows.least_hours.sum()
     summary = (
         f"{study.name}: {len(runs)} runs on {name}, {target.chips} chip(s) of "
         f"{_memory_note(chip, study.mesh.memory_gb)}; {'; or '.join(rows.source.unique())}. "
-        f"Lower bound for them all: {hours:.3g} chip-hours."
+        f"One after another they take at least {duration(3600 * hours)}, which is "
+        f"{hours * target.chips:.3g} chip-hours."
     )
     warnings = []
     for forecast, fits in zip(forecasts, rows.fits, strict=True):
@@ -98,6 +113,7 @@ def plan(
         if not fits:
             remedy = advice.remedy(forecast, _limit(forecast.run, chip))
             warnings.append(f"{forecast.run.model_name} does not fit. {remedy}")
+    how = advice.side_by_side(forecasts, len(inseparable(runs)), target, typed)
     names = [
         "shape",
         *dict.fromkeys(key for run in models for key in as_columns(untuned(run.point))),
@@ -109,6 +125,7 @@ def plan(
         *_decoding(forecasts, target),
         *map(Paragraph, sorted(data)),
         *budgets.remarks(study, resolved, warnings),
+        *map(Paragraph, how),
     ]
 
 
@@ -117,7 +134,7 @@ def _limit(run: Run, chip: Chip) -> float:
     return 1e9 * memory_gb if memory_gb else chip.usable_memory
 
 
-def _row(forecast: Forecast, target: Cluster) -> dict[str, Any]:
+def _row(forecast: Forecast, work: budgets.Workload, target: Cluster) -> dict[str, Any]:
     """A row of plan.csv."""
     run, spec, traffic, chip = forecast.run, forecast.spec, forecast.traffic, target.chip
     config, sizes, chip_seconds = (
@@ -143,6 +160,8 @@ def _row(forecast: Forecast, target: Cluster) -> dict[str, Any]:
         "least_step_ms": 1e3 * forecast.step_seconds,
         "least_inference_ms": 1e3 * forecast.inference_seconds[0],
         "least_batch_inference_ms": 1e3 * forecast.inference_seconds[1],
+        "runs": work.runs,
+        "least_hours": forecast.step_seconds * work.steps / 3600,
         "least_chip_hours": chip_seconds * spec.train.steps / 3600,
         "source": forecast.source,
     }

@@ -63,7 +63,7 @@ def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
     blocks: list[Block] = [recommended(choice), Paragraph(_terms(found))]
-    if found.points and found.profile is not None:
+    if any(map(found.latency, found.entries)):
         blocks.append(tradeoff.figure(found))
     controlled = differences.from_control(found)
     blocks += [*overview, Heading("Verdict"), *words, *controlled]

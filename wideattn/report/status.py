@@ -40,6 +40,8 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(round(seconds), 1)} s"
     hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours / 24:,.1f} days"
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 

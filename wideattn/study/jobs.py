@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -10,11 +10,10 @@ import numpy as np
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models
 from wideattn.model.attention import traits_of
-from wideattn.parallel import mesh
-from wideattn.parallel.sizes import Sizes
+from wideattn.parallel import machines, mesh
+from wideattn.parallel.sizes import Machine, Sizes
 from wideattn.profiling import estimates, memory
 from wideattn.study.plan import Plan
-from wideattn.system import plugins
 from wideattn.system.errors import UserError
 from wideattn.training.spec import RunSpec
 
@@ -31,25 +30,38 @@ class WorkerSpec(NamedTuple):
     """Empty for all of them."""
 
 
-def check(jobs: int | None, runs: Sequence[Run]) -> None:
+def share_of(machine: Machine, jobs: int | None, runs: Sequence[Run]) -> Machine:
+    """What one run gets of the machine. An axis of -1 in its mesh takes no more than that."""
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise UserError(f"jobs must be a whole number from 1, not {jobs!r}.")
-    if jobs and jobs > 1 and (obstacle := _obstacle(jobs, runs)):
+    if not jobs or jobs == 1:
+        return machine
+    if obstacle := _obstacle(machine, jobs, runs):
         raise UserError(f"--jobs {jobs} cannot work here: {obstacle}.")
+    return machine._replace(devices=1) if machine.platform == "gpu" else machine
 
 
-def workers(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[WorkerSpec]:
+def workers(jobs: int | None, study: Study, runs: Sequence[Run], plan: Plan) -> list[WorkerSpec]:
     """The workers for these runs, or none if this process should train them itself."""
-    if len(runs) < 2:
+    if not runs or jobs == 1:
         return []
-    count = min(jobs or _suitable(runs, plan), len(runs))
+    if plan.machine.platform == "cpu":
+        return _on_cores(min(jobs or _suitable(runs, plan), len(runs)))
+    if jobs:
+        gpus = plan.machine.gpus[: min(jobs, len(runs))]
+        return [WorkerSpec({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in gpus]
+    # Only a fresh process can measure a peak of memory, and it needs the accelerator to itself.
+    wants_peaks = study.profile.enabled and study.profile.peak_memory
+    if wants_peaks and machines.is_free() and not any(run.own_code for run in runs):
+        return [WorkerSpec({}, [])]
+    return []
+
+
+def _on_cores(count: int) -> list[WorkerSpec]:
     if count < 2:
         return []
-    devices = _devices(runs)
-    if devices[0].platform == "gpu":
-        return [WorkerSpec({"CUDA_VISIBLE_DEVICES": gpu}, []) for gpu in _gpus(devices)[:count]]
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    environment = {"JAX_PLATFORMS": "cpu"}
+    environment = dict(machines.CPU_ONLY)
     # XLA splits a product's sums by its number of threads. So that a worker rounds as this process
     # would, it keeps that number, though it has fewer cores.
     if cores and not {"PJRT_NPROC", "NPROC"} & os.environ.keys():
@@ -60,49 +72,30 @@ def workers(jobs: int | None, runs: Sequence[Run], plan: Plan) -> list[WorkerSpe
     return [WorkerSpec(environment, share.tolist()) for share in np.array_split(cores, count)]
 
 
-def as_a_worker_sees_it(study: Study, jobs: int | None) -> Study:
-    """The study as a worker sees it: with a GPU each, `mesh.data = -1` means that one GPU."""
-    if jobs and jobs > 1 and mesh.devices_of(study.mesh.platform)[0].platform == "gpu":
-        return study.model_copy(update={"mesh": study.mesh.model_copy(update={"data": 1})})
-    return study
-
-
-def _devices(runs: Sequence[Run]) -> list[Any]:
-    return mesh.devices_of(runs[0].study.mesh.platform)
-
-
-def _gpus(devices: list[Any]) -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible:
-        return [visible.split(",")[device.local_hardware_id].strip() for device in devices]
-    return [str(device.local_hardware_id) for device in devices]
-
-
-def _obstacle(jobs: int, runs: Sequence[Run]) -> str | None:
-    devices = _devices(runs)
-    if len({device.process_index for device in devices}) > 1:
+def _obstacle(machine: Machine, jobs: int, runs: Sequence[Run]) -> str | None:
+    models = distinct_models(list(runs))
+    if machine.spans_hosts:
         return "hosts that share a mesh train one run at a time; give each a --shard instead"
-    if devices[0].platform == "tpu":
+    if machine.platform == "tpu":
         return "one process holds all of a host's TPU chips"
-    if devices[0].platform == "gpu" and jobs > len(devices):
-        return f"each job needs a GPU of its own, and there are {len(devices)}"
-    for run in distinct_models(list(runs)):
-        asked = (getattr(run.study.mesh, axis) for axis in Sizes._fields)
-        if devices[0].platform == "gpu" and max(asked) > 1:
-            return f"each job has one GPU, and the mesh of {run.shape} needs more"
-        for name in run.own_code.values():
-            if not plugins.is_importable(name):
-                return (
-                    f"another process cannot import {name} as this one has it; "
-                    "put it in a module of its own, and reload that after an edit"
-                )
+    if machine.platform == "gpu":
+        if jobs > machine.devices:
+            return f"each job needs a GPU of its own, and there are {machine.devices}"
+        if not machines.is_free() and any(map(memory.peak_of, mesh.devices_of("gpu"))):
+            return "this process holds a GPU's memory already; use a fresh one, or the command"
+        for run in models:
+            if max(getattr(run.study.mesh, axis) for axis in Sizes._fields) > 1:
+                return f"each job has one GPU, and the mesh of {run.shape} needs more"
+    if name := machines.unimportable(models):
+        return (
+            f"another process cannot import {name} as this one has it; "
+            "put it in a module of its own, and reload that after an edit"
+        )
     return None
 
 
 def _suitable(runs: Sequence[Run], plan: Plan) -> int:
-    devices, models = _devices(runs), distinct_models(list(runs))
-    if devices[0].platform != "cpu" or _obstacle(2, runs):
-        return 1
+    models = distinct_models(list(runs))
     if any(run.own_code for run in models):  # a script may have changed it since importing it
         return 1
     if any(plan[run].spec.sizes.devices > 1 for run in models):  # a mesh uses the cores

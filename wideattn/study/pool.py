@@ -4,10 +4,9 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
-from typing import Any
 
 from wideattn.config.sweep import Run
-from wideattn.parallel import jax_settings, stopping
+from wideattn.parallel import machines, stopping
 from wideattn.study.jobs import WorkerSpec
 from wideattn.study.plan import Plan
 from wideattn.study.tracking import News, StudyTracker
@@ -22,14 +21,15 @@ _CHECK_EVERY_SECONDS = 0.1
 
 def train(runs: list[Run], workers: list[WorkerSpec], plan: Plan, tracker: StudyTracker) -> None:
     """Trains the runs in this order. A signal or a refusal has all workers save and end."""
-    say(f"Training {len(workers)} runs at a time")
+    if len(workers) > 1:
+        say(f"Training {len(workers)} runs at a time")
     with stopping.deferred() as check, console.bars() as bars, ExitStack() as children:
         pool = _Pool(runs, plan, tracker, bars)
         for spec in workers:
-            child = children.enter_context(Child(spec.environment))
+            child = children.enter_context(machines.child(spec.environment))
             if spec.cores:
                 child.confine_to(spec.cores)
-            child.call(_begin, plan, jax_settings.current(), console.console.is_terminal)
+            child.call(_begin, plan, console.console.is_terminal, replies=False)
             pool.give_work(child)
         try:
             pool.follow(check)
@@ -115,7 +115,7 @@ class _Pool:
         elif kind == "told":
             progress = value.progress
             self._bars.show(run.name, progress.step, progress.steps, self._tracker.listen(value))
-        elif value is not None:  # `_begin` returns None
+        else:
             self._tracker.ended(run, value)
             self._idle.insert(0, child)
             self._take_off(child)
@@ -132,8 +132,7 @@ class _Pool:
             child.stop()
         for child in self._training:
             with suppress(Exception):  # it saves its run, and dies
-                while child.result(say) is None:
-                    pass
+                child.result(say)
 
 
 # The rest runs in a worker's process.
@@ -141,10 +140,9 @@ class _Pool:
 _worker: Worker
 
 
-def _begin(plan: Plan, settings: dict[str, Any], parent_has_bars: bool) -> None:
+def _begin(plan: Plan, parent_has_bars: bool) -> None:
     global _worker
     _worker = Worker(plan)
-    jax_settings.adopt(settings)
     if parent_has_bars:
         console.hide_progress()
 

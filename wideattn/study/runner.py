@@ -7,11 +7,11 @@ import pandas as pd
 from etils import epath
 
 from wideattn.baselines import fitting
-from wideattn.config.order import inseparable
+from wideattn.config.order import shard_of
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand
-from wideattn.parallel import hosts, mesh, stopping
-from wideattn.parallel.sizes import Machine, sizes_for
+from wideattn.parallel import hosts, machines, stopping
+from wideattn.parallel.sizes import sizes_for
 from wideattn.profiling import profile
 from wideattn.report import publish
 from wideattn.results import findings, records
@@ -42,20 +42,19 @@ def compare(
     """
     if shard and jobs is None:  # other shards may have the other cores
         jobs = 1
-    side_by_side.check(jobs, expand(study))
-    study = side_by_side.as_a_worker_sees_it(study, jobs)
     folder = StudyFolder.of(study, out)
     runs = expand(study)
     afresh = _matching(runs, rerun)
 
     # Whatever can be refused is refused before anything is trained or overwritten.
-    machine = Machine.of(mesh.devices_of(study.mesh.platform))
+    machine = side_by_side.share_of(machines.here(study.mesh.platform), jobs, runs)
     for run in distinct_models(runs):
         sizes_for(run, machine.devices, machine.spans_hosts)
-    mesh.devices_of(study.profile.device if study.profile.enabled else study.mesh.platform)
+    if study.profile.enabled and study.profile.device not in ("auto", "cpu", machine.platform):
+        machines.here(study.profile.device)
     hosts.on_main(lambda: folder.check(study))
     if shard:
-        runs = [run for group in inseparable(runs)[shard[0] :: shard[1]] for run in group]
+        runs = shard_of(runs, *shard)
     plan, data = planned(study, runs, folder, machine, afresh)
 
     ordered = _seed_by_seed(runs, study.seeds, plan)
@@ -65,7 +64,7 @@ def compare(
 
     left = hosts.on_main(lambda: {r.name for r in runs if not is_final(folder.run(r).result())})
     unfinished = [run for run in ordered if run.name in left]
-    workers, worker = side_by_side.workers(jobs, unfinished, plan), Worker(plan)
+    workers, worker = side_by_side.workers(jobs, study, unfinished, plan), Worker(plan)
     tracker = StudyTracker(folder, runs, "this shard" if shard else "the study")
     with fitting.baselines_beside(folder, runs, data):
         for run in ordered:
@@ -79,7 +78,7 @@ def compare(
         say("This shard is done. When all are, the same command without --shard reports.")
         return hosts.on_main(lambda: records.results(findings.finished(folder, runs)))
     if study.profile.enabled:
-        profile.ensure(study, folder, worker.programs)
+        profile.ensure(study, folder, machine, worker.programs)
     hosts.on_main(lambda: _claim_again(folder, study))
     return hosts.on_main(lambda: publish.report(folder))
 

@@ -32,6 +32,10 @@ class Worker:
         self._data = cache(dataset.load)
         self._programs: dict[str, Programs] = {}
 
+    def __reduce__(self) -> tuple[type["Worker"], tuple[Plan]]:
+        """In another process it begins afresh."""
+        return Worker, (self._plan,)
+
     def programs(self, run: Run) -> Programs:
         if run.model_name not in self._programs:
             self._programs[run.model_name] = Programs(self._plan[run].spec)

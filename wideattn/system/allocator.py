@@ -19,7 +19,7 @@ has_one_arena = False
 def keep_freed_memory() -> None:
     """Tells glibc and Python to free less often. Call it before a thread starts its own arena."""
     global has_one_arena
-    if not computes_on_cpu():
+    if not computes_on_cpu(os.getenv("JAX_PLATFORMS")):
         return
     gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
     if has_glibc():
@@ -28,9 +28,9 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def computes_on_cpu() -> bool:
+def computes_on_cpu(platforms: str | None) -> bool:
     """Asking JAX would start its threads, and take the accelerator."""
-    if platforms := os.getenv("JAX_PLATFORMS"):
+    if platforms:
         return platforms.split(",")[0] == "cpu"
     return not any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
 

@@ -4,7 +4,6 @@ import os
 import re
 import warnings
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("wideattn")
 
 
-@cache
 def replace_damaged_programs(folder: str) -> None:
     """Lets JAX write an entry of its compilation cache afresh, where it cannot read one.
 

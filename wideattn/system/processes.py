@@ -55,10 +55,10 @@ class Child:
         self.sources: list[Any] = [self._process.stdout, self.pipe]
         """`receive` has a message once one of these can be read."""
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Self:
+    def call(self, function: Callable[..., Any], *arguments: Any, replies: bool = True) -> Self:
         """Starts a call, after any earlier ones. The child must be able to import the function."""
         with suppress(OSError):  # it has died, as `receive` will say
-            self.pipe.send((function, arguments))
+            self.pipe.send((function, arguments, replies))
         return self
 
     def receive(self) -> tuple[Kind, Any]:
@@ -144,8 +144,10 @@ def _serve(parent: int, keeps_memory: bool) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a debugger would wait for ever
     while _parent.poll(None):
         try:
-            function, arguments = _parent.recv()
-            tell(function(*arguments), "returned")
+            function, arguments, replies = _parent.recv()
+            value = function(*arguments)
+            if replies:
+                tell(value, "returned")
         except Stopped as stop:
             signal.raise_signal(stop.signal)
         except UserError as error:

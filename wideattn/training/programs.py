@@ -46,9 +46,11 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
 
 def execution_on(devices: Sequence[Any], spec: RunSpec) -> Execution:
     """The run's execution, laid out. Hosts that share these devices call it together."""
-    execution, spans_hosts = spec.execution, Machine.of(devices).spans_hosts
+    execution = spec.execution
     if spec.tries_kernel:
-        execution = kernel_check.checked(spec.architecture, execution, spans_hosts)
+        execution = kernel_check.checked(
+            spec.architecture, execution, Machine.of(devices).spans_hosts
+        )
     return replace(execution, layout=mesh.layout_on(devices, spec.sizes, spec.microbatches))
 
 

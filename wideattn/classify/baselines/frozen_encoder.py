@@ -25,7 +25,7 @@ _BATCH = 32
 
 
 class FrozenEncoder(TextBaseline):
-    """The encoder runs on the CPU, since the runs hold any accelerator."""
+    """A study fits it in a process that sees only the CPU, since the runs hold any accelerator."""
 
     name = "frozen encoder"
 
@@ -46,13 +46,13 @@ class FrozenEncoder(TextBaseline):
             classifier_dim=1,
             dtype="float32",
         )
-        blueprint, cpu = Blueprint(config), jax.local_devices(backend="cpu")[0]
+        blueprint = Blueprint(config)
         unused = {name: np.zeros(blueprint.variables[name].shape) for name in blueprint.of_head}
         given = folding.folded(found, config, self._tokeniser.table)
-        self._weights = jax.device_put(unused | given, cpu)
+        self._weights = jax.device_put(unused | given)
         self._encode = jax.jit(
             lambda weights, tokens: blueprint.model(weights).backbone(tokens),
-            compiler_options=compiler.options("cpu", config.width),
+            compiler_options=compiler.options(jax.default_backend(), config.width),
         )
 
         texts, labels = self.training_sample(_MOST_CHARACTERS)

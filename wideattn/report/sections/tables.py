@@ -85,6 +85,8 @@ def cost(profile: pd.DataFrame) -> list[Table]:
         if mode == "decode":
             cells["first token, ms"] = rows.first_token_ms.map(figure)
             cells["cache, MB"] = rows.cache_mb.map(figure)
+        if rows.device.nunique() > 1:
+            cells["device"] = rows.device
         cells["compile, s"] = rows.compile_s.map(figure)
         for part in ("weights", "optimiser", "activations"):
             if part != "optimiser" or mode == "training":

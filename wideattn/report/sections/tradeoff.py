@@ -50,7 +50,8 @@ def figure(findings: Findings) -> Figure:
     mean = ", the mean length of the data" if is_typical else ""
     caption = (
         f"Each shape's test score, with its 95% interval, against its median latency on inputs of "
-        f"{lengths} tokens{mean}. A baseline's time includes tokenising, and a shape's does not."
+        f"{lengths} tokens{mean}, on {every.device.iloc[0]}. A baseline's time includes "
+        "tokenising, and a shape's does not."
     )
     if findings.study.profile.budget_ms:
         caption += " A line to the right ends at the 95th percentile, which the budget is for."
@@ -99,10 +100,16 @@ def table(profile: pd.DataFrame) -> Table:
                 row["its 95th percentile"] = rounded(one.latency_p95_ms)
                 row["its memory, MB"] = rounded(size)
         rows.append(row)
-    first = profile.iloc[0]
     memory = "a measured peak" if profile.peak_mb.notna().any() else "the compiler's figure"
     caption = (
-        f"Medians of interleaved calls, on {' and '.join(profile.device.unique())}, in "
-        f"{first['dtype']}. Memory is {memory}. profile.csv has all that was measured."
+        f"Medians of interleaved calls, {_where(profile)}. Memory is {memory}. profile.csv has "
+        "all that was measured."
     )
     return Table("latency", pd.DataFrame(rows, dtype=object), caption)
+
+
+def _where(profile: pd.DataFrame) -> str:
+    places = "on " + profile.device + ", in " + profile["dtype"]
+    single = places[profile.batch == 1].iloc[0]
+    steps = places[profile["mode"] == "training"].iloc[0]
+    return single if single == steps else f"of one input {single}, and of training {steps}"
