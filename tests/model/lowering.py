@@ -18,6 +18,7 @@ CALLS = {"cudnn": "__cudnn$fmhaSoftmax", "splash": "tpu_custom_call"}
 
 
 def planned(run, platform):
+    run = run.changed(train={"epochs": None})  # which would need the data
     spec = resolve(run, Machine(platform, jax.device_count(), capability=9.0))
     return replace(spec, tries_kernel=False)
 

@@ -58,7 +58,8 @@ def test_a_billion_weights_with_a_large_vocabulary_lower_for_a_tpu():
 
 def but_for_its_sizes(run, platform, training):
     """What a program's operations depend on. Only a fused kernel minds the sizes that are kept."""
-    a, execution = planned(run, platform)
+    spec = planned(run, platform)
+    a, execution = spec.architecture, spec.execution
     kernel = kernel_choice.used(a, execution, training)
     sizes = {"width", "mlp_dim", "classifier_dim", "heads", "layers", "vocabulary", "classes"}
     sizes |= {"ngram_rows", "embedding_std", "base_width", "base_depth", "scale_embeddings"}
@@ -77,9 +78,7 @@ def test_every_preset_lowers(platform):
         runs = sorted(models_of(wideattn.load_study(preset)), key=lambda run: run.shape)
         without_dropout = wideattn.load_study(preset, {"model.attention_dropout": 0})
         fused = max(models_of(without_dropout), key=lambda run: run.shape)
-        assert kernel_choice.used(*planned(fused, platform), training=True) == FUSED[platform], (
-            preset
-        )
+        assert FUSED[platform] in but_for_its_sizes(fused, platform, training=True), preset
         for run, training in [
             *itertools.product((runs[0], runs[-1]), (True, False)),
             (fused, True),

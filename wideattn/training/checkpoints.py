@@ -98,9 +98,8 @@ def _damaged(folder: epath.Path, error: Exception) -> UserError:
 @cache
 def _report_a_failure_once() -> None:
     """Orbax raises a failure to us. It also logs it, and prints it for each array under way."""
-    usual, passing_it_on = (
-        sys.unraisablehook,
-        ("async_checkpointer", "checkpoint_manager", "future"),
-    )
+    usual = sys.unraisablehook
+    passing_it_on = "async_checkpointer", "checkpoint_manager", "future"
     sys.unraisablehook = lambda it: str(it.exc_value) == "Event loop is closed" or usual(it)
     logging.getLogger("absl").addFilter(lambda it: not (it.module in passing_it_on and it.exc_info))
+    logging.getLogger("asyncio").addFilter(lambda it: "OCDBT" not in str(it.exc_info))
