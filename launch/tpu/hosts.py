@@ -28,11 +28,9 @@ def install_commands(job: Job, bundle: Path) -> list[Command]:
 
 
 def access_command(job: Job) -> Command:
-    """It succeeds if a host may delete slices."""
+    """It prints NOT_FOUND if a host may delete slices, and fails only if ssh does."""
     attempt = shlex.join(gcloud.from_a_host(gcloud.delete_nothing(job)))
-    script = (
-        f'said=$(PATH=$PATH:/snap/bin {attempt} 2>&1); echo "$said"; [[ $said == *NOT_FOUND* ]]'
-    )
+    script = f"PATH=$PATH:/snap/bin {attempt} 2>&1 || true"
     return gcloud.ssh(job, script, host=0)
 
 

@@ -107,18 +107,18 @@ class Supervisor:
                 raise
 
     def _check_can_delete_itself(self, detach: bool) -> None:
-        try:
-            with_retries(hosts.access_command(self.job), self.job.poll_seconds)
-        except Failed as error:
-            if self.state() != "ACTIVE":
-                raise
-            fault = (
-                f"{error}\nThe slice CANNOT DELETE ITSELF: its service account needs the role "
-                "roles/tpu.admin, and the scope cloud-platform."
-            )
-            if detach:
-                raise UserError(f"{fault} Grant those, or leave out --detach.") from None
-            say(f"warning: {fault} Only this command will delete it, so keep it running.")
+        for _ in range(3):  # the API may be busy
+            said = with_retries(hosts.access_command(self.job), self.job.poll_seconds)
+            if "NOT_FOUND" in said:
+                return
+            time.sleep(self.job.poll_seconds)
+        fault = (
+            f"{said.strip()}\nThe slice CANNOT DELETE ITSELF: its service account needs the role "
+            "roles/tpu.admin, and the scope cloud-platform."
+        )
+        if detach:
+            raise UserError(f"{fault} Grant those, or leave out --detach.")
+        say(f"warning: {fault} Only this command will delete it, so keep it running.")
 
     def _deploy(self, detach: bool) -> None:
         try:

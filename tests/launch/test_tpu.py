@@ -264,6 +264,13 @@ def test_a_host_that_waits_for_a_dead_one_deletes_the_slice(world):
 
 
 @slow
+def test_a_host_that_cannot_be_reached_is_not_said_to_lack_a_right(world):
+    world.fail("ssh", 99)
+    done = world.launch(*run("--detach", "--poll-seconds", "0.05"))
+    assert done.returncode == 1 and "tpu.admin" not in done.stderr and not world.cloud.slices()
+
+
+@slow
 def test_a_slice_that_cannot_delete_itself_is_never_left_alone(world):
     world.fail("host-delete", 99)  # it may still list slices
     done = world.launch(*run("--detach"))

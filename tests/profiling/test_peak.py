@@ -7,13 +7,14 @@ import wideattn
 from tests.studies import ONE_RUN, tiny
 from wideattn.config.sweep import expand
 from wideattn.parallel import machines
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling import memory, peak
 from wideattn.profiling.calls import Case
 
 
 def served_on_a_cpu(settings):
     run = expand(tiny(ONE_RUN | {"profile.device": "cpu"} | settings))[0]
-    return Case(run, "inference", batch=8, length=16, fast=False, trained_on="gpu")
+    return Case(run, "inference", batch=8, length=16, fast=False, trained_on=Machine("gpu", 2))
 
 
 @pytest.mark.parametrize("platform", ["gpu", "auto"])

@@ -7,6 +7,7 @@ import pytest
 import wideattn
 from tests.studies import ONE_RUN, TINY, tiny
 from wideattn.config.sweep import expand
+from wideattn.parallel.sizes import Machine
 from wideattn.profiling import calls, latency, profile, rows
 
 
@@ -66,7 +67,7 @@ def test_running_out_of_memory_costs_a_row_and_not_the_report(too_large, tmp_pat
 )
 def test_a_model_is_timed_where_it_will_be_served(settings, on_the_cpu):
     study = tiny(ONE_RUN | settings)
-    cases = [case for group in calls.cases(expand(study), study, "gpu") for case in group]
+    cases = [case for group in calls.cases(expand(study), study, Machine("gpu")) for case in group]
     assert {(c.batch, c.length) for c in cases if c.platform == "cpu"} == on_the_cpu
 
 

@@ -102,7 +102,7 @@ def test_memory_is_counted_in_the_units_that_the_chips_have():
 @pytest.mark.parametrize(
     ("name", "suggested"),
     [
-        ("h100-8", "wideattn compare 'my study' --jobs 8"),
+        ("h100-8", "wideattn compare 'my study' --set mesh.platform=gpu --jobs 8"),
         ("h100-16", "python -m launch slurm 'my study' --gpus 1 --array 4"),
         ("v5e-16", "'my study' --type v5e-16 --independent"),
     ],

@@ -18,7 +18,7 @@ from jaxtyping import Float
 from wideattn.config.sweep import models_of
 from wideattn.parallel import kernel_check, kernel_choice, mesh
 from wideattn.parallel.sizes import Machine
-from wideattn.profiling import estimates, hardware, rows
+from wideattn.profiling import described, estimates, hardware, rows
 from wideattn.profiling.calls import Case
 from wideattn.profiling.chips import chip_of
 from wideattn.profiling.roofline import roofline
@@ -27,6 +27,7 @@ from wideattn.study.runner import compare
 from wideattn.system.console import say
 from wideattn.system.errors import UserError, WorkerDied
 from wideattn.system.processes import Child, how_it_ended
+from wideattn.training.programs import Programs
 
 _RUN, _STEPS, _HEAD_DIM = "runs/2x2-seed0", 60, 64
 _LIMIT_SECONDS = 300  # for one process
@@ -144,7 +145,7 @@ def _speed(platform: str) -> Check:
     chip = chip_of(device.device_kind)
     settings = {"mesh.platform": platform, "mesh.data": 1, "profile.peak_memory": False}
     run = models_of(load_study(preset, settings))[0]
-    case = Case(run, "training", run.study.train.batch, run.study.data.length, True, platform)
+    case = Case(run, "training", run.study.train.batch, run.study.data.length, fast=True)
     programs = case.programs()
     (row,) = rows.measure([[case]], lambda _: programs)
     step = f"a training step of {preset}'s {run.shape}"
@@ -155,8 +156,9 @@ def _speed(platform: str) -> Check:
     if not chip:
         return Check(True, f"{words}; this device's peak is not known", row)
     least = estimates.least_step_seconds(programs.spec, chip)
-    if chip.gpu:
-        least = roofline(case.program(programs).as_text(), chip).least_seconds
+    if chip.gpu:  # compiled as a plan compiles it
+        planned = Programs(programs.spec, [device], described.compiler_options(chip))
+        least = roofline(case.program(planned).as_text(), chip).least_seconds
     bound = {
         "least_step_ms": 1e3 * least,
         "most_flops_utilisation": row["flops"] / least / chip.flops,

@@ -34,7 +34,10 @@ def check_device(
         found.append(check)
         typer.echo(f"{'ok    ' if check.passed else 'FAILED'}  {check.finding}")
     output.write({"device.json": as_json(found)})
-    typer.echo(f"To tell us how it went, send {output.folder / 'device.json'}", err=True)
+    typer.echo(
+        f"To tell us how it went, attach this to an issue: {output.folder / 'device.json'}",
+        err=True,
+    )
     raise typer.Exit(int(not all(check.passed for check in found)))
 
 

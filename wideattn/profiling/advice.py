@@ -124,7 +124,7 @@ def side_by_side(
         kind = f"{chip.name}-{target.chips * chip.counted_as}"
         command = f"python -m launch tpu run my-launch {study} --type {kind} --independent {where}"
     elif target.chips <= MOST_ON_ONE_HOST:
-        command = f"wideattn compare {study} --jobs {target.chips}"
+        command = f"wideattn compare {study} --set mesh.platform=gpu --jobs {target.chips}"
     else:
         command = f"python -m launch slurm {study} --gpus 1 --array {min(target.chips, groups)}"
     return [f"{words} Give each {'GPU' if chip.gpu else 'host'} runs of its own:", f"    {command}"]

@@ -33,7 +33,8 @@ class Case(NamedTuple):
     batch: int
     length: int
     fast: bool
-    trained_on: str = "auto"
+    trained_on: Machine | None = None
+    """By default this one."""
 
     @property
     def training(self) -> bool:
@@ -44,17 +45,21 @@ class Case(NamedTuple):
         return self.mode == "decode"
 
     @property
+    def _trained_on(self) -> Machine:
+        return self.trained_on or Machine.of(mesh.devices_of(self.run.study.mesh.platform))
+
+    @property
     def platform(self) -> str:
-        study = self.run.study
+        asked = self.run.study.profile.device
         if self.training:
-            return self.trained_on
-        if study.profile.device != "auto":
-            return study.profile.device
-        return "cpu" if self._is_as_shipped else self.trained_on
+            return self._trained_on.platform
+        if asked != "auto":
+            return asked
+        return "cpu" if self._is_as_shipped else self._trained_on.platform
 
     @property
     def is_elsewhere(self) -> bool:
-        return self.platform != self.trained_on
+        return self.platform != self._trained_on.platform
 
     @property
     def _is_as_shipped(self) -> bool:
@@ -65,7 +70,7 @@ class Case(NamedTuple):
 
     def programs(self) -> Programs:
         run = self.run.changed(train={"epochs": None})  # since a profile needs no data
-        devices = mesh.devices_of(self.platform)
+        devices = mesh.devices_of(self.platform)[: self._trained_on.devices]
         if self.is_elsewhere:  # a kernel or a precision that was named is for the other platform
             run = run.changed(model={"kernel": "auto", "dtype": "auto"})
         serving = not self.training and (self.batch == 1 or self.batch != run.study.train.batch)
@@ -91,7 +96,7 @@ class Case(NamedTuple):
         return (counts.step_flops if self.training else counts.inference_flops)(config, self.batch)
 
 
-def cases(runs: list[Run], study: Study, trained_on: str) -> list[list[Case]]:
+def cases(runs: list[Run], study: Study, trained_on: Machine) -> list[list[Case]]:
     """The cases of the shapes at one sweep point, in groups that are timed together."""
     batch, length = runs[0].study.train.batch, runs[0].study.data.positions
     kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])

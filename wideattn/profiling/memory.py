@@ -62,7 +62,8 @@ def available(programs: Programs) -> float:
         return programs.spec.memory_gb * 1e9
     devices = programs.layout.mesh.local_devices
     reported = (devices[0].memory_stats() or {}).get("bytes_limit")
-    return min(hosts.gather(reported or psutil.virtual_memory().total / len(devices)))
+    on_host = min([psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits()])
+    return min(hosts.gather(reported or on_host / len(devices)))
 
 
 def free_on_host() -> int:

@@ -88,17 +88,25 @@ def measure(
     models, is_free = models_of(study), machines.is_free()
     # A sweep point at a time: its shapes are what is compared.
     points = itertools.groupby(models, lambda run: untuned(run.point))
-    groups = [one for _, runs in points for one in calls.cases(list(runs), study, machine.platform)]
+    groups = [one for _, runs in points for one in calls.cases(list(runs), study, machine)]
     on_cpu = [group for group in groups if group[0].platform == "cpu"]
     others = [group for group in groups if group[0].platform != "cpu"]
 
     def in_a_child(own: list[list[Case]], environment: dict[str, str]) -> list[rows.Row]:
-        with machines.child(environment) as child:
-            return child.call(rows.measure, own, trained_with, traces).result()
+        def measured() -> list[rows.Row] | WorkerDied:
+            with machines.child(environment) as child:
+                try:
+                    return child.call(rows.measure, own, trained_with, traces).result()
+                except WorkerDied as death:  # of which every host must learn
+                    return death
+
+        if isinstance(outcome := hosts.on_main(measured), WorkerDied):
+            raise outcome
+        return outcome
 
     can_move, found = not machines.unimportable(models), []
     if on_cpu and can_move and (is_free or machine.platform != "cpu"):
-        found += hosts.on_main(lambda: in_a_child(on_cpu, machines.CPU_ONLY))
+        found += in_a_child(on_cpu, machines.CPU_ONLY)
     elif on_cpu:
         found += rows.measure(on_cpu, trained_with, traces)
         if not allocator.has_one_arena and hosts.count() == 1:

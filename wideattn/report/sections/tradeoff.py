@@ -88,12 +88,14 @@ def table(profile: pd.DataFrame) -> Table:
     keys += ["shape", "readout", "length"]
     rows = []
     timed = profile.query("mode != 'decode'")
+    is_mixed = timed.device.nunique() > 1
     for _, own in timed.groupby(["model", "readout", "length"], sort=False):
         row: dict[str, Any] = {key: own[key].iloc[0] for key in keys}
         for one in own.itertuples():
             kind = "training step" if one.mode == "training" else "batch"
             is_single = (kind, one.batch) == ("batch", 1)
             name = "one input, ms" if is_single else f"{kind} of {one.batch}, ms"
+            name += f", on {one.device}" if is_mixed else ""
             row[name] = rounded(one.latency_ms) if one.status == "measured" else "does not fit"
             if is_single:
                 size = one.memory_mb if pd.isna(one.peak_mb) else one.peak_mb
@@ -101,15 +103,9 @@ def table(profile: pd.DataFrame) -> Table:
                 row["its memory, MB"] = rounded(size)
         rows.append(row)
     memory = "a measured peak" if profile.peak_mb.notna().any() else "the compiler's figure"
+    places = " and ".join(("on " + timed.device + ", in " + timed["dtype"]).unique())
     caption = (
-        f"Medians of interleaved calls, {_where(profile)}. Memory is {memory}. profile.csv has "
+        f"Medians of interleaved calls, {places}. Memory is {memory}. profile.csv has "
         "all that was measured."
     )
     return Table("latency", pd.DataFrame(rows, dtype=object), caption)
-
-
-def _where(profile: pd.DataFrame) -> str:
-    places = "on " + profile.device + ", in " + profile["dtype"]
-    single = places[profile.batch == 1].iloc[0]
-    steps = places[profile["mode"] == "training"].iloc[0]
-    return single if single == steps else f"of one input {single}, and of training {steps}"
