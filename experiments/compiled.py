@@ -25,7 +25,16 @@ TARGET = Cluster.parse("h100-1")
 STEPS = [
     *(("imdb-byte-fused", {"shapes": [shape]}) for shape in ("6x8", "3x16", "2x24", "1x48")),
     ("imdb-byte-fused", {"shapes": ["6x8"], "model.fast_readout": False}),
-    ("lm", {"depths": [16]}),
+    (
+        "lm",
+        {
+            "depths": [16],
+            "hold": "params",
+            "model.qk_norm": False,
+            "train.optimiser": "adamw",
+            "train.clip": 0,
+        },
+    ),
 ]
 
 

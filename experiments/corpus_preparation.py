@@ -79,7 +79,9 @@ def bare(file: Path, tokeniser: str) -> float:
 
 def train(file: Path, out: Path) -> int:
     settings = TRAINING | {"data.path": str(file), "data.held_out": 0.01}
-    wideattn.compare(wideattn.load_study("corpus-small", settings), out)
+    wideattn.compare(
+        wideattn.load_study("corpus-small", settings | {"train.learning_rate": 0.01}), out
+    )
     return peak_mb()
 
 

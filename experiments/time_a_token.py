@@ -26,6 +26,7 @@ from wideattn.training.spec import resolve
 
 PROMPT, TOKENS = 984, 32  # the mean position is 1,000
 PLAIN = {"seeds": [0], "model.positions": "sinusoidal", "model.parameterisation": "standard"}
+PLAIN |= {"hold": "params", "model.qk_norm": False, "model.zero_outputs": False}
 # Weights in the blocks, and the depths that share them.
 FAMILIES = {1_200_000: [1, 2, 6], 19_000_000: [1, 2, 6, 24]}
 GREEDY = Sampling(np.float32(0), np.zeros(1, np.uint32), np.zeros(1, np.int32))

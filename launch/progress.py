@@ -8,6 +8,7 @@ The nodes run it as a script, so it imports nothing from the launcher.
 
 import sys
 
+from wideattn.config import rates
 from wideattn.config.loading import read_study
 from wideattn.config.order import shard_of
 from wideattn.config.sweep import expand
@@ -18,9 +19,17 @@ def main(study_file: str, out: str, shard: str, shards: str) -> None:
     study = read_study(study_file)
     folder = StudyFolder.of(study, out)
     # Only this job's share, since the rest of an array advances whatever happens here.
-    runs = [folder.run(run) for run in shard_of(expand(study), int(shard), int(shards))]
+    own = shard_of(expand(study), int(shard), int(shards))
+    searches = (search for chain in rates.chains(own) for search in chain)
+    tried = (rates.tried_for(search.runs[0], search.narrowed) for search in searches)
+    trials = [trial for model in tried for trial in folder.trials_of(model)]
+    runs = list(map(folder.run, own))
     finished = sum(run.result() is not None for run in runs)
-    print(finished + sum(run.saved_step() for run in runs), len(runs) - finished)
+    # A trial that has ended loses its checkpoint, so it counts with all of its steps.
+    of_trials = sum(
+        one.study().train.steps + 1 if one.result() else one.saved_step() for one in trials
+    )
+    print(finished + of_trials + sum(run.saved_step() for run in runs), len(runs) - finished)
 
 
 if __name__ == "__main__":

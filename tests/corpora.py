@@ -25,7 +25,9 @@ WORDS = [
 WORDS += ["and", "but", "it", "ends", "well"]
 SMALL = {
     **{"hold": "none", "shapes": ["2x4"], "seeds": [0], "profile.enabled": False},
-    **{"model.parameterisation": "completep", "train.optimiser": "adamw"},
+    **{"train.optimiser": "adamw", "train.learning_rate": 1e-2, "train.embedding_rate": 1},
+    **{"model.qk_norm": False, "model.zero_outputs": False, "model.unroll": "auto"},
+    **{"model.scale_embeddings": True, "model.embedding_std": 0.125},
     "data": {"vocabulary": 290, "length": 16, "eval_examples": "all"},
     "model": {"width": 18, "head_dim": 4, "mlp_dim": 24, "queries_per_key": 2, "base_width": 8},
     "train": {"steps": 12, "batch": 8, "warmup": 2, "eval_every": 4, "checkpoint_every": 5},

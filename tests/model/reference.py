@@ -26,8 +26,12 @@ def gelu(x):
 def attend(a, z, w):
     """One head. `w` holds its own weights."""
     q, k = z @ w["query"], z @ w["key"]
+    if a.qk_norm:
+        q, k = (x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) for x in (q, k))
+        q, k = q * w["query_norm.scale"], k * w["key_norm.scale"]
     q, k = (rotate(q), rotate(k)) if a.positions == "rotary" else (q, k)
-    scores = q @ k.T / (a.head_dim if a.parameterisation == "completep" else np.sqrt(a.head_dim))
+    is_scaled = a.parameterisation == "completep" and not a.qk_norm
+    scores = q @ k.T / (a.head_dim if is_scaled else np.sqrt(a.head_dim))
     hidden = np.triu(np.full(scores.shape, -np.inf), 1) if a.causal else np.zeros(scores.shape)
     if a.block != "shaped":
         return softmax(scores + hidden) @ z @ w["value"]

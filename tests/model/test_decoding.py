@@ -34,6 +34,7 @@ def decoded(a, weights, prompts, count, sampling=None):
         ({"block": "parallel", "parameterisation": "completep", "scale_embeddings": True}, True),
         ({"positions": "rotary", "layers": 3, "loop": {"repeats": 2, "before": 1}}, True),
         (LLAMA | {"tie_embeddings": True, "parameterisation": "completep"}, True),
+        (LLAMA | {"qk_norm": True}, True),
         ({"convolution": 4, "ngrams": [3], "ngram_rows": 37, "positions": "learned"}, True),
         ({"attention": "local", "local": {"block": 4}}, False),
         ({"attention": "linear"}, False),

@@ -51,7 +51,7 @@ def test_meshes_lower_with_the_fused_kernel(platform):
 
 @pytest.mark.slow
 def test_a_billion_weights_with_a_large_vocabulary_lower_for_a_tpu():
-    sizes = {"parameters": 8e8, "depths": [16], "data.vocabulary": 128_000}
+    sizes = {"parameters": 1.07e9, "depths": [16], "data.vocabulary": 128_000}
     (run,) = models_of(wideattn.load_study("corpus", sizes))
     assert kernel_in(run, "tpu", training=True) == "splash"
 

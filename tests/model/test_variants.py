@@ -41,6 +41,8 @@ VARIANTS = [
     GROUPED | {"layers": 1},
     GROUPED | {"block": "shaped", "shaped": SHAPED},
     GROUPED | TIED | {"block": "llama", "parameterisation": "completep", "base_width": 8},
+    {"qk_norm": True, "layers": 1},
+    GROUPED | TIED | {"qk_norm": True, "parameterisation": "completep", "positions": "rotary"},
     TIED | {"embedding_std": 0.5, "scale_embeddings": True},
 ]
 
@@ -109,13 +111,14 @@ def test_a_loop_equals_the_unrolled_model_with_tied_weights(loop, order):
     assert counts.forward_flops(looped, True) == counts.forward_flops(unrolled, True)
 
 
-def stream_after_training(parameterisation, width, layers):
+def stream_after_training(parameterisation, width, layers, name):
     sizes = {"width": width, "layers": layers, "heads": width // 8, "mlp_dim": 2 * width}
     a = architecture(
         **sizes, **EVERY_POSITION, head_dim=8, parameterisation=parameterisation, base_width=16
     )
     blueprint, tokens = Blueprint(a), tokens_of([8] * 4)
-    optimiser = optimiser_for(TrainConfig(warmup=0, schedule="constant"), blueprint, 1e-2, 0)
+    train = TrainConfig(warmup=0, schedule="constant", optimiser=name)
+    optimiser = optimiser_for(train, blueprint, 1e-2, 0)
 
     def loss(weights):
         found = blueprint.model(weights)(tokens)
@@ -136,12 +139,20 @@ def stream_after_training(parameterisation, width, layers):
 
 
 @pytest.mark.slow
-def test_under_completep_activations_and_their_changes_stay_level():
-    base = stream_after_training("completep", 16, 2)
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_under_completep_activations_and_their_changes_stay_level(optimiser):
+    base = stream_after_training("completep", 16, 2, optimiser)
     for width, layers in ((128, 2), (16, 16)):
-        ratios = stream_after_training("completep", width, layers) / base
+        ratios = stream_after_training("completep", width, layers, optimiser) / base
         assert ((ratios > 0.5) & (ratios < 1.5)).all(), ratios
-    assert stream_after_training("standard", 128, 16)[1] > 10 * base[1]
+    assert stream_after_training("standard", 128, 16, optimiser)[1] > 10 * base[1]
+
+
+@pytest.mark.parametrize("block", ["pre-ln", "llama"])
+def test_with_zero_outputs_the_layers_at_first_add_nothing(block):
+    blueprint = Blueprint(architecture(block=block, zero_outputs=True))
+    first, *_, last = blueprint.model(blueprint.initial(0)).hidden_states(tokens_of([8]))
+    assert first.any() and (first == last).all()
 
 
 def test_token_correlation_equals_the_correlation_matrix_of_what_is_not_padding():

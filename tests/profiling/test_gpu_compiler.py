@@ -41,16 +41,18 @@ def test_the_papers_deep_shape_stays_under_its_ceiling(plan):
 
 def test_a_language_model_stays_under_its_ceiling(plan, tmp_path):
     (tmp_path / "book.txt").write_text("Call me anything. " * 20_000)
-    row, _ = plan("lm", "h100-1", "depths=[4]", f"data.path={tmp_path / 'book.txt'}")
+    plain = "hold=params", "model.qk_norm=false", "train.optimiser=adamw", "train.clip=0"
+    row, _ = plan("lm", "h100-1", "depths=[4]", f"data.path={tmp_path / 'book.txt'}", *plain)
     assert 4e9 < row.bytes_moved < 27e9
 
 
 def test_a_billion_weights_with_a_large_vocabulary_fit_and_keep_eight_gpus_busy(plan):
     row, program = plan(
-        "corpus", "h100-8", "parameters=8e8", "depths=[16]", "data.vocabulary=128000"
+        "corpus", "h100-8", "parameters=1.07e9", "depths=[16]", "data.vocabulary=128000"
     )
     assert 0.95e9 < row.parameters < 1.15e9
     assert (row.fits, row.kernel, row.most_flops_utilisation > 0.5) == (True, "cudnn", True)
+    assert row.collective_bytes < 5 * row.parameters  # Muon adds no sums over the mesh
     assert "[32768,128000]" not in program and "[16,2048,128000]" not in program
 
 

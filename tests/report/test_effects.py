@@ -58,9 +58,11 @@ def test_a_report_across_studies_keeps_sizes_apart_and_cites_only_what_applies(t
 def test_a_control_that_took_other_steps_says_so_beside_the_effect(tmp_path):
     folder = made_up(tmp_path, tiny(BLOCKS | CONTROL), gain_when_deep)
     publish.report(folder)
-    assert "other steps" not in (tmp_path / "report.md").read_text()
+    assert "times the tokens" not in (tmp_path / "report.md").read_text()
     for run in folder.started_runs():
         run.finish(run.result() | {"steps": 300 if "llama" in run.name else 100})
     publish.report(folder)
-    assert "| better | 300 against the control's 100 |" in (tmp_path / "report.md").read_text()
+    assert (
+        "3.00 times the FLOPs and 3.00 times the tokens |" in (tmp_path / "report.md").read_text()
+    )
     assert set(pd.read_csv(tmp_path / "effects.csv").reference_steps) == {100}

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -43,8 +44,25 @@ def test_the_rate_is_tuned_per_shape_on_validation_never_on_test(tmp_path):
 
     table, text = reported(tmp_path, {"sweep.train.learning_rate": [0.1, 0.2, 0.3]}, accuracies)
     assert table[["train.learning_rate", "difference"]].to_numpy().tolist() == [[0.3, 0]]
-    assert text.count("edge of the grid") == 1
-    assert "rate of 1x2, 0.3, is at the edge" in text
+    assert "rate of 1x2, 0.3, is at the edge" in text and "rate of 2x1" not in text
+    assert "This verdict is not final" in text
+    assert not json.loads((tmp_path / "recommendation.json").read_text())["final"]
+
+
+@pytest.mark.parametrize(
+    ("score", "headline"),
+    [(0.9, "1x2 (which had more weights and FLOPs)."), (0.7, "accurate than 2x1: 1x2.")],
+)
+def test_a_verdict_says_what_was_equal_and_what_the_winner_had_more_of(tmp_path, score, headline):
+    folder = made_up(tmp_path, tiny(), lambda run: [score if run.shape.layers == 1 else 0.8] * 2)
+    for file in tmp_path.glob("runs/1x2-*/result.json"):
+        more = {"parameters": 12, "step_flops": 54}
+        file.write_text(json.dumps(json.loads(file.read_text()) | more))
+    publish.report(folder)
+    text = (tmp_path / "report.md").read_text()
+    assert headline in text
+    assert "with 1.33 times the weights, 2.00 times the FLOPs and the same tokens." in text
+    assert pd.read_csv(tmp_path / "comparison.csv").flops_ratio[0] == 2
 
 
 def test_one_seed_and_a_tie_at_the_baseline_are_said(tmp_path):

@@ -16,7 +16,7 @@ BRIEF = {"train.steps": 4, "train.warmup": 1, "train.batch": 4, "profile.enabled
 
 
 def test_widths_meet_the_budget():
-    for run in expand(wideattn.load_study("lm", {"seeds": [0]})):
+    for run in expand(wideattn.load_study("lm", {"seeds": [0], "hold": "params"})):
         m, (layers, heads) = run.study.model, run.shape
         weights = layers * (4 * m.width * heads * m.head_dim + 2 * m.width * m.mlp_dim)
         assert weights == pytest.approx(25e6, rel=0.01)
@@ -25,7 +25,7 @@ def test_widths_meet_the_budget():
 @pytest.mark.parametrize(
     ("preset", "changes", "named"),
     [
-        ("lm", {"parameters": 1000}, "No width brings 32x1"),
+        ("lm", {"parameters": 1000, "hold": "params"}, "No width brings 32x1"),
         ("lm", {"model.causal": False}, "needs model.causal"),
         ("demo", {"model.causal": True}, "CLS comes first"),
         ("demo", {"model.pool": "none"}, "model.pool"),

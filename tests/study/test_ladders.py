@@ -10,7 +10,8 @@ import wideattn
 from tests import corpora
 from tests.studies import outcome
 from wideattn.config.order import shared_steps, trunks
-from wideattn.config.sweep import expand, models_of, own_weights
+from wideattn.config.sweep import expand, models_of
+from wideattn.model import counts
 from wideattn.profiling.budgets import ladder_warnings
 from wideattn.scaling import tables
 from wideattn.store import stored_study
@@ -27,7 +28,8 @@ def test_a_presets_models_have_their_sizes_and_ratios_and_can_give_a_law(preset,
     assert not ladder_warnings(study, [(run, resolve(run)) for run in models])
     for size in study.sizes:
         own = {run.shape: run for run in models if run.point["parameters"] == size}.values()
-        assert [own_weights(run.study) for run in own] == pytest.approx([size] * 3, rel=0.05)
+        weights = [counts.parameters(resolve(run).architecture) for run in own]
+        assert weights == pytest.approx([size] * 3, rel=0.01)
         for run, ratio in zip(own, study.aspect_ratios, strict=True):
             found, is_widest = run.study.model.width / run.shape.layers, run.shape.layers == 1
             assert found < ratio * 2.1 and (found > ratio / 2.1 or is_widest)
@@ -45,7 +47,7 @@ def test_a_size_of_a_ladder_gives_the_runs_that_it_gives_alone():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"sizes": [3e4, 6e4]}, "2 size"),
+        ({"sizes": [6e4, 1e5]}, "2 size"),
         ({"aspect_ratios": [24, 25]}, "come to the same depth"),
         ({"train.tokens_per_parameter": 20}, "will not say how to spend compute"),
     ],

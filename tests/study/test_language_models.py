@@ -14,6 +14,7 @@ from tests import corpora
 from tests.corpora import saved, texts
 from tests.studies import cli, outcome, tiny
 from wideattn.config.sweep import models_of
+from wideattn.model import counts
 from wideattn.parallel.sizes import Machine
 from wideattn.profiling import target
 from wideattn.profiling.chips import CHIPS
@@ -23,7 +24,7 @@ from wideattn.system.errors import Stopped, UserError
 from wideattn.trained import evaluate
 from wideattn.trained.explain import page
 from wideattn.training import loop
-from wideattn.training.spec import block_weights_of, resolve
+from wideattn.training.spec import resolve
 
 RUN, TEST = "runs/2x4-seed0", texts(12, seed=1)
 
@@ -109,10 +110,10 @@ def test_a_budget_in_tokens_is_the_same_for_all_shapes(tmp_path):
 
 @pytest.mark.parametrize("multiple", [None, 16])
 def test_hold_params_counts_a_llama_with_grouped_queries(multiple):
-    sizes = {"parameters": 2e6, "depths": [1, 6], "model.queries_per_key": 3}
+    sizes = {"hold": "params", "parameters": 2e6, "depths": [1, 6], "model.queries_per_key": 3}
     for run in models_of(wideattn.load_study("corpus-small", sizes | {"width_multiple": multiple})):
         model = run.study.model
-        assert block_weights_of(run) == pytest.approx(2e6, rel=0.02)
+        assert counts.block_weights(resolve(run).architecture) == pytest.approx(2e6, rel=0.02)
         assert run.shape.heads % 3 == model.width % (multiple or 2) == 0
         assert model.mlp_dim % (multiple or 1) == 0
 

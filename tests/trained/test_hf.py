@@ -117,8 +117,9 @@ print(json.dumps(found))
         {"model.scale_embeddings": True},
         {"model.tie_embeddings": False, "model.loop.repeats": 2, "model.width": 16},
         {"data.task": "lm", "data.tokens": "byte", "model.parameterisation": "standard"},
+        {"model.qk_norm": True, "model.zero_outputs": True, "train.optimiser": "muon"},
     ],
-    ids=["tied", "untied-looped", "bytes"],
+    ids=["tied", "untied-looped", "bytes", "qwen3"],
 )
 def test_transformers_gives_the_same_logits_text_and_bits_per_byte(tmp_path, changes):
     longer = {"data.length": 32, "train.steps": 150, "train.eval_every": 150}
@@ -135,7 +136,7 @@ def test_transformers_gives_the_same_logits_text_and_bits_per_byte(tmp_path, cha
     done = subprocess.run(line, capture_output=True, text=True, cwd=TINY.parents[1])
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    assert found["kind"] == "LlamaForCausalLM"
+    assert found["kind"] == ("Qwen3" if run.architecture.qk_norm else "Llama") + "ForCausalLM"
     for prompt, logits in zip(PROMPTS, found["logits"], strict=True):
         np.testing.assert_allclose(logits, run.model(run.tokens_of(prompt)[None])[0], atol=1e-4)
     assert found["written"] == found["together"] == run.generate(PROMPTS, tokens=8)

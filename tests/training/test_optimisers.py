@@ -64,6 +64,19 @@ def test_muon_orthogonalises_each_layers_matrix_and_leaves_the_rest_to_adam():
         np.testing.assert_allclose(sizes, sizes.mean(), rtol=1e-2)
 
 
+def test_at_the_base_width_completeps_muon_moves_matrices_as_optaxs_does():
+    a = architecture(parameterisation="completep", base_width=16)
+    train = TrainConfig(warmup=0, schedule="constant", weight_decay=0, optimiser="muon")
+    optimiser, weights = optimiser_for(train, Blueprint(a), RATE, 0), random_weights(a)
+    gradients = random_gradients(0)
+    found, _ = jax.jit(optimiser.update)(gradients, optimiser.init(weights), weights)
+    expected = updates([gradients], optimiser="muon")
+    for name in ("attention.query", "attention.output", "mlp_in.kernel"):
+        own, other = found[f"blocks.{name}"], expected[f"blocks.{name}"]
+        scale = (16 / 12) ** 0.5 if name == "attention.output" else 1  # which has fewer inputs
+        np.testing.assert_allclose(own, scale * other, atol=1e-4)
+
+
 def test_label_smoothing_mixes_in_the_uniform_target():
     logits, labels = np.random.default_rng(0).normal(size=(5, 4)), np.arange(5) % 4
     each = -np.log(reference.softmax(logits))
@@ -73,7 +86,7 @@ def test_label_smoothing_mixes_in_the_uniform_target():
 
 def test_completep_is_refused_with_another_optimiser():
     with pytest.raises(UserError, match="derived for AdamW"):
-        tiny({"model.parameterisation": "completep", "sweep.train.optimiser": ["adamw", "muon"]})
+        tiny({"model.parameterisation": "completep", "sweep.train.optimiser": ["adamw", "lion"]})
 
 
 @pytest.mark.slow

@@ -201,7 +201,7 @@ def plan(
 ) -> None:
     """Show shapes, parameters, FLOPs, memory and the number of runs. Trains nothing.
 
-    Under hold = "params" it says how close each shape comes to the budget, and gives the depth that
+    At equal weights it says how close each shape comes to the budget, and gives the depth that
     Levine et al. (arXiv 2006.12467) suggest for a language model of that size. For a corpus, which
     it prepares, it gives the passes over the data and the size of the logits.
 

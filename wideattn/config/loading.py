@@ -11,7 +11,7 @@ from etils import epath
 from pydantic_core import to_jsonable_python
 
 from wideattn.config.keys import Settings, flatten, validate
-from wideattn.config.schema import OF_SHAPES, Study
+from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, Study
 from wideattn.config.sweep import check_count, models_of
 from wideattn.config.train import BUDGETS
 from wideattn.model.settings.attention import only_options_of
@@ -35,7 +35,7 @@ def resolved(settings: Settings, overrides: Mapping[str, Any] | None = None) -> 
     changes = flatten(to_jsonable_python(overrides or {}, fallback=lambda value: value.tolist()))
     _check_one_budget(changes)
     settings = _merge(settings, changes)
-    loaded = validate({"hold": "params"} | settings if settings.get("sizes") else settings)
+    loaded = validate({"hold": "total"} | settings if settings.get("sizes") else settings)
     check_count(loaded)
     models_of(loaded)  # every point of the sweep must be valid too
     return loaded
@@ -140,7 +140,7 @@ def _merge(base: Settings, changes: Settings) -> Settings:
     if any(key.startswith("compare.control.") for key in changes):
         replaced |= controlled
     replaced |= {f"compare.control.{key}" for key in changes}  # its sweep has ended
-    if changes.get("hold", "params") != "params":
+    if changes.get("hold", "total") not in OF_EQUAL_WEIGHTS:
         replaced |= {"parameters", "sizes", "width_multiple"}
     if budget := _budgets_in(changes):
         others = {f"train.{name}" for name in BUDGETS} - set(budget)

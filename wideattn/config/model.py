@@ -56,6 +56,7 @@ class ModelConfig(ModelDefinition):
         traits = self.attention_traits
         if self.pretrained:
             yield "data.tokens", "a pretrained model has its own tokeniser"
+            yield "model.zero_outputs", "a pretrained model has its own weights"
             yield "model.classifier_dim", "a pretrained model has a linear classifier"
         else:
             for key in ("model.revision", "train.sparse_rows"):

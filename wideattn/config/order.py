@@ -5,16 +5,14 @@ waits for its teacher, which has its seed and its point of the sweep.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from wideattn.config import rates
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, identity, shapes_at, untuned
+from wideattn.config.sweep import SWEPT_BUDGETS, Run, identity, shapes_at, untuned
 from wideattn.config.train import TrainConfig
 from wideattn.system.console import some, warn
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest
-
-_BUDGETS = {"train.steps", "train.tokens", "train.tokens_per_parameter"}
 
 
 def _train(run: Run) -> TrainConfig:
@@ -24,7 +22,7 @@ def _train(run: Run) -> TrainConfig:
 def stable_steps(run: Run) -> int | None:
     """The step at which longer runs can branch off this one, if its study sweeps the budget."""
     train = _train(run)
-    if train.schedule != "wsd" or not _BUDGETS & run.point.keys():
+    if train.schedule != "wsd" or not SWEPT_BUDGETS & run.point.keys():
         return None
     if train.curriculum or run.reference or train.teacher:  # earlier steps depend on the budget too
         return None
@@ -37,8 +35,8 @@ def trunks(runs: Sequence[Run]) -> list[list[Run]]:
     for run in runs:
         key = run.name
         if stable_steps(run):
-            alike = {k: v for k, v in identity(run.study).items() if k not in _BUDGETS}
-            others = {k: v for k, v in run.point.items() if k not in _BUDGETS}
+            alike = {k: v for k, v in identity(run.study).items() if k not in SWEPT_BUDGETS}
+            others = {k: v for k, v in run.point.items() if k not in SWEPT_BUDGETS}
             key = digest(alike, others, run.shape, run.seed, _train(run).warmup)
         groups.setdefault(key, []).append(run)
     return [sorted(group, key=lambda run: _train(run).steps) for group in groups.values()]
@@ -72,12 +70,17 @@ def prerequisites(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def inseparable(runs: Sequence[Run]) -> list[list[Run]]:
-    """The groups that go to one shard: a teacher and its students, or runs that share steps."""
+    """The groups that go to one shard: runs that share a teacher, steps or a search for rates."""
     taught: dict[str, list[Run]] = {_class_of(r): [] for r in runs if r.study.train.teacher_shape}
     others: list[Run] = []
     for run in runs:
-        taught.get(_class_of(run), others).append(run)
-    return [*taught.values(), *trunks(others)]
+        if run.study.train.learning_rate != "auto":
+            taught.get(_class_of(run), others).append(run)
+    searched = (
+        list({run.name: run for search in chain for run in search.runs}.values())
+        for chain in rates.chains(runs)
+    )
+    return [*taught.values(), *searched, *trunks(others)]
 
 
 def check_prerequisites(study: Study, models: Sequence[Run]) -> None:
@@ -91,11 +94,6 @@ def check_prerequisites(study: Study, models: Sequence[Run]) -> None:
                 f"train.teacher = {teacher} is not among the shapes: {some(list(map(str, family)))}"
                 ". Add it, or give the folder of a finished run."
             )
-
-
-def without_budget(run: Run) -> Run:
-    """The run, named as one of all that differ only in how long they train."""
-    return replace(run, point={key: v for key, v in run.point.items() if key not in _BUDGETS})
 
 
 def shard_of(runs: Sequence[Run], index: int, shards: int) -> list[Run]:

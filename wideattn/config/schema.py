@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from wideattn.config.data import DataConfig
 from wideattn.config.fields import MOST_LISTED, Length, Seed, WeightCount
 from wideattn.config.model import ModelConfig
-from wideattn.config.shapes import Shape, factorisations
+from wideattn.config.shapes import Proportions, Shape, factorisations
 from wideattn.config.train import BUDGETS, TrainConfig
 from wideattn.model.settings import attention as types
 from wideattn.model.settings.blocks import ShapedConfig, block_traits
@@ -23,6 +23,10 @@ from wideattn.model.settings.section import (
 
 OF_SHAPES = ("shapes", "total_heads", "depths", "aspect_ratios")
 """The settings that say which shapes are compared. A study has one."""
+OF_EQUAL_WEIGHTS = ("params", "total")
+"""The values of `hold` that choose each shape's width."""
+ROWS = ("outer_rows", "layer_rows")
+"""In `Study.fitted`, the two counts that `Proportions` needs under hold = "total"."""
 
 
 def _listed(value: Any) -> Any:
@@ -145,7 +149,7 @@ class Study(Section):
     total_heads: Annotated[int, Field(ge=1, le=MOST_HEADS)] | None = None
     """In place of shapes: every factorisation of this number."""
     depths: Annotated[list[Depth], *_LIST] | None = None
-    """In place of shapes, under hold = "params": layer counts, whose heads are chosen.
+    """In place of shapes, at equal weights: layer counts, whose heads are chosen.
 
     Each depth gets about width / head size heads.
     """
@@ -154,25 +158,30 @@ class Study(Section):
 
     Each gives the whole number of layers that comes nearest.
     """
-    hold: Literal["heads", "heads+mlp", "params", "none"] = "heads"
-    """Equal across shapes: layers x heads; layers x MLP size too; parameters; or nothing."""
-    parameters: WeightCount | None = None
-    """Under hold = "params": weights in the blocks' matrices; by default the deepest shape's.
+    hold: Literal["heads", "heads+mlp", "params", "total", "none"] = "heads"
+    """Equal across shapes: layers x heads; layers x MLP size too; weights; or nothing.
 
-    A budget that no width meets within 5% is refused. In tables a swept one is called
-    `sweep.parameters`, since `parameters` is the measured size.
+    "total" counts every weight. "params" counts only the blocks' matrices, so that a wider shape
+    has more in all, since its embeddings are larger.
+    """
+    parameters: WeightCount | None = None
+    """At equal weights: their number, as `hold` counts them; by default the deepest shape's.
+
+    Under "total" each shape comes within 1% of it, and under "params" within 5%. In tables a swept
+    one is called `sweep.parameters`, since `parameters` is the measured size.
     """
     sizes: Annotated[list[WeightCount], *_LIST] | None = None
-    """A ladder, in place of parameters: hold = "params" at each of these in turn."""
+    """A ladder, in place of parameters: each of these in turn, by default under hold = "total"."""
     width_multiple: Annotated[int, Field(ge=2, le=2**20, multiple_of=2)] | None = None
-    """Under hold = "params": the widths and MLP sizes that are chosen are multiples of this.
+    """At equal weights: the widths and MLP sizes that are chosen are multiples of this.
 
-    The MLP makes up for what rounding does to the width.
+    The MLP makes up for what rounding does to the width. Under hold = "total", a divisor of it
+    stands in where the weights would otherwise be off.
     """
     seeds: Annotated[list[Seed], *_LIST] = [0, 1, 2]
     """Each shape is trained once a seed. An interval needs two; three or more is better."""
     fitted: list[Annotated[list[str | int], Field(min_length=3, max_length=3)]] = []
-    """Filled in: a model, a key and its value, where data.fit_length or one's own block decides."""
+    """Filled in: a model, a key and its value, where the data or the model itself decides."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -204,12 +213,26 @@ class Study(Section):
         return bool(self.depths or self.aspect_ratios)
 
     @property
+    def has_equal_weights(self) -> bool:
+        return self.hold in OF_EQUAL_WEIGHTS
+
+    @property
+    def proportions(self) -> Proportions:
+        rows = {str(key): int(value) for name, key, value in self.fitted if not name}
+        return self.model.proportions._replace(**rows if self.hold == "total" else {})
+
+    @property
+    def is_unsized(self) -> bool:
+        """It counts every weight, and loading has not yet found how large its embeddings are."""
+        return self.hold == "total" and not self.proportions.outer_rows
+
+    @property
     def family(self) -> list[Shape]:
         """The shapes, deepest first. A ladder has those of its first size."""
         if self.total_heads:
             return factorisations(self.total_heads)
         if self.chooses_shapes and self.budget:
-            usual, ratios = self.model.proportions, self.aspect_ratios or ()
+            usual, ratios = self.proportions, self.aspect_ratios or ()
             depths = self.depths or {usual.layers_for(ratio, self.budget) for ratio in ratios}
             return [usual.shape_for(n, self.budget) for n in sorted(depths, reverse=True)]
         return sorted(map(Shape.parse, self.shapes or ()), reverse=True)
@@ -226,8 +249,8 @@ class Study(Section):
 
     def unused(self) -> Unused:
         yield from (*self.model.unused(), *self.train.unused())
-        if self.hold != "params":
-            yield "width_multiple", 'hold is not "params"'
+        if not self.has_equal_weights:
+            yield "width_multiple", 'hold is neither "total" nor "params"'
         if self.mesh.pipeline == 1:
             yield "mesh.microbatches", "mesh.pipeline is 1"
 
@@ -256,12 +279,14 @@ class Study(Section):
             )
         if self.chooses_shapes and not self.budget:
             name = "depths" if self.depths else "aspect_ratios"
-            raise ValueError(f'{name} needs hold = "params", and a budget: parameters = 1_000_000')
+            raise ValueError(f'{name} needs hold = "total", and a budget: parameters = 1_000_000')
         if self.sizes and (self.parameters or {"parameters", "hold"} & self.sweep.keys()):
             raise ValueError("sizes takes the place of parameters, and of a sweep over it or hold")
-        if self.budget and self.hold != "params":
+        if self.budget and not self.has_equal_weights:
             name = "sizes" if self.sizes else "parameters"
-            raise ValueError(f'{name} is a budget for hold = "params", not "{self.hold}"')
+            raise ValueError(
+                f'{name} is a budget for hold = "total" or "params", not "{self.hold}"'
+            )
         of_equal_heads = self.hold.startswith("heads")
         deepest = self.family[0]
         for shape in self.family:
@@ -277,7 +302,7 @@ class Study(Section):
                 raise ValueError(
                     f"mesh.shapes.{name} is not a shape of {deepest.total_heads} heads"
                 )
-        if self.reference not in self.family:
+        if self.reference not in self.family and not (self.is_unsized and self.chooses_shapes):
             raise ValueError(
                 f"compare.reference = {self.reference} is not among the shapes: "
                 + ", ".join(map(str, self.family))
@@ -297,12 +322,23 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
+    def _a_rate_can_be_searched(self) -> Self:
+        if "auto" in self.sweep.get("train.learning_rate", ()):
+            raise ValueError('a sweep of train.learning_rate takes numbers, and not "auto"')
+        if self.train.learning_rate == "auto" and self.train.teacher_shape:
+            raise ValueError(
+                'train.learning_rate = "auto" needs a teacher that has finished; give its folder '
+                "as train.teacher, or sweep the rate"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _completep_has_its_optimiser(self) -> Self:
         swept = {"model.parameterisation", "train.optimiser"} & self.sweep.keys()
         completep = self.model.parameterisation == "completep"
-        if completep and self.train.optimiser != "adamw" and not swept:
+        if completep and self.train.optimiser not in ("adamw", "muon") and not swept:
             raise ValueError(
-                f"CompleteP's rates are derived for AdamW, not {self.train.optimiser}; "
+                f"CompleteP's rates are derived for AdamW and Muon, not {self.train.optimiser}; "
                 "set model.parameterisation = standard"
             )
         return self

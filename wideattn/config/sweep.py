@@ -6,9 +6,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from wideattn.config.fields import MOST_RUNS, MOST_WEIGHTS
 from wideattn.config.keys import Settings, settings_of, validate
-from wideattn.config.schema import OF_SHAPES, Study
+from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, ROWS, Study
 from wideattn.config.shapes import Shape
 from wideattn.model.settings.attention import only_options_of
 from wideattn.model.settings.blocks import block_traits
@@ -18,6 +20,7 @@ from wideattn.system.hashing import digest
 
 NEAR_ENOUGH = 0.05
 TUNED = "train.learning_rate"
+SWEPT_BUDGETS = {"train.steps", "train.tokens", "train.tokens_per_parameter"}
 _PLUGGABLE = ("data.task", "model.attention", "model.block", "train.optimiser")
 _ONE_A_STUDY = ("data.task", "model.pretrained", "model.revision", "model.sha256")
 # These choose runs, or say how they are reported.
@@ -50,6 +53,8 @@ class Run:
     """A study of this run alone, with what `hold` decides filled in."""
     reference: "Run | None" = None
     """The reference shape's run, if this one is to have as many FLOPs as that."""
+    is_trial: bool = False
+    """It only tries a learning rate."""
 
     @property
     def shape(self) -> Shape:
@@ -168,12 +173,20 @@ def _in_use(settings: Settings) -> Settings:
     return {key: value for key, value in own.items() if shaping or "model.shaped." not in key}
 
 
+def point_name(point: Settings) -> str:
+    """The same for a point as it is typed and as it is validated, which makes 0.0 of 0."""
+    values = to_jsonable_python(untuned(point))
+    return ", ".join(f"{k}={float(v) if isinstance(v, int) else v}" for k, v in values.items())
+
+
 def at_point(study: Study, point: Settings) -> Study:
     """The study without its sweep, and with this point's values."""
     tables = ("sweep.", "mesh.shapes.", "compare.control.")
     unswept = {k: v for k, v in settings_of(study).items() if not k.startswith(tables)}
-    if point.get("hold", "params") != "params":
+    if point.get("hold", "total") not in OF_EQUAL_WEIGHTS:
         unswept["parameters"] = None
+    if own := [["", *row[1:]] for row in study.fitted if row[0] == point_name(point)]:
+        unswept["fitted"] = own + [row for row in study.fitted if row[1] not in ROWS]
     if "parameters" in point:
         unswept["sizes"] = None
     return validate(_in_use(unswept | point))
@@ -218,10 +231,11 @@ def _held(study: Study, shape: Shape) -> Settings:
                 f"Make model.mlp_dim a multiple of {shape.layers}."
             )
         held["model.mlp_dim"] = total // shape.layers
-    if study.hold == "params" and (study.budget or shape != deepest):
-        budget = parameter_budget(study)
-        width, mlp_dim = model.proportions.width_for(shape, budget, study.width_multiple)
-        nearest = model.proportions.block_weights(shape, width, mlp_dim)
+    if study.has_equal_weights and not study.is_unsized and (study.budget or shape != deepest):
+        budget, usual = parameter_budget(study), study.proportions
+        _check_embeddings_fit(study, shape, budget)
+        width, mlp_dim = usual.width_for(shape, budget, study.width_multiple)
+        nearest = usual.weights(shape, width, mlp_dim)
         if abs(nearest / budget - 1) > NEAR_ENOUGH:
             raise UserError(
                 f"No width brings {shape} within {NEAR_ENOUGH:.0%} of parameters = {budget:,}: "
@@ -233,10 +247,21 @@ def _held(study: Study, shape: Shape) -> Settings:
     return held
 
 
+def _check_embeddings_fit(study: Study, shape: Shape, budget: int) -> None:
+    usual, narrowest = study.proportions, study.model.head_dim
+    if (outer := usual.outer_rows * narrowest) >= budget:
+        least = usual.weights(shape, narrowest, math.ceil(usual.mlp_ratio * narrowest))
+        raise UserError(
+            f"The embeddings and the head would fill parameters = {budget:,} alone: they have "
+            f"{outer:,} weights at a width of one head, {narrowest}. {least:,} would fit, and so "
+            "may a smaller data.vocabulary."
+        )
+
+
 def own_weights(study: Study) -> int:
-    """The blocks' weights of the deepest shape, at the settings' own width."""
+    """The deepest shape's weights, as `hold` counts them, at the settings' own width."""
     model = study.model
-    return model.proportions.block_weights(study.family[0], model.width, model.mlp_dim)
+    return study.proportions.weights(study.family[0], model.width, model.mlp_dim)
 
 
 def parameter_budget(study: Study) -> int:
@@ -263,6 +288,11 @@ def models_of(study: Study) -> list[Run]:
 
 def untuned(point: Settings) -> Settings:
     return {key: value for key, value in point.items() if key != TUNED}
+
+
+def without_budget(run: Run) -> Run:
+    """The run, named as one of all that differ only in how long they train."""
+    return replace(run, point={key: v for key, v in run.point.items() if key not in SWEPT_BUDGETS})
 
 
 def values_of(settings: Settings, key: str) -> list[Any]:

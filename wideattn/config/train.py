@@ -33,7 +33,7 @@ class TrainConfig(Section):
     tokens: TokenCount | None = None
     """In place of steps, each of batch × data.length tokens. It caps warmup at a tenth of them."""
     tokens_per_parameter: Annotated[float, Field(gt=0, le=10**6)] | None = None
-    """In place of steps: tokens for each weight in the blocks' matrices.
+    """In place of steps: tokens for each weight, as `hold` counts them, and else in the blocks.
 
     So every shape of one size gets the same tokens. It caps warmup at a tenth of the steps.
     """
@@ -103,12 +103,20 @@ class TrainConfig(Section):
     """The second decay; by default 0.98, and for Lion 0.99."""
     clip: Annotated[float, Field(ge=0)] = 0.0
     """Scale gradients down to at most this global norm; 0 leaves them alone."""
-    learning_rate: Positive = 5.59e-4
-    """The peak rate."""
+    learning_rate: Positive | Literal["auto"] = 5.59e-4
+    """The peak rate; "auto" searches for each shape's own, on validation.
+
+    Rates that are a factor of 2 apart are tried under the first seed, for two fifths of the steps,
+    until the best has a worse one on each side. Under the schedule "wsd", the run goes on from
+    the winning trial. `rates.csv` lists the trials.
+    """
     rate_by_depth: Annotated[float, Field(ge=0, le=2)] = 0.0
     """Divide the rate by the number of layers to this power, since deep models need lower rates."""
     embedding_rate: Positive = 1.0
-    """The rate of the table of tokens, as a multiple of the others'."""
+    """The rate of the table of tokens, as a multiple of the others'.
+
+    Its weight decay grows likewise, except under CompleteP.
+    """
     sparse_rows: Literal["auto"] | bool = "auto"
     """Update only the rows of a pretrained table that a batch uses; "auto" does above 65,536.
 

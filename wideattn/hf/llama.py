@@ -1,4 +1,4 @@
-"""A language model of ours as a Llama's config.json and weights."""
+"""A language model of ours as a Llama's config.json and weights, or with qk_norm a Qwen3's."""
 
 from typing import Any
 
@@ -16,14 +16,16 @@ _LLAMA = FAMILIES["llama"]
 
 def checkpoint_of(model: Transformer, end: int | None) -> tuple[dict[str, Any], Tensors]:
     """`end` is the id that ends a document."""
-    return _widened(_config(model.architecture, end), _tensors(model))
+    found = _config(model.architecture, end), _tensors(model)
+    return found if model.architecture.qk_norm else _widened(*found)
 
 
 def _config(config: Architecture, end: int | None) -> dict[str, Any]:
     sizes = len(config.order), config.heads, config.width, config.mlp_dim  # a loop is written out
+    family = "Qwen3" if config.qk_norm else "Llama"
     return {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
+        "architectures": [f"{family}ForCausalLM"],
+        "model_type": family.lower(),
         "vocab_size": config.classes,
         **dict(zip(_LLAMA.sizes, sizes, strict=True)),
         "num_key_value_heads": config.key_heads,
@@ -58,6 +60,8 @@ def _tensors(model: Transformer) -> Tensors:
         )
         named = {name: own[f"{name}.scale"] for name in ("attention_norm", "mlp_norm")}
         named |= {name: own[f"{name}.kernel"].T for name in ("mlp_gate", "mlp_in")}
+        for name in ("query_norm", "key_norm") if config.qk_norm else ():
+            named[name] = own[f"attention.{name}.scale"]
         named |= {"query": score_scale * query, "key": key, "value": value}
         named |= {
             "output": branch_scale * output.T,

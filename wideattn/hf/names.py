@@ -28,6 +28,8 @@ _PARTS = {  # ours: BERT's, DistilBERT's and Llama's
     "key": ("attention.self.key", "attention.k_lin", "self_attn.k_proj"),
     "value": ("attention.self.value", "attention.v_lin", "self_attn.v_proj"),
     "output": ("attention.output.dense", "attention.out_lin", "self_attn.o_proj"),
+    "query_norm": (None, None, "self_attn.q_norm"),
+    "key_norm": (None, None, "self_attn.k_norm"),
     "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm", "input_layernorm"),
     "mlp_gate": (None, None, "mlp.gate_proj"),
     "mlp_in": ("intermediate.dense", "ffn.lin1", "mlp.up_proj"),

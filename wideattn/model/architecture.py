@@ -84,6 +84,11 @@ class Architecture(ModelDefinition):
         return self.heads // self.queries_per_key
 
     @property
+    def keys_are_linear(self) -> bool:
+        """A key is one matrix times its input, so that matrix can be folded into the query."""
+        return self.positions != "rotary" and not self.qk_norm
+
+    @property
     def hidden_token(self) -> int:
         """The id that denoising hides a token by. It follows the vocabulary and CLS."""
         return self.vocabulary + 1 if self.has_cls else self.vocabulary

@@ -31,6 +31,9 @@ class Backbone(nnx.Module):
         block_type = blocks.type_of(config.block)
         keys = jax.random.split(rngs.params(), config.layers)
         self.blocks = nnx.vmap(lambda key: block_type(config, nnx.Rngs(key)))(keys)
+        for path, weight in nnx.iter_graph(self.blocks) if config.zero_outputs else ():
+            if path in (("attention", "output"), ("mlp_out", "kernel")):
+                weight[...] *= 0
         norm = block_type.norm_type(config.width, config.norm_eps)
         self.final_norm: Callable[..., Array] = nnx.identity if block_type.ends_in_a_norm else norm
 

@@ -34,10 +34,15 @@ def product(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"
 
     A GPU multiplies bfloat16 only in multiples of 8. XLA would pad other sizes by a copy of its
     own for each use, where padding that is written here joins the kernel before it.
+
+    A CPU, which computes in float32, needs `x` as a matrix. Otherwise it transposes the output's
+    whole gradient to get the kernel's, which took two fifths of a small Llama's step.
     """
     inputs, outputs = kernel.shape
     kernel = kernel.astype(x.dtype)
-    if x.dtype != jnp.bfloat16 or inputs % 8 == outputs % 8 == 0:
+    if x.dtype != jnp.bfloat16:
+        return (x.reshape(-1, inputs) @ kernel).reshape(*x.shape[:-1], outputs)
+    if inputs % 8 == outputs % 8 == 0:
         return x @ kernel
     x = checkpoint_name(jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -inputs % 8)]), _KEPT)
     return (x @ jnp.pad(kernel, ((0, -inputs % 8), (0, -outputs % 8))))[..., :outputs]
@@ -78,9 +83,9 @@ class LayerNorm(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, width: int, eps: float = LAYER_NORM_EPS) -> None:
+    def __init__(self, width: int, eps: float = LAYER_NORM_EPS, axis: str | None = "width") -> None:
         self.eps = eps
-        self.scale = nnx.Param(jnp.ones(width), axes=("width",))
+        self.scale = nnx.Param(jnp.ones(width), axes=(axis,))
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
         return recomputed(partial(_rescaled, self.eps))(x, self.scale[...])

@@ -59,7 +59,7 @@ def _are_exact(config: Architecture) -> bool:
         and config.embedding == "plain"
         and not config.ngrams
         and not config.convolution
-        and config.positions != "rotary"
+        and config.keys_are_linear
         and kind.first_row_is_softmax
         and kind.computes_as_built_in()
         # Not their subclasses, whose attention may read something other than this LayerNorm.

@@ -1,14 +1,16 @@
 """What `plan` says of budgets: the whole cost, a corpus's tokens, and what a ladder can tell."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
+from wideattn.config import rates
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.order import shared_steps, without_budget
+from wideattn.config.order import shared_steps, stable_steps
 from wideattn.config.schema import Study
-from wideattn.config.sweep import Run, shapes_at
+from wideattn.config.sweep import Run, shapes_at, without_budget
 from wideattn.data import dataset
 from wideattn.data.task import Target
 from wideattn.data.tasks import target_of
@@ -31,6 +33,12 @@ class Workload(NamedTuple):
     runs: int
     steps: int
     """Of all together, without those that a run takes over from a shorter one."""
+    of_trials: float
+    """The fewest that the search for its rate adds. A narrower copy's count by their cost."""
+
+    @property
+    def all_steps(self) -> float:
+        return self.steps + self.of_trials
 
 
 def workloads(runs: Sequence[Run], models: Models) -> list[Workload]:
@@ -38,13 +46,43 @@ def workloads(runs: Sequence[Run], models: Models) -> list[Workload]:
     by_model: dict[str, list[Run]] = {}
     for run in runs:
         by_model.setdefault(without_budget(run).model_name, []).append(run)
+    of_trials = _steps_of_trials(runs, steps)
     return [
         Workload(
             without_budget(max(own, key=lambda run: steps[run.model_name])),
             len(own),
             sum(steps[run.model_name] - shared[run.name] for run in own),
+            of_trials.get(name, 0),
         )
-        for own in by_model.values()
+        for name, own in by_model.items()
+    ]
+
+
+def _steps_of_trials(runs: Sequence[Run], steps: dict[str, int]) -> dict[str, float]:
+    found: dict[str, float] = defaultdict(float)
+    for search in (search for chain in rates.chains(runs) for search in chain):
+        model = rates.model_of(search.runs[0])
+        own = [run for run in search.runs if rates.model_of(run) == model]
+        longest = max(own, key=lambda run: steps[run.model_name])
+        train = longest.study.train.model_copy(update={"steps": steps[longest.model_name]})
+        trial = rates.trial_of(longest, train, 1, search.narrowed)
+        found[model] += rates.FEWEST_TRIALS * trial.study.train.steps / search.narrowed**2
+        if search.narrowed == 1:  # the run goes on from one of them
+            found[model] -= stable_steps(trial) or 0
+    return found
+
+
+def of_the_search(work: Sequence[Workload], of_a_step: Sequence[float]) -> list[Block]:
+    """The share that trials add, given the cost of a step of each model."""
+    pairs = list(zip(work, of_a_step, strict=True))
+    if not (added := sum(one.of_trials * cost for one, cost in pairs)):
+        return []
+    share = added / sum(one.steps * cost for one, cost in pairs)
+    return [
+        Paragraph(
+            f"That includes the search for learning rates, which adds {share:.0%} if each is "
+            f"found among its first {rates.FEWEST_TRIALS} trials. A given rate ends it."
+        )
     ]
 
 
@@ -56,8 +94,11 @@ def remarks(study: Study, models: Models, more_warnings: Iterable[str]) -> list[
     warnings = [*blind_spots(runs), *advice.lost_kernels(specs), *ladder_warnings(study, models)]
     sentences += [*map(_logits, own), *(f"Warning: {one}" for one in (*warnings, *more_warnings))]
     once = {without_budget(run).model_name: (without_budget(run), spec) for run, spec in models}
-    sized = [(run, counts.block_weights(spec.architecture)) for run, spec in once.values()]
-    widths = [aspect.widths(study, sized)] if study.hold == "params" else []
+    sized = [
+        (run, counts.block_weights(spec.architecture), counts.parameters(spec.architecture))
+        for run, spec in once.values()
+    ]
+    widths = [aspect.widths(study, sized)] if study.has_equal_weights else []
     return [*widths, *(Paragraph(one) for one in dict.fromkeys(sentences) if one)]
 
 

@@ -44,7 +44,8 @@ def plan(study: Study) -> list[Block]:
     limit = memory.available(models[0][1])
     device = hardware.describe(layout.device.platform, layout.device.device_kind)
     points = len({str(run.point) for run in runs})
-    flops = sum(one.steps * p.spec.step_flops for one, (_, p) in zip(work, models, strict=True))
+    of_a_step = [programs.spec.step_flops for _, programs in models]
+    flops = sum(one.all_steps * cost for one, cost in zip(work, of_a_step, strict=True))
     counted = f"{len(runs) / points / len(study.seeds):.3g} shapes × {len(study.seeds)} seeds"
     caption = (
         "FLOPs are by formula, at full length, of one example and of the longest run. Memory is "
@@ -56,11 +57,20 @@ def plan(study: Study) -> list[Block]:
             f"{layout.mesh.size} × {device} with {limit / 1e9:.3g} GB each. "
             f"Together they train for {flops / 1e12:,.4g} TFLOPs."
         ),
+        *budgets.of_the_search(work, of_a_step),
         Table("plan", pd.DataFrame(rows), caption),
         *([collapse.by_layer_table(correlations)] if correlations else []),
-        *map(aspect.suggestion, study.sizes or [parameter_budget(study)]),
+        *map(aspect.suggestion, _in_blocks(study, resolved)),
         *budgets.remarks(study, resolved, collapse.warnings(correlations)),
     ]
+
+
+def _in_blocks(study: Study, models: budgets.Models) -> list[int]:
+    """At each size, the weights in the blocks."""
+    if study.hold != "total":
+        return study.sizes or [parameter_budget(study)]
+    deepest = {run.point.get("parameters"): spec for run, spec in reversed(models)}
+    return sorted(counts.block_weights(spec.architecture) for spec in deepest.values())
 
 
 def _token_correlation(run: Run, programs: Programs) -> Measured:

@@ -11,7 +11,8 @@ budgets:
   kernels that cause it.
 - `least_step_ms`, `most_flops_utilisation`, `least_chip_hours`: A lower bound on a step's time, the
   share of the peak FLOP/s that it would mean, and the cost of its longest run at that speed.
-- `runs`, `least_hours`: The model's runs, and the time that they take one after another.
+- `runs`, `least_hours`: The model's runs, and the time that they and the trials of its rate
+  take, one after another.
 - `least_inference_ms`, `least_batch_inference_ms`: The same bound for inference on one chip, for
   one example and for `train.batch`.
 - `source`: Whether the row was compiled or estimated. On a TPU, and for a step that the compiler
@@ -120,6 +121,7 @@ def plan(
     ]
     return [
         Paragraph(summary),
+        *budgets.of_the_search(work, [one.step_seconds for one in forecasts]),
         Table("plan", _shown(rows, names, _MEMORY), _memory_caption(chip, bool(devices))),
         Table("time", _shown(rows, names, _TIME), _time_caption(chip, bool(devices))),
         *_decoding(forecasts, target),
@@ -161,7 +163,7 @@ def _row(forecast: Forecast, work: budgets.Workload, target: Cluster) -> dict[st
         "least_inference_ms": 1e3 * forecast.inference_seconds[0],
         "least_batch_inference_ms": 1e3 * forecast.inference_seconds[1],
         "runs": work.runs,
-        "least_hours": forecast.step_seconds * work.steps / 3600,
+        "least_hours": forecast.step_seconds * work.all_steps / 3600,
         "least_chip_hours": chip_seconds * spec.train.steps / 3600,
         "source": forecast.source,
     }

@@ -45,6 +45,8 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         numbers["positions"] = records.by_position(found.outcomes)
     if len(by_depth := records.by_depth(found)):
         numbers["depths"] = by_depth
+    if len(found.trials):
+        numbers["rates"] = found.trials
     if found.study.compare.control:
         numbers["effects"] = records.from_control(found)
     files = {f"{name}.csv": storage.as_csv(rows) for name, rows in numbers.items()}
@@ -73,7 +75,7 @@ def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list
         blocks += [figures.accuracy(found)] if found.profile is None else []
         blocks += distillation.section(found)
         blocks += reach.section(found) if reach.applies(found) else []
-        blocks += aspect.section(found) if found.study.hold == "params" else []
+        blocks += aspect.section(found) if found.study.has_equal_weights else []
     if found.profile is not None:
         blocks += [Heading("Latency and memory"), tradeoff.table(found.profile)]
     if found.points:

@@ -1,7 +1,7 @@
 """A study's finished runs, read from disk, tuned on validation and compared on test."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
 from wideattn.config.sweep import TUNED, Run, expand, shapes_at, untuned
 from wideattn.data.metrics import METRICS, Metric, example_scores
-from wideattn.results import statistics
+from wideattn.results import statistics, trials
 from wideattn.results.statistics import Estimate, Scores
 from wideattn.results.teachers import training_flops
 from wideattn.store import storage
@@ -23,6 +23,8 @@ from wideattn.store.provenance import edited_modules
 from wideattn.store.run_folder import RunFolder
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
+
+_EQUAL = 1.02  # costs within this factor count as equal
 
 PerExample = Float[np.ndarray, " examples"]
 
@@ -114,6 +116,17 @@ class Entry:
     def training_tflops(self) -> float:
         return float(np.mean([training_flops(one.result) for one in self.seeds.values()])) / 1e12
 
+    @property
+    def costs(self) -> dict[str, float]:
+        """What one of its runs had. Tokens include padding."""
+        study = self.run.study
+        tokens = self.mean_of("steps") * study.train.batch * study.data.positions
+        return {
+            "weights": self.facts["parameters"],
+            "FLOPs": self.training_tflops,
+            "tokens": tokens,
+        }
+
     def beats(self, baseline: PerExample) -> bool:
         return statistics.beats(self.sign * self.scores(), self.sign * baseline)
 
@@ -139,6 +152,18 @@ class Comparison(NamedTuple):
         """Those that each of the two took, as the mean over its seeds."""
         other = round(self.other.mean_of("steps")) if self.other else None
         return round(self.entry.mean_of("steps")), other
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """Its weights, FLOPs and tokens, over the other's."""
+        others = self.other.costs if self.other else {}
+        return {name: own / others.get(name, np.nan) for name, own in self.entry.costs.items()}
+
+    @property
+    def advantages(self) -> list[str]:
+        """What the winner had more of, if one of the two has won."""
+        side = {"better": 1, "worse": -1}.get(self.verdict, 0)
+        return [name for name, ratio in self.ratios.items() if ratio**side > _EQUAL]
 
 
 @dataclass(frozen=True)
@@ -190,6 +215,8 @@ class Findings:
     points: list[Point]
     """Those with a run that is done."""
     profile: pd.DataFrame | None
+    trials: pd.DataFrame
+    """Those of learning rates."""
 
     @property
     def metric(self) -> Metric:
@@ -205,6 +232,25 @@ class Findings:
         models = {(one.run.model_name, str(one.record["code"])): one for one in self.outcomes}
         each = (edited_modules(one.run, one.record["code"]) for one in models.values())
         return sorted(set(itertools.chain(*each)))
+
+    @property
+    def rates_at_an_edge(self) -> Iterator[str]:
+        """In words, each best rate that has no worse one on one side, so may not be the best."""
+        grid = self.study.sweep.get(TUNED, [])
+        tried = [(e.run.model_name, e.run.study.train.learning_rate, grid) for e in self.entries]
+        if len(self.trials):
+            searches = self.trials.groupby(["model", "width", "steps", "seed"], sort=False)
+            tried = [
+                (own.model.iloc[0], rate, list(own.learning_rate))
+                for _, own in searches
+                for rate in own.learning_rate[own.chosen]
+            ]
+        for name, rate, others in tried:
+            if len(others) > 1 and rate in (min(others), max(others)):
+                yield (
+                    f"the best learning rate of {name}, {rate:g}, is at the edge of the grid, so "
+                    f"try a {'lower' if rate == min(others) else 'higher'} one"
+                )
 
     @cached_property
     def unlike(self) -> dict[str, dict[str, list[str]]]:
@@ -254,11 +300,13 @@ class Findings:
 
 
 def finished(folder: StudyFolder, runs: list[Run]) -> list[Outcome]:
-    return [
-        Outcome(run, place, place.record(), result)
-        for run in runs
-        if (result := (place := folder.run(run)).result())
-    ]
+    found = []
+    for run in runs:
+        if result := (place := folder.run(run)).result():
+            if run.study.train.learning_rate == "auto":
+                run = run.changed(train={"learning_rate": place.study().train.learning_rate})
+            found.append(Outcome(run, place, place.record(), result))
+    return found
 
 
 def read(folder: StudyFolder) -> Findings:
@@ -277,7 +325,8 @@ def so_far(folder: StudyFolder) -> Findings:
     runs = expand(study)
     outcomes = finished(folder, runs)
     folder.check_edits(one.run for one in outcomes)
-    unfinished = [run.name for run in runs if all(one.run is not run for one in outcomes)]
+    ended = {one.run.name for one in outcomes}
+    unfinished = [run.name for run in runs if run.name not in ended]
     listed = {run.name for run in runs}
     left_out = [place.name for place in folder.started_runs() if place.name not in listed]
 
@@ -287,7 +336,8 @@ def so_far(folder: StudyFolder) -> Findings:
     comparisons = max(sum(len(family) - 1 for family in families), 1)
     points = [_point(study, group, folder, comparisons) for group in groups]
     name, profile = storage.absolute(folder.path).name, folder.profile(study)
-    return Findings(study, name, outcomes, unfinished, left_out, points, profile)
+    tried = trials.table(folder, runs)
+    return Findings(study, name, outcomes, unfinished, left_out, points, profile, tried)
 
 
 def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:

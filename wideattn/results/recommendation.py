@@ -88,6 +88,8 @@ def _pending(findings: Findings) -> Iterator[str]:
     ]
     if failed:
         yield f"these runs failed, and only the survivors are scored: {some(failed, most=6)}"
+    if edges := list(findings.rates_at_an_edge):
+        yield some(edges, most=3)
     for name, by_value in findings.unlike.items():
         groups = ", and ".join(f"{some(runs, most=3)} with {v}" for v, runs in by_value.items())
         yield f"the runs differ in {name}, which may explain a difference: {groups}; {_RERUN}"

@@ -78,11 +78,12 @@ def _differences(findings: Findings, pairs: list[tuple[Comparison, str]]) -> pd.
             "steps": one.steps[0],
             "reference_steps": one.steps[1],
         }
+        | {f"{name.lower()}_ratio": ratio for name, ratio in one.ratios.items()}
         for one, reference in pairs
     ]
     header = ["task", "attention", "shape", "metric", *findings.study.grid]
     judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
-    judged += ["steps", "reference_steps"]
+    judged += ["steps", "reference_steps", "weights_ratio", "flops_ratio", "tokens_ratio"]
     return pd.DataFrame(rows, columns=header + judged)
 
 

@@ -10,9 +10,8 @@ from etils import epath
 from wideattn.config.data import DataConfig
 from wideattn.config.keys import show
 from wideattn.config.schema import Study
-from wideattn.config.sweep import identity, own_weights
+from wideattn.config.sweep import identity
 from wideattn.data.readers import records
-from wideattn.report.sections.verdict import edges_of_grid
 from wideattn.results import findings, ladder
 from wideattn.results.findings import Entry, Outcome
 from wideattn.results.records import size_of
@@ -123,7 +122,7 @@ def _of_studies(folders: Sequence[StudyFolder]) -> Losses:
             warn(f"left out of {folder.path}, as unfinished or failed: {some(left_out, most=6)}")
         if found.left_out:
             warn(f"left out, as {folder.path} no longer lists them: {some(found.left_out, most=6)}")
-        for warning in edges_of_grid(found):
+        for warning in found.rates_at_an_edge:
             warn(warning)
         entries += found.entries
     if not entries:
@@ -134,11 +133,15 @@ def _of_studies(folders: Sequence[StudyFolder]) -> Losses:
         size_of(one)
         | {"parameters": one.result["parameters"], "loss": one.result["test_loss"]}
         | {"model": f"{one.run.shape}, width {one.run.study.model.width}"}
-        | {"size": one.run.point.get("parameters") or own_weights(one.run.study)}
+        | {"size": one.run.point.get("parameters") or _held(one)}
         for one in outcomes
     ]
     largest = max(outcomes, key=lambda one: size_of(one)["flops"])
     return Losses(pd.DataFrame(rows), largest.run.study)
+
+
+def _held(outcome: Outcome) -> int:
+    return outcome.result["parameters" if outcome.run.study.hold == "total" else "block_weights"]
 
 
 def _best_trained(entries: Sequence[Entry]) -> list[Entry]:

@@ -11,7 +11,10 @@
   trained on, padding included. The FLOPs include a teacher's. Accuracies are fractions.
 - `comparison.csv`, `effects.csv`: A row a shape and sweep point, with `difference`, `low`, `high`
   and `verdict`. The first is against the reference, and the second against `compare.control`.
-  `steps` and `reference_steps` are those that the two took.
+  `steps` and `reference_steps` are those that the two took, and `weights_ratio`, `flops_ratio` and
+  `tokens_ratio` say how much the shape had for each of the other's.
+- `rates.csv`: A row a trial of `train.learning_rate = "auto"`: its `shape`, its `learning_rate`,
+  its score on validation, which is empty if it diverged, and whether it was `chosen`.
 - `scores.csv`: Each shape's and baseline's score.
 - `likeness.csv`: The tokens' correlation and effective rank, by layer.
 - `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
@@ -21,6 +24,8 @@
 - `baselines/`: Each baseline's test predictions, and the latency and size of those that read texts.
 - `teaching/`: Teachers' logits, in chunks of 4,096 texts. It may go once the students are done.
 - `runs/`: A folder a run.
+- `trials/`: A folder for each trial of a learning rate. It may go once the runs are done, but
+  `rates.csv` is made from it.
 - `.wideattn-files.json`: The hash of each file that a command wrote, and so may write again.
 
 In CSV files, text that starts like a spreadsheet formula gets a leading apostrophe. A number, such
@@ -46,7 +51,7 @@ from wideattn.store.owned import Files, Output
 from wideattn.store.run_folder import RunFolder
 from wideattn.system.errors import UserError
 
-_CSV = "results comparison scores likeness positions depths effects"
+_CSV = "results comparison scores likeness positions depths effects rates"
 _FIGURES = """accuracy aspect-ratio by-length by-position compute cost differences effective-length
     effects learning-curves likeness time-a-token trade-off"""
 _TABLES = """accuracy against-softmax by-class by-depth by-hops by-length by-nesting-depth
@@ -59,7 +64,7 @@ _OF_THE_REPORT = (
     *(f"tables/{name}.tex" for name in _TABLES.split()),
 )
 _OF_THE_PROFILE = ("profile.csv", "profiled.toml")
-WORKING_FOLDERS = ("runs", "baselines", "teaching", "trace")
+WORKING_FOLDERS = ("runs", "trials", "baselines", "teaching", "trace")
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,11 @@ class StudyFolder:
         return shlex.quote(name if "/" in name or name == "." else f"./{name}")
 
     def run(self, run: Run) -> RunFolder:
-        return RunFolder(self.path / "runs" / run.name)
+        return RunFolder(self.path / ("trials" if run.is_trial else "runs") / run.name)
+
+    def trials_of(self, model: str) -> list[RunFolder]:
+        files = sorted(self.path.glob("trials/*/run.json"))
+        return [RunFolder(f.parent) for f in files if f.parent.name.startswith(f"{model}-steps=")]
 
     def started_runs(self) -> list[RunFolder]:
         try:
@@ -137,7 +146,10 @@ class StudyFolder:
             )
 
     def check_run(self, run: Run) -> None:
-        if change := _first_change(self.run(run).study(), run.study):
+        there = self.run(run).study()
+        if run.study.train.learning_rate == "auto":  # which the run has as a number
+            there = Run({}, there).changed(train={"learning_rate": "auto"}).study
+        if change := _first_change(there, run.study):
             raise UserError(
                 f"{self.run(run).path} is another run: {change}. Restore the setting, in "
                 "study.toml too if you have edited that, or choose another --out."
@@ -215,7 +227,7 @@ class LoneRunFolder(StudyFolder):
     """The place of a study of one run, which is that run's own folder."""
 
     def run(self, run: Run) -> RunFolder:
-        return RunFolder(self.path)
+        return super().run(run) if run.is_trial else RunFolder(self.path)
 
     def started_runs(self) -> list[RunFolder]:
         return [RunFolder(self.path)] if RunFolder(self.path).started else []

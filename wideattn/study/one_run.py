@@ -2,7 +2,7 @@
 
 from etils import epath
 
-from wideattn.config.schema import Study
+from wideattn.config.schema import ROWS, Study
 from wideattn.config.shapes import Shape
 from wideattn.config.sweep import Run, expand, run_at, slug
 from wideattn.data.dataset import Dataset
@@ -10,7 +10,8 @@ from wideattn.parallel import hosts, mesh
 from wideattn.parallel.sizes import Machine
 from wideattn.store import storage, stored_study
 from wideattn.store.study_folder import LoneRunFolder
-from wideattn.study.plan import check_can_resume, planned
+from wideattn.study import search
+from wideattn.study.plan import Plan, check_can_resume, planned
 from wideattn.study.tracking import StudyTracker
 from wideattn.study.worker import Worker
 from wideattn.system.errors import UserError
@@ -40,17 +41,26 @@ def train(
     machine = Machine.of(mesh.devices_of(study.mesh.platform))
     plan, data = planned(run.study, [run], folder, machine)
     hosts.on_main(lambda: _check_folder(folder, run, data[run.study.data]))
-    tracker, worker = StudyTracker(folder, [run], "the run"), Worker(plan)
+    worker = Worker(plan)
     worker.programs(run)  # so that a model that is refused leaves no folder
+    # It goes on from no trial, so that `on_metrics` gets every row.
+    (run,), _ = search.with_rates([run], plan, data, study.seeds[0], _try_rates)
+    tracker = StudyTracker(folder, [run], "the run")
     tracker.ended(run, worker.complete(run, tracker.listen, on_metrics))
     return TrainedRun(folder.run(run))
+
+
+def _try_rates(trials: list[Run], plan: Plan) -> None:
+    tracker, worker = StudyTracker(plan.folder, trials, "this round"), Worker(plan)
+    for trial in trials:
+        tracker.ended(trial, worker.complete(trial, tracker.listen))
 
 
 def _named(study: Study, name: str, seed: int) -> Run:
     of_a_sweep = {run.name.removesuffix(f"-seed{run.seed}"): run for run in expand(study)}
     if name in of_a_sweep:
         return run_at(study, of_a_sweep[name].shape, seed, of_a_sweep[name].point)
-    if "=" in name or study.fitted:  # sizes were fitted for the study's own runs alone
+    if "=" in name or any(key not in ROWS for _, key, _ in study.fitted):  # for its own runs alone
         raise UserError(
             f"The study has no run {name}. Add it there, or give a name such as {min(of_a_sweep)}."
         )

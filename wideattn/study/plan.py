@@ -58,6 +58,8 @@ class Plan:
     """By name, the runs that each can branch off."""
     prerequisites: dict[str, list[Run]]
     """By name, the runs that must end before each begins."""
+    dtype: str | None = None
+    """What "auto" has come to mean in the folder."""
 
     def __getitem__(self, run: Run) -> Planned:
         return self.models[run.model_name]
@@ -73,7 +75,7 @@ def plan_for(
     machine: Machine,
     dtype: str | None = None,
 ) -> Plan:
-    """The plan, or a refusal. `dtype` is what "auto" has come to mean in the folder."""
+    """The plan, or a refusal."""
     models = {}
     for run in distinct_models(runs):
         is_decided = dtype and run.study.model.dtype == "auto"
@@ -81,7 +83,7 @@ def plan_for(
         optimisers.factory_of(spec.train.optimiser)
         facts = data[spec.data].fingerprint, spec.step_flops, chip_of(machine.kind)
         models[run.model_name] = Planned(spec, code_of(run), *facts)
-    return Plan(folder, machine, models, shorter_runs(runs), prerequisites(runs))
+    return Plan(folder, machine, models, shorter_runs(runs), prerequisites(runs), dtype)
 
 
 _MOST_PASSES = 300

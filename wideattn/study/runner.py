@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 from etils import epath
@@ -18,7 +19,7 @@ from wideattn.results import findings, records
 from wideattn.store.run_folder import is_final
 from wideattn.store.study_folder import StudyFolder
 from wideattn.study import jobs as side_by_side
-from wideattn.study import pool
+from wideattn.study import pool, search
 from wideattn.study.plan import Data, Plan, check_can_resume, planned
 from wideattn.study.tracking import StudyTracker
 from wideattn.study.worker import Worker, record
@@ -62,17 +63,11 @@ def compare(
     if not all(hosts.gather((folder.path / "study.toml").exists())):
         raise UserError(f"Not every host sees {folder.path}. Give a shared folder or a gs:// path.")
 
-    left = hosts.on_main(lambda: {r.name for r in runs if not is_final(folder.run(r).result())})
-    unfinished = [run for run in ordered if run.name in left]
-    workers, worker = side_by_side.workers(jobs, study, unfinished, plan), Worker(plan)
-    tracker = StudyTracker(folder, runs, "this shard" if shard else "the study")
+    whole = "this shard" if shard else "the study"
     with fitting.baselines_beside(folder, runs, data):
-        for run in ordered:
-            if not workers or run.name not in left:
-                stopping.check_hosts()
-                tracker.ended(run, worker.complete(run, tracker.listen))
-        if workers:
-            pool.train(unfinished, workers, plan, tracker)
+        try_rates = partial(_train, study, jobs, "this round")
+        ordered, plan = search.with_rates(ordered, plan, data, study.seeds[0], try_rates)
+        worker = _train(study, jobs, whole, ordered, plan)
 
     if shard:
         say("This shard is done. When all are, the same command without --shard reports.")
@@ -81,6 +76,22 @@ def compare(
         profile.ensure(study, folder, machine, worker.programs)
     hosts.on_main(lambda: _claim_again(folder, study))
     return hosts.on_main(lambda: publish.report(folder))
+
+
+def _train(study: Study, jobs: int | None, whole: str, runs: list[Run], plan: Plan) -> Worker:
+    """Trains what is unfinished, in this order. `whole` is what the log calls these runs."""
+    folder = plan.folder
+    left = hosts.on_main(lambda: {r.name for r in runs if not is_final(folder.run(r).result())})
+    unfinished = [run for run in runs if run.name in left]
+    workers, worker = side_by_side.workers(jobs, study, unfinished, plan), Worker(plan)
+    tracker = StudyTracker(folder, runs, whole)
+    for run in runs:
+        if not workers or run.name not in left:
+            stopping.check_hosts()
+            tracker.ended(run, worker.complete(run, tracker.listen))
+    if workers:
+        pool.train(unfinished, workers, plan, tracker)
+    return worker
 
 
 def _seed_by_seed(runs: list[Run], seeds: Sequence[int], plan: Plan) -> list[Run]:
@@ -117,6 +128,7 @@ def _claim(
             if run.name in afresh:
                 with folder.run(run).locked():
                     folder.run(run).clear()
+        search.forget(runs, afresh, plan)
         folder.claim(study)
         if runs and not folder.started_runs():  # a folder with a run refuses every other study
             record(runs[0], data[runs[0].study.data], plan)

@@ -133,7 +133,7 @@ class _Loop:
 
     def to_the_end(self, observe: Observer) -> None:
         config, seed = self.config, self.run.seed
-        scalars = self.training.scalars(seed, config.learning_rate)
+        scalars = self.training.scalars(seed, float(config.learning_rate))
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         self.keep_if_stable()

@@ -1,5 +1,6 @@
 """The learning rate's schedule, and the table of optimisers."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from wideattn.config.train import OPTIMISERS, TrainConfig
 from wideattn.model.weights import Blueprint, is_stacked
 from wideattn.system import plugins
 from wideattn.system.errors import UserError
+
+_ADAMW_RMS = 0.2  # of AdamW's usual update, as a share of its rate (arXiv 2502.16982)
 
 
 def schedule(train: TrainConfig, done: ArrayLike) -> Float[Array, ""]:
@@ -47,11 +50,15 @@ def optimiser_for(
     return optimiser
 
 
+def _rate_factor(train: TrainConfig, blueprint: Blueprint, name: str) -> float:
+    if name == "embedding.tokens":
+        return train.embedding_rate
+    return train.head_rate if name in blueprint.of_head else 1
+
+
 def _own_rates(train: TrainConfig, blueprint: Blueprint) -> optax.GradientTransformation:
-    factors = dict.fromkeys(blueprint.of_head, train.head_rate)
-    factors["embedding.tokens"] = train.embedding_rate
     return optax.stateless(
-        lambda updates, _: {name: x * factors.get(name, 1) for name, x in updates.items()}
+        lambda updates, _: {n: x * _rate_factor(train, blueprint, n) for n, x in updates.items()}
     )
 
 
@@ -91,25 +98,39 @@ def _betas(train: TrainConfig, beta1: float, beta2: float) -> tuple[float, float
 def adamw(
     rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint
 ) -> optax.GradientTransformation:
-    def scaled(rate_scale: float, eps_scale: float) -> optax.GradientTransformation:
-        return optax.adamw(
-            lambda done: rate_scale * rate(done),
-            *_betas(train, 0.9, 0.98),
-            eps=1e-9 * eps_scale,
-            weight_decay=train.weight_decay / rate_scale,  # so that all weights shrink alike
-        )
+    if not blueprint.architecture.completep:
+        return _adamw(rate, train, 1, 1)
+    return _for_each(blueprint, lambda name: _completep_adamw(rate, train, blueprint, name))
 
+
+def _adamw(
+    rate: optax.Schedule, train: TrainConfig, rate_scale: float, eps_scale: float
+) -> optax.GradientTransformation:
+    return optax.adamw(
+        lambda done: rate_scale * rate(done),
+        *_betas(train, 0.9, 0.98),
+        eps=1e-9 * eps_scale,
+        weight_decay=train.weight_decay / rate_scale,  # so that all weights shrink alike
+    )
+
+
+def _completep_adamw(
+    rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint, name: str
+) -> optax.GradientTransformation:
     config = blueprint.architecture
-    if not config.completep:
-        return scaled(1, 1)
-    each: Any = {}
-    for name in blueprint.trainable:
-        # By each matrix's own fan-in, since heads and the MLP need not grow with the width here.
-        fan_in = blueprint.variables[name].get_metadata().get("fan_in", config.base_width)
-        depth_scale = config.branch_scale if is_stacked(name) else 1
-        each[name] = scaled(
-            config.base_width / fan_in, config.base_width / config.width * depth_scale
-        )
+    # By each matrix's own fan-in, since heads and the MLP need not grow with the width here.
+    fan_in = blueprint.variables[name].get_metadata().get("fan_in", config.base_width)
+    depth_scale = config.branch_scale if is_stacked(name) else 1
+    eps_scale = config.base_width / config.width * depth_scale
+    decay = train.weight_decay / _rate_factor(train, blueprint, name)  # which scales decay too
+    alike = train.model_copy(update={"weight_decay": decay})
+    return _adamw(rate, alike, config.base_width / fan_in, eps_scale)
+
+
+def _for_each(
+    blueprint: Blueprint, of_weight: Callable[[str], optax.GradientTransformation]
+) -> optax.GradientTransformation:
+    each: Any = {name: of_weight(name) for name in blueprint.trainable}
     return optax.partition(each, {name: name for name in each})
 
 
@@ -123,10 +144,12 @@ def muon(
     rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint
 ) -> optax.GradientTransformation:
     """Each layer's matrices are orthogonalised on their own. All other weights take AdamW."""
+    if blueprint.architecture.completep:
+        return _for_each(blueprint, lambda name: _completep_muon(rate, train, blueprint, name))
     adam_b1, adam_b2 = _betas(train, 0.9, 0.98)
     return optax.contrib.muon(
         rate,
-        beta=0.95 if train.beta1 is None else train.beta1,
+        beta=_betas(train, 0.95, 0)[0],
         weight_decay=train.weight_decay,
         adam_b1=adam_b1,
         adam_b2=adam_b2,
@@ -134,8 +157,50 @@ def muon(
         muon_weight_dimension_numbers={
             name: _matrix_axes(blueprint, name) for name in blueprint.trainable
         },
-        consistent_rms=0.2,  # steps as large as AdamW's, so that one rate suits both
+        consistent_rms=_ADAMW_RMS,  # so that one rate suits both
     )
+
+
+def _completep_muon(
+    rate: optax.Schedule, train: TrainConfig, blueprint: Blueprint, name: str
+) -> optax.GradientTransformation:
+    """An update's spectral norm follows its matrix's proportions, and not its size.
+
+    So it changes the features alike at any width (arXiv 2310.17813), and CompleteP's weight on a
+    branch does the same for the depth. At `base_width`, it is as large as without CompleteP.
+    """
+    if not (axes := _matrix_axes(blueprint, name)):
+        return _completep_adamw(rate, train, blueprint, name)
+    shape, config = blueprint.variables[name].shape, blueprint.architecture
+    groups: Any = axes
+    inputs, outputs = (math.prod(shape[axis] for axis in own) for own in groups)
+    size = _ADAMW_RMS * math.sqrt(config.base_width * max(outputs / inputs, 1))
+    rows = inputs if 1 in groups.reduction_axis else outputs
+
+    def orthogonalised(momentum: Array) -> Array:
+        # Each device takes whole layers, or every product would be summed over the mesh.
+        by_layer = momentum.astype(config.dtype).reshape(shape[0], rows, -1)
+        by_layer = blueprint.execution.layout.constrain(by_layer, "batch")
+        return size * _newton_schulz(by_layer).reshape(shape).astype(momentum.dtype)
+
+    return optax.chain(
+        optax.trace(_betas(train, 0.95, 0)[0], nesterov=True),
+        optax.stateless(lambda updates, _: jax.tree.map(orthogonalised, updates)),
+        optax.add_decayed_weights(train.weight_decay),
+        optax.scale_by_learning_rate(rate),
+    )
+
+
+def _newton_schulz(x: Float[Array, "layers rows columns"]) -> Float[Array, "layers rows columns"]:
+    """Each matrix with its singular values near 1. Optax's cannot be placed on a mesh."""
+    if x.shape[1] > x.shape[2]:
+        return _newton_schulz(x.mT).mT
+    norm = jnp.linalg.norm(x.astype(jnp.float32), axis=(1, 2), keepdims=True)
+    x, (a, b, c) = (x / (norm + 1e-8)).astype(x.dtype), (3.4445, -4.775, 2.0315)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = a * x + (b * gram + c * (gram @ gram)) @ x
+    return x
 
 
 def _matrix_axes(blueprint: Blueprint, name: str) -> MuonDimensionNumbers | None:

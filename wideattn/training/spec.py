@@ -29,7 +29,10 @@ _FLOPS_A_CALL, _MOST_STEPS_A_CALL = 1e13, 32
 
 @dataclass(frozen=True)
 class RunSpec:
-    """One run on one kind of machine. Nothing in it says "auto", or depends on a sweep."""
+    """One run on one kind of machine. Nothing in it depends on a sweep.
+
+    Nothing says "auto" either, but a learning rate until the search has found it.
+    """
 
     name: str
     seed: int
@@ -185,7 +188,7 @@ def _execution(run: Run, config: Architecture, machine: Machine) -> Execution:
     return Execution(platform, kernel, model.remat, unroll=unroll, length_multiple=multiple)
 
 
-def block_weights_of(run: Run) -> int:
-    """The weights in the blocks' matrices, counted on the model itself. It reads no data."""
+def assumed_architecture(run: Run) -> Architecture:
+    """The run's, with a full vocabulary. It reads no data."""
     signature = task_of(run.study.data.task).assumed_signature(run.study.data)
-    return counts.block_weights(_architecture(run, objective_of(run.study), signature))
+    return _architecture(run, objective_of(run.study), signature)

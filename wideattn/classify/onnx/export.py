@@ -101,6 +101,8 @@ def _check_can_export(run: TrainedRun) -> None:
             f"An ONNX export needs softmax attention, and {run.name} has {config.attention}. "
             + instead
         )
+    if config.qk_norm:
+        raise UserError(f"model.qk_norm has no form in ONNX. {instead}")
     if config.block not in BLOCKS:
         raise UserError(f"The block {config.block} has no form in ONNX. {instead}")
     if sum(x.nbytes for x in run.weights.values()) > _MOST_BYTES:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from wideattn.model.architecture import Architecture
 from wideattn.model.embedding import rotated, sinusoids
 from wideattn.model.execution import Context
-from wideattn.model.layers import matrix, product
+from wideattn.model.layers import RMSNorm, matrix, product
 
 Heads = Float[Array, "batch heads n head_dim"]
 Stream = Float[Array, "batch n width"]
@@ -88,12 +88,15 @@ class Attention(nnx.Module):
             2,
             config.fan_in_initialised,
         )
+        if config.qk_norm:
+            self.query_norm = RMSNorm(config.head_dim, config.norm_eps, axis=None)
+            self.key_norm = RMSNorm(config.head_dim, config.norm_eps, axis=None)
 
     def attend(self, q: Heads, k: Heads, v: Heads, context: Context) -> Heads:
         """Each head's output. `context.valid` is false at padding.
 
-        Rotary positions and CompleteP's scale are already in `q` and `k`. Keys and values that
-        several heads share are repeated, so all three have the same shape.
+        Their norm, rotary positions and CompleteP's scale are already in `q` and `k`. Keys and
+        values that several heads share are repeated, so all three have the same shape.
         """
         raise NotImplementedError
 
@@ -112,6 +115,8 @@ class Attention(nnx.Module):
     ) -> Heads:
         """The queries as `attend` gets them. With a `position`, `z` is that one row."""
         q = self.project_queries(z, self.query if weight is None else weight)
+        if self.architecture.qk_norm:
+            q = self.query_norm(q)
         q, scale = self._rotated(q, position), self.query_scale()
         return q if scale == 1 else q * scale
 
@@ -119,12 +124,14 @@ class Attention(nnx.Module):
         self, z: Stream, position: Position | None = None, weight: nnx.Variable | None = None
     ) -> Heads:
         """The keys with their rotary positions, once for the heads that share them."""
-        return self._rotated(to_heads(z, self.key if weight is None else weight), position)
+        k = to_heads(z, self.key if weight is None else weight)
+        return self._rotated(self.key_norm(k) if self.architecture.qk_norm else k, position)
 
     def query_scale(self) -> float:
         """CompleteP's factor, with which scores are divided by head_dim and not by its root."""
         config = self.architecture
-        return config.head_dim**-0.5 if config.completep and config.scale_every_attention else 1
+        is_scaled = config.completep and config.scale_every_attention and not config.qk_norm
+        return config.head_dim**-0.5 if is_scaled else 1
 
     def project_queries(self, z: Stream, weight: nnx.Variable) -> Heads:
         return to_heads(z, weight)

@@ -42,7 +42,8 @@ class Softmax(Attention):
 
     def query_scale(self) -> float:
         config = self.architecture
-        if config.completep and type(self) is Softmax:  # whatever `scale_every_attention` says
+        is_scaled = config.completep and not config.qk_norm
+        if is_scaled and type(self) is Softmax:  # whatever `scale_every_attention` says
             return config.head_dim**-0.5
         return super().query_scale()
 
@@ -76,7 +77,7 @@ class Softmax(Attention):
         return scaled(query) * self.score_scale()
 
     def first_scores(self, z: Stream) -> Float[Array, "batch heads n"]:
-        if self.architecture.positions == "rotary":  # each key turns its own way, so none folds
+        if not self.architecture.keys_are_linear:
             keys = self.keys_of(z, weight=self.of_first_row("key"))
             keys = for_each_query(keys, self.architecture.heads)
             return jnp.einsum("bhd,bhnd->bhn", self.first_query(z[:, :1]), keys)

@@ -27,7 +27,7 @@ class ModelDefinition(Section):
     attention: types.AttentionName = "softmax"
     """A built-in type, or your own as "my_module:MyAttention"."""
     width: Annotated[int, Field(ge=2, le=2**17, multiple_of=2)] = 512
-    """Size of the residual stream. Under hold = "params", the MLP keeps mlp_dim / width."""
+    """Size of the residual stream. At equal weights, the MLP keeps mlp_dim / width."""
     head_dim: Annotated[int, Field(ge=1, le=2**14)] = 64
     """Size of one head, whatever the number of heads."""
     queries_per_key: Count = 1
@@ -35,6 +35,11 @@ class ModelDefinition(Section):
 
     It must divide a shape's heads, and `mesh.tensor` must divide what remains. Reformer has no keys
     of its own to share, and Synthesizer has them only with its `dot_product`.
+    """
+    qk_norm: bool = False
+    """RMSNorm on each head's queries and keys, as in Qwen3, which keeps high rates stable.
+
+    It bounds the scores, so CompleteP does not scale them further. ONNX cannot hold it.
     """
     mlp_dim: Annotated[int, Field(ge=1, le=2**24)] = 2048
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
@@ -83,6 +88,8 @@ class ModelDefinition(Section):
     They are divided by `model.embedding_std` × √width, or under CompleteP × √`model.base_width`, so
     that they start as small as those of a separate matrix.
     """
+    zero_outputs: bool = False
+    """Attention's and the MLP's last matrices start at zero, so a block at first adds nothing."""
     embedding_std: Positive = 1.0
     """The standard deviation of the token embeddings at the start. With n-grams, make it 0.02."""
     ngrams: Annotated[tuple[Annotated[int, Field(ge=2, le=32)], ...], *NUMBERS] = ()
@@ -188,10 +195,13 @@ class ModelDefinition(Section):
                 'model.positions = "rotary" turns queries and keys, which synthesizer attention '
                 "has only with model.synthesizer.dot_product"
             )
-        if self.queries_per_key > 1 and (ignores_input or self.attention == "reformer"):
+        has_no_keys = ignores_input or self.attention == "reformer"
+        if self.queries_per_key > 1 and has_no_keys:
             raise ValueError(
                 f"model.queries_per_key must be 1: {self.attention} attention has no keys to share"
             )
+        if self.qk_norm and has_no_keys:
+            raise ValueError(f"model.qk_norm must be false: {self.attention} attention has no keys")
         if self.parameterisation == "completep" and not block.takes_completep:
             raise ValueError(
                 f"CompleteP is for blocks with LayerNorm on each branch, not {self.block} ones; "

@@ -32,12 +32,13 @@ def suggestion(weights: int) -> Paragraph:
     return Paragraph(words)
 
 
-def widths(study: Study, models: list[tuple[Run, int]]) -> Table:
-    """The table of widths. `models` are deepest first at each point, with their blocks' weights."""
+def widths(study: Study, models: list[tuple[Run, int, int]]) -> Table:
+    """The table of widths. `models` are deepest first, with their weights in blocks and in all."""
     rows = []
-    for run, weights in models:
+    held = [(run, total if run.study.hold == "total" else own) for run, own, total in models]
+    for (run, weights), (_, in_blocks, total) in zip(held, models, strict=True):
         model, point = run.study.model, untuned(run.point)
-        deepest = next(size for other, size in models if untuned(other.point) == point)
+        deepest = next(size for other, size in held if untuned(other.point) == point)
         budget = at_point(study, point).budget or deepest
         rows.append(
             as_columns(point)
@@ -46,21 +47,22 @@ def widths(study: Study, models: list[tuple[Run, int]]) -> Table:
                 "width": model.width,
                 "MLP": model.mlp_dim,
                 "width / layers": f"{model.width / run.shape.layers:.3g}",
-                "weights": f"{weights:,}",
+                "weights": f"{in_blocks:,}",
+                "in all": f"{total:,}",
                 "off the budget": f"{weights / budget - 1:+.1%}",
             }
         )
     caption = (
         f"The widths chosen. The MLP keeps near the ratio model.mlp_dim / model.width = "
         f"{study.model.mlp_dim} / {study.model.width}. Weights are the blocks' matrices, without "
-        "embeddings and biases."
+        f'embeddings and biases. The budget is of hold = "{study.hold}".'
     )
     return Table("widths", pd.DataFrame(rows), caption)
 
 
 def section(findings: Findings) -> list[Block]:
     entries = findings.entries
-    runs = [(e.run, e.facts["block_weights"]) for e in entries]
+    runs = [(e.run, e.facts["block_weights"], e.facts["parameters"]) for e in entries]
     return [Heading("Aspect ratio"), widths(findings.study, runs), _figure(findings)]
 
 

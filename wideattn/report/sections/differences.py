@@ -9,7 +9,7 @@ from wideattn.config.keys import show
 from wideattn.config.sweep import as_columns
 from wideattn.report.render.canvas import COLOURS, canvas, captioned
 from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table, counted
-from wideattn.report.sections.verdict import interval, margin
+from wideattn.report.sections.verdict import costs, interval, margin
 from wideattn.results import effects
 from wideattn.results.findings import Comparison, Findings
 
@@ -41,16 +41,14 @@ def from_control(findings: Findings) -> list[Block]:
         groups.setdefault(point.label, []).append(one)
         paired = {"difference": metric.signed(one.difference.mean)}
         paired |= {"interval": interval(one.difference, metric), "verdict": one.verdict}
-        steps, control_steps = one.steps
-        if steps != control_steps:
-            paired["other steps"] = f"{steps:,} against the control's {control_steps:,}"
+        paired["with"] = costs(one)
         rows.append(as_columns(point.settings) | {"shape": str(one.entry.shape)} | paired)
     caption = (
         f"Each point minus the control, {named}, at the same shape, in {metric.step}s and paired "
         f"by seed. The 95% intervals are corrected for {counted(len(found), 'comparison')}."
     )
-    if any("other steps" in row for row in rows):
-        caption += " Where the two took other steps, the difference may be that of the steps."
+    if any(one.comparison.advantages for one in found):
+        caption += " Where the winner had more of something, that may explain the difference."
     table = Table("effects", pd.DataFrame(rows, dtype=object), caption)
     return [*blocks, table, _figure(list(groups.items()), findings, "effects", named)]
 

@@ -12,6 +12,7 @@ _EQUAL = {
     "heads": "layers × heads, the width, each layer's MLP size and the classifier",
     "heads+mlp": "layers × heads, layers × MLP size, the width and the classifier",
     "params": "the weights in the blocks' matrices, as nearly as whole widths allow",
+    "total": "all weights, with the embeddings and the head",
     "none": "the width, each layer's MLP size and the classifier",
 }
 
@@ -41,6 +42,8 @@ def _held(findings: Findings) -> Iterator[str]:
     if TUNED in study.sweep:
         grid = ", ".join(f"{rate:g}" for rate in study.sweep[TUNED])
         yield f"The learning rate was chosen for each shape on validation, from {grid}."
+    elif study.train.learning_rate == "auto":
+        yield "Each shape's learning rate was searched for on validation; rates.csv has the trials."
     elif power := study.train.rate_by_depth:
         yield f"Each shape's rate is divided by its number of layers to the power {power:g}."
     else:
@@ -69,7 +72,7 @@ def _procedure(findings: Findings) -> Iterator[str]:
     if not findings.study.counts_steps:
         del settings["train.steps"]
     unused = set.intersection(*(set(dict(one.run.study.unused())) for one in findings.outcomes))
-    if findings.study.hold == "params":  # which chooses them
+    if findings.study.has_equal_weights:  # which chooses them
         unused |= {"model.width", "model.mlp_dim"}
     for section in ("model", "train"):
         listed = (

@@ -26,10 +26,11 @@ def figure(value: float) -> str:
 
 
 def accuracy(findings: Findings) -> Table:
+    is_tuned = TUNED in findings.study.sweep or findings.study.train.learning_rate == "auto"
     metric, rows = findings.metric, []
     for point in findings.points:
         swept = as_columns(point.settings)
-        rows += [swept | _accuracy_row(entry, point, metric) for entry in point.entries]
+        rows += [swept | _accuracy_row(entry, point, metric, is_tuned) for entry in point.entries]
         rows += [
             swept | {"shape": name, f"test, {metric.unit}": metric.number(scores.mean())}
             for name, scores in point.baselines.items()
@@ -48,7 +49,7 @@ def accuracy(findings: Findings) -> Table:
     return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
 
 
-def _accuracy_row(entry: Entry, point: Point, metric: Metric) -> dict[str, Any]:
+def _accuracy_row(entry: Entry, point: Point, metric: Metric, is_tuned: bool) -> dict[str, Any]:
     comparison = next((one for one in point.comparisons if one.entry is entry), None)
     paired = comparison.difference if comparison and comparison.seeds else None
     sizes = {"parameters": entry.facts["parameters"]}
@@ -57,7 +58,7 @@ def _accuracy_row(entry: Entry, point: Point, metric: Metric) -> dict[str, Any]:
     return {
         "shape": str(entry.shape),
         **{name: f"{size:,}" for name, size in sizes.items()},
-        **({"rate": f"{entry.run.point[TUNED]:g}"} if TUNED in entry.run.point else {}),
+        **({"rate": f"{entry.run.study.train.learning_rate:g}"} if is_tuned else {}),
         "seeds": len(entry.seeds),
         f"test, {metric.unit}": _score(entry.test, metric),
         "difference": metric.signed(paired.mean) if paired else "",

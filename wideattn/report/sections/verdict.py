@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wideattn.config.blind_spots import blind_spots
-from wideattn.config.sweep import TUNED
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph
 from wideattn.report.sections import collapse
@@ -40,6 +39,9 @@ def verdict(findings: Findings) -> list[Block]:
         differing = " and ".join(findings.unlike)
         words = f"This verdict is not final: it pools runs that differ in {differing}."
         blocks.append(Paragraph(words, strong=True))
+    if any(findings.rates_at_an_edge):
+        words = "This verdict is not final: a shape may have a better learning rate than was tried."
+        blocks.append(Paragraph(words, strong=True))
     for point in findings.points:
         where = f"With {point.label}: " if point.settings else ""
         blocks.append(Paragraph(where + _headline(point, findings), strong=True))
@@ -73,7 +75,7 @@ def _headline(point: Point, findings: Findings) -> str:
     reference, metric = point.reference_shape, findings.metric
 
     def named(*verdicts: str) -> str:
-        return ", ".join(str(c.entry.shape) for c in point.comparisons if c.verdict in verdicts)
+        return ", ".join(_with_its_cost(c) for c in point.comparisons if c.verdict in verdicts)
 
     if not any(map(point.learned, point.entries)):
         return "No shape learned the task, so this study says nothing of width and depth."
@@ -93,6 +95,25 @@ def _headline(point: Point, findings: Findings) -> str:
     return " ".join(f"{clause}: {shapes}." for clause, shapes in clauses.items() if shapes)
 
 
+def _with_its_cost(comparison: Comparison) -> str:
+    """A win that more of something may explain is not one at equal cost."""
+    shape, more = str(comparison.entry.shape), comparison.advantages
+    if not more:
+        return shape
+    if comparison.verdict == "worse":
+        return f"{shape} (which had fewer {' and '.join(more)})"
+    return f"{shape} (which had more {' and '.join(more)})"
+
+
+def costs(comparison: Comparison) -> str:
+    """Such as "1.36 times the weights, 1.20 times the FLOPs and the same tokens"."""
+    *parts, last = (
+        f"the same {name}" if f"{ratio:.2f}" == "1.00" else f"{ratio:#.3g} times the {name}"
+        for name, ratio in comparison.ratios.items()
+    )
+    return f"{', '.join(parts)} and {last}"
+
+
 def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
     shape, difference = comparison.entry.shape, comparison.difference
     reference, metric = point.reference_shape, findings.metric
@@ -103,8 +124,8 @@ def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
     amount = f"{metric.signed(difference.mean)} {metric.step}s"
     claim = f"{shape} {_RELATION[comparison.verdict]} {reference}: {amount}"
     if math.isnan(difference.low):
-        return f"{claim}. One seed gives no interval; add seeds."
-    claim += f" (95% interval {interval(difference, metric)})."
+        return f"{claim}, with {costs(comparison)}. One seed gives no interval; add seeds."
+    claim += f" (95% interval {interval(difference, metric)}), with {costs(comparison)}."
     if comparison.verdict != "inconclusive":
         return claim
     remedy = "seeds" if difference.seed_part > difference.example_part else "test examples"
@@ -200,23 +221,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
         yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
     if edited := findings.edited_modules:
         yield f"{_some(edited)} changed after the runs were trained. --rerun trains them afresh."
-    yield from edges_of_grid(findings)
-
-
-def edges_of_grid(findings: Findings) -> Iterator[str]:
-    for point in findings.points:
-        for entry in point.entries:
-            yield from _edge_of_grid(entry, point, findings.study.sweep.get(TUNED, []))
-
-
-def _edge_of_grid(entry: Entry, point: Point, grid: list[float]) -> Iterator[str]:
-    rate = entry.run.study.train.learning_rate
-    if len(grid) > 1 and rate in (min(grid), max(grid)):
-        where = f" with {point.label}" if point.settings else ""
-        yield (
-            f"the best learning rate of {entry.shape}{where}, {rate:g}, is at the edge of the "
-            f"grid; try a {'lower' if rate == min(grid) else 'higher'} one."
-        )
+    yield from (f"{edge}." for edge in findings.rates_at_an_edge)
 
 
 def _some(names: list[str]) -> str:

@@ -1,12 +1,13 @@
-"""Sizes that a study file leaves to the data or to a user's own block, found when it is loaded."""
+"""Sizes that a study file leaves to the data or to the model itself, found when it is loaded."""
 
 import math
 
 import numpy as np
 
 from wideattn.config.data import DataConfig
-from wideattn.config.schema import Study
-from wideattn.config.sweep import NEAR_ENOUGH, Run, at_point, models_of, single_run
+from wideattn.config.keys import settings_of, validate
+from wideattn.config.schema import ROWS, Study
+from wideattn.config.sweep import NEAR_ENOUGH, Run, at_point, models_of, point_name, single_run
 from wideattn.data import dataset
 from wideattn.data.preparation import Rows
 from wideattn.data.readers import archives
@@ -18,6 +19,7 @@ from wideattn.system.console import each_warning_once, say
 from wideattn.system.errors import UserError
 
 _HELD_SHARE = 0.99
+_OF_TOTAL = 0.0099  # so that two shapes are within 2% of each other
 _ROUNDS = 4  # of correcting a width by the count that it gave
 
 
@@ -26,9 +28,35 @@ def with_fitted_sizes(study: Study) -> Study:
     if study.fitted:
         return study
     with each_warning_once():
-        study = _with_lengths(study)
+        study = _with_rows(_with_lengths(study))
     rows = [row for run in models_of(study) for row in _widths(study, run)]
     return study.model_copy(update={"fitted": [*study.fitted, *rows]})
+
+
+def _with_rows(study: Study) -> Study:
+    """Under hold = "total", with the count of weights that are in no block's matrices."""
+    first = {point_name(run.point): run for run in reversed(models_of(study))}
+    counted = [run for run in reversed(first.values()) if run.study.hold == "total"]
+    if not counted or not all(map(_can_be_built, counted)):
+        return study
+    from wideattn.model import counts  # JAX is slow to import
+    from wideattn.training.spec import assumed_architecture
+
+    by_point = {}
+    for run in counted:
+        config = assumed_architecture(run)
+        a_layer = counts.block_parameters(config)
+        outer = counts.parameters(config) - config.layers * a_layer
+        others = a_layer - counts.block_weights(config) / config.layers
+        by_point[point_name(run.point)] = [round(size / config.width) for size in (outer, others)]
+    usual = next(iter(by_point.values()))
+    distinct = {"": usual} | {name: rows for name, rows in by_point.items() if rows != usual}
+    fitted = [[name, *row] for name, own in distinct.items() for row in zip(ROWS, own, strict=True)]
+    return validate(settings_of(study) | {"fitted": [*study.fitted, *fitted]})
+
+
+def _can_be_built(run: Run) -> bool:
+    return all(plugins.sources(name) is not None for name in run.own_code.values())
 
 
 def _with_lengths(study: Study) -> Study:
@@ -72,30 +100,39 @@ def _can_fit_length(config: DataConfig) -> bool:
 
 
 def _widths(study: Study, run: Run) -> list[list[str | int]]:
-    """The rows of `Study.fitted` that give a user's own block the weights that `hold` promises."""
-    shape, model = run.shape, run.study.model
-    is_here = is_own(model.block) and plugins.sources(model.block) is not None
-    if run.study.hold != "params" or not is_here:
+    """The rows of `Study.fitted` that give a model its weights, where the formula does not."""
+    shape, model, is_total = run.shape, run.study.model, run.study.hold == "total"
+    needs_counting = is_total or (run.study.hold == "params" and is_own(model.block))
+    if not needs_counting or not _can_be_built(run):
         return []
-    from wideattn.training.spec import block_weights_of  # JAX is slow to import
+    from wideattn.model import counts
+    from wideattn.training.spec import assumed_architecture
+
+    def weights_of(one: Run) -> int:
+        return (counts.parameters if is_total else counts.block_weights)(assumed_architecture(one))
 
     there = at_point(study, run.point)
-    deepest = single_run(study, there.family[0], run.seed, run.point)
-    budget = there.parameters or block_weights_of(deepest)
-    usual, counted = there.model.proportions, {}
+    budget = there.parameters or weights_of(single_run(study, there.family[0], run.seed, run.point))
+    if is_total and abs(weights_of(run) / budget - 1) < _OF_TOTAL:
+        return []
+    usual, counted = there.proportions, {}
     width, mlp_dim = model.width, model.mlp_dim
     for _ in range(_ROUNDS):
-        weights = block_weights_of(run.changed(model={"width": width, "mlp_dim": mlp_dim}))
+        weights = weights_of(run.changed(model={"width": width, "mlp_dim": mlp_dim}))
         counted[width, mlp_dim] = weights
-        # The formula is for the usual block, so it is asked for as much less as this one has more.
-        asked = budget * usual.block_weights(shape, width, mlp_dim) // weights
+        # The formula is for the usual model, so it is asked for as much less as this one has more.
+        asked = budget * usual.weights(shape, width, mlp_dim) // weights
         width, mlp_dim = usual.width_for(shape, asked, there.width_multiple)
         if (width, mlp_dim) in counted:
             break
     (width, mlp_dim), weights = min(counted.items(), key=lambda item: abs(item[1] - budget))
-    if abs(weights / budget - 1) > NEAR_ENOUGH:
+    if is_total and abs(weights / budget - 1) >= _OF_TOTAL:  # the MLP takes up the rest
+        slope = weights_of(run.changed(model={"width": width, "mlp_dim": mlp_dim + 1})) - weights
+        mlp_dim = max(mlp_dim + round((budget - weights) / max(slope, 1)), 1)
+        weights = weights_of(run.changed(model={"width": width, "mlp_dim": mlp_dim}))
+    if abs(weights / budget - 1) > (near := _OF_TOTAL if is_total else NEAR_ENOUGH):
         raise UserError(
-            f"No width brings {shape} of {model.block} within {NEAR_ENOUGH:.0%} of {budget:,} "
+            f"No width brings {shape} of {model.block} within {near:.0%} of {budget:,} "
             f"weights: the nearest, {width}, gives {weights:,}. Raise the budget."
         )
     sizes = {"model.width": width, "model.mlp_dim": mlp_dim}

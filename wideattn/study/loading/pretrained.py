@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from wideattn.config.keys import Settings, flatten, settings_of, show, validate
-from wideattn.config.schema import Study
+from wideattn.config.schema import OF_EQUAL_WEIGHTS, Study
 from wideattn.config.shapes import Shape
 from wideattn.data.tokens import encoders
 from wideattn.hf import checkpoint, hub
@@ -52,9 +52,9 @@ def _check_agrees(study: Study, decided: Settings, given: Collection[str]) -> No
 def _check_shapes(study: Study, found: Checkpoint) -> None:
     layers, heads = found.shape
     for hold in study.sweep.get("hold", [study.hold]):
-        if hold == "params":
+        if hold in OF_EQUAL_WEIGHTS:
             raise UserError(
-                'hold = "params" changes the width, which pretrained weights cannot follow. '
+                f'hold = "{hold}" changes the width, which pretrained weights cannot follow. '
                 'Use "heads", "heads+mlp" or "none".'
             )
         # So many layers, each of which is so many of the checkpoint's side by side.

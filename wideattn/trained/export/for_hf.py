@@ -1,4 +1,4 @@
-"""The export for Hugging Face's transformers: a Llama model and its tokeniser.
+"""The export for Hugging Face's transformers: a Llama or a Qwen3, and its tokeniser.
 
 The files are those that transformers' `from_pretrained` reads, for the model and for its tokeniser,
 with the weights as safetensors.
