@@ -43,7 +43,7 @@ def test_the_tutorial_of_texts_ends_with_a_prediction_from_the_export(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_first_pass_of_a_language_model_ends_with_a_llama(tmp_path):
+def test_the_first_pass_of_a_language_model_ends_with_a_qwen3(tmp_path):
     (tmp_path / "documents").mkdir()
     rng = random.Random(0)
     words = ["".join(rng.choices(string.ascii_lowercase, k=5)) for _ in range(3000)]
@@ -51,7 +51,7 @@ def test_the_first_pass_of_a_language_model_ends_with_a_llama(tmp_path):
         (tmp_path / "documents" / f"{number}.txt").write_text(" ".join(rng.choices(words, k=200)))
     follow("language-model", tmp_path)
     config = json.loads((tmp_path / "my-model" / "config.json").read_text())
-    assert (config["model_type"], config["num_hidden_layers"]) == ("llama", 4)
+    assert (config["model_type"], config["num_hidden_layers"]) == ("qwen3", 4)
 
 
 @pytest.mark.slow

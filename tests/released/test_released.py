@@ -199,7 +199,11 @@ def test_the_third_releases_branch_and_student_resume_as_it_would_have(unpack, n
     unbroken = pd.read_json(f"{name}-unbroken.jsonl", lines=True)
     pd.testing.assert_frame_equal(found, unbroken, rtol=2e-4, atol=1e-6)
     assert not json.loads(Path(name, "recommendation.json").read_text())["final"]
-    assert cli("compare", f"{name}.toml", "--out", name).returncode == 0
+    again = cli("compare", f"{name}.toml", "--out", name)
+    if name == "ladder":  # whose file extends a preset that has changed
+        assert again.returncode == 2 and "`wideattn compare ./ladder` goes on" in again.stderr
+    else:
+        assert again.returncode == 0
 
 
 @pytest.mark.parametrize(
