@@ -56,7 +56,7 @@ class Worker:
             hosts.on_main(partial(held.enter_context, folder.locked()))
             shorter = hosts.on_main(lambda: _to_branch_off(run, plan))
             if earlier := hosts.on_main(lambda: _begin(run, data, plan, shorter)):
-                return f"{summary(earlier)} (finished earlier)"
+                return f"{summary(earlier, run.is_trial)} (finished earlier)"
             began = time.monotonic()
             watched = tracking.RunTracker(run, plan, listen)
             if hosts.is_main():
@@ -77,7 +77,7 @@ class Worker:
             except RunFailed as error:
                 result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
             hosts.on_main(lambda: folder.finish(result | facts))
-        return f"{summary(result)} ({time.monotonic() - began:.0f} s)"
+        return f"{summary(result, run.is_trial)} ({time.monotonic() - began:.0f} s)"
 
 
 def _to_branch_off(run: Run, plan: Plan) -> RunFolder | None:
@@ -143,9 +143,9 @@ def _facts(programs: Programs) -> dict:
     }
 
 
-def summary(result: dict) -> str:
+def summary(result: dict, is_trial: bool) -> str:
     if result["status"] == "failed":
         return f"failed, {result['reason']}"
-    validation, test = (result[f"{split}_{result['metric']}"] for split in ("validation", "test"))
-    shown = METRICS[result["metric"]].with_unit
-    return f"validation {shown(validation)}, test {shown(test)}"
+    metric, splits = result["metric"], ["validation"] if is_trial else ["validation", "test"]
+    shown = METRICS[metric].with_unit
+    return ", ".join(f"{split} {shown(result[f'{split}_{metric}'])}" for split in splits)
