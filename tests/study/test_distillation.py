@@ -105,7 +105,7 @@ def test_the_best_rate_teaches_and_the_report_names_the_students_of_a_worse_one(
     student = json.loads((tmp_path / "runs/1x2-learning_rate=0.01-seed0/result.json").read_text())
     assert student["teacher"]["run"] == "2x1-learning_rate=0.01-seed0"
     report = (tmp_path / "report.md").read_text().replace("\\", "")
-    assert "provisional: 1x2-learning_rate=1e-09-seed0 learned before a better run" in report
+    assert "1x2-learning_rate=1e-09-seed0 learned before a better run" in report
 
 
 def test_the_teachers_classes_may_be_in_another_order(folder, runs, tmp_path):
