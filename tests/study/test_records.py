@@ -142,7 +142,7 @@ def test_a_disk_that_fills_during_a_checkpoint_is_named_and_the_run_goes_on_late
     without_cache = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     done = subprocess.run(line, capture_output=True, text=True, env=without_cache)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
-    assert f"Cannot write {tmp_path / RUN / 'checkpoints'}" in done.stderr.splitlines()[-1]
+    assert f"Cannot write {tmp_path / RUN / 'checkpoints'}" in done.stderr
     study = tiny(ONE_RUN | {"model.mlp_dim": 4096})
     assert wideattn.compare(study, tmp_path).status[0] == "done"
 

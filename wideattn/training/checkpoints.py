@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -103,3 +104,4 @@ def _report_a_failure_once() -> None:
     sys.unraisablehook = lambda it: str(it.exc_value) == "Event loop is closed" or usual(it)
     logging.getLogger("absl").addFilter(lambda it: not (it.module in passing_it_on and it.exc_info))
     logging.getLogger("asyncio").addFilter(lambda it: "OCDBT" not in str(it.exc_info))
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
