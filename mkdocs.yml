@@ -30,6 +30,7 @@ nav:
       - guides/pretrained.md
       - guides/distillation.md
       - guides/language-models.md
+      - guides/tests.md
       - Scaling: guides/scaling.md
       - guides/generation.md
       - guides/performance.md

@@ -7,8 +7,9 @@ import json
 import re
 import sys
 import tarfile
+from pathlib import Path
 
-with tarfile.open(sys.argv[1], "r|gz") as archive, open(sys.argv[2], "w", encoding="utf-8") as out:
+with tarfile.open(sys.argv[1], "r|gz") as archive, Path(sys.argv[2]).open("w") as out:
     for member in archive:
         if re.fullmatch(r"aclImdb/(train|test)/(pos|neg)/.*\.txt", member.name):
             review = archive.extractfile(member).read().decode().replace("<br />", "\n")

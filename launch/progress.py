@@ -21,8 +21,7 @@ def main(study_file: str, out: str, shard: str, shards: str) -> None:
     # Only this job's share, since the rest of an array advances whatever happens here.
     own = shard_of(expand(study), int(shard), int(shards))
     searches = (search for chain in rates.chains(own) for search in chain)
-    tried = (rates.tried_for(search.runs[0], search.narrowed) for search in searches)
-    trials = [trial for model in tried for trial in folder.trials_of(model)]
+    trials = [trial for search in searches for trial in folder.trials_of(search)]
     runs = list(map(folder.run, own))
     finished = sum(run.result() is not None for run in runs)
     # A trial that has ended loses its checkpoint, so it counts with all of its steps.

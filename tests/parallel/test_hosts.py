@@ -10,6 +10,7 @@ import pytest
 
 import wideattn
 from tests import corpora
+from tests.language import checkpoints
 from tests.pretrained.checkpoints import saved
 from tests.studies import TINY, cli, command, curves_of, outcome, sets, tiny
 from tests.study.test_distillation import ROWS
@@ -19,11 +20,11 @@ RUN = "runs/2x2-seed0"
 SETTINGS = sets("shapes=[2x2]", "seeds=[0]")
 
 
-def two_hosts(out, *more, second_signals=(), study=(TINY, *SETTINGS)):
+def two_hosts(out, *more, second_signals=(), study=(TINY, *SETTINGS), action="compare"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    arguments = ["compare", *study, "--out", out, *more, "--coordinator", address]
+    arguments = [action, *study, "--out", out, *more, "--coordinator", address]
     lines = [command(*arguments, "--hosts", f"{index}/2") for index in range(2)]
     if second_signals:
         lines[1][:3] = [sys.executable, "-c", SIGNALLED, *map(str, second_signals)]
@@ -117,3 +118,25 @@ def test_shards_only_train_and_a_plain_compare_reports(tmp_path):
     assert wideattn.compare(study, tmp_path).equals(
         pd.concat(shares).sort_values("seed", ignore_index=True)
     )
+
+
+@pytest.mark.slow
+def test_two_hosts_search_and_score_test_sets_as_one_does(tmp_path):
+    file, auto = (
+        corpora.saved(tmp_path / "a.jsonl", corpora.texts()),
+        {"train.learning_rate": "auto"},
+    )
+    wideattn.compare(corpora.study(file, auto), tmp_path / "one")
+    codes, logs = two_hosts(tmp_path / "two", study=corpora.arguments(file, auto))
+    assert codes == [0, 0], logs
+    one, two = (pd.read_csv(tmp_path / name / "rates.csv") for name in ("one", "two"))
+    pd.testing.assert_frame_equal(one, two, rtol=1e-2)
+
+    checkpoints.saved(tmp_path / "model")
+    tests = checkpoints.written(tmp_path / "pairs.jsonl", checkpoints.pairs(30, 0))
+    given = tmp_path / "two", tmp_path / "model", "--tests", tests
+    assert cli("evaluate", *given, "--out", tmp_path / "alone").returncode == 0
+    codes, logs = two_hosts(tmp_path / "together", study=given, action="evaluate")
+    assert codes == [0, 0], logs
+    one, two = (pd.read_csv(tmp_path / name / "items.csv") for name in ("alone", "together"))
+    pd.testing.assert_frame_equal(one, two, atol=1e-3)

@@ -1,6 +1,7 @@
 """Tiny checkpoints in BERT's format, and BERT itself in NumPy."""
 
 import json
+import os
 import string
 
 import numpy as np
@@ -8,6 +9,7 @@ import safetensors.numpy
 import tokenizers
 from scipy.special import erf, softmax
 
+ONLINE = {k: v for k, v in os.environ.items() if k not in ("HF_HUB_OFFLINE", "HF_HUB_CACHE")}
 COMMIT = "0123456789abcdef" * 2 + "01234567"
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 LETTERS = string.ascii_lowercase + string.digits

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import wideattn
-from tests.pretrained.checkpoints import COMMIT, VOCABULARY, hidden_states, saved
+from tests.pretrained.checkpoints import COMMIT, ONLINE, VOCABULARY, hidden_states, saved
 from tests.studies import TINY, cli, outcome, sets
 from wideattn.classify.onnx import export as onnx_folder
 from wideattn.classify.onnx.predict import Classifier
@@ -21,8 +21,6 @@ from wideattn.system.errors import UserError
 from wideattn.trained import evaluate, files
 from wideattn.trained.explain import page as explain
 from wideattn.trained.export.for_jax import export
-
-ONLINE = {k: v for k, v in os.environ.items() if k not in ("HF_HUB_OFFLINE", "HF_HUB_CACHE")}
 
 
 @pytest.fixture(scope="module")

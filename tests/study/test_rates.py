@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import wideattn
+from tests import corpora
 from tests.studies import outcome, tiny
 from wideattn.config import rates
 from wideattn.config.order import inseparable
@@ -113,3 +114,15 @@ def test_what_cannot_be_searched_is_refused():
         tiny({"sweep.train.learning_rate": ["auto", 1e-3]})
     with pytest.raises(UserError, match="needs a teacher that has finished"):
         wideattn.load_study("distil", {"train.learning_rate": "auto"})
+
+
+@pytest.mark.slow
+def test_another_test_set_changes_no_trial(tmp_path):
+    found = []
+    for seed in (1, 2):
+        corpora.saved(tmp_path / f"{seed}/data/train.jsonl", corpora.texts())
+        corpora.saved(tmp_path / f"{seed}/data/test.jsonl", corpora.texts(12, seed))
+        study = corpora.study(tmp_path / f"{seed}/data", {"train.learning_rate": "auto"})
+        results = wideattn.compare(study, tmp_path / f"{seed}/out")
+        found.append((results.test_loss[0], (tmp_path / f"{seed}/out/rates.csv").read_text()))
+    assert found[0][0] != found[1][0] and found[0][1] == found[1][1]

@@ -51,4 +51,4 @@ def test_each_examples_sums(inputs):
     logits = rows.features @ last.kernel + last.bias
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, rows.targets)
     expected = np.stack([losses, logits.argmax(-1) == rows.targets], -1) * rows.weights[..., None]
-    assert_close(chunked.sums(last, rows, PLAIN), expected.sum(1))
+    assert_close(chunked.scores(last, rows, PLAIN), expected)

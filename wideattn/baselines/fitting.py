@@ -71,7 +71,8 @@ def _are_missing(scores: epath.Path, costs: epath.Path) -> bool:
 
 def _can_wait(data: dataset.Dataset, study: Study) -> bool:
     """Whether another process fits them. Meanwhile a report can find only the commonest label."""
-    if study.model.pretrained and not machines.unimportable([Run({}, study)]):
+    has_encoder = study.model.pretrained and data.target is Target.LABEL
+    if has_encoder and not machines.unimportable([Run({}, study)]):
         return True  # the frozen encoder would take an accelerator
     # Another process might not see a user's task as this one does.
     if data.target is not Target.LABEL or is_own(data.config.task):

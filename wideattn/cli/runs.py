@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import wideattn
+from wideattn.cli.studies import Coordinator, Hosts, among
 from wideattn.system.errors import UserError
 from wideattn.trained.export import FORMATS
 
@@ -43,20 +44,39 @@ def _opened(run: str, overrides: list[str] | None, new_file: bool) -> tuple[Any,
 
 @app.command()
 def evaluate(
-    run: RunPath,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="A run's or a study's folder; for --tests also a checkpoint's folder or hub name.",
+        ),
+    ],
     split: Annotated[
         Literal["train", "validation", "test"] | None,
-        typer.Option(help="Of the run's own data; by default test."),
+        typer.Option(help="Of one run's own data; by default test."),
     ] = None,
     file: Annotated[
         str | None, typer.Option(metavar="PATH", help="Score a new labelled table or text instead.")
     ] = None,
+    tests: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="A test set for language models, or a folder of them."),
+    ] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="By default a study's own folder, or else results/tests."),
+    ] = None,
     overrides: Reading = None,
+    hosts: Hosts = None,
+    coordinator: Coordinator = None,
 ) -> None:
-    """Score a finished run, and print the scores as JSON.
+    """Score finished models: on their own data, on new data, or on test sets.
 
-    On the hardware that trained the run they equal the recorded ones. Elsewhere rounding can change
-    a close example, and a warning gives the recorded score.
+    One run's scores on a split or a file are printed as JSON. On the hardware that trained the run
+    they equal the recorded ones. Elsewhere rounding can change a close example, and a warning gives
+    the recorded score. With --tests, a study or several sources, the models are compared on the
+    same items, and tests.csv has the verdicts. Finished scores are kept, so the same command goes
+    on after a stop.
 
     --file takes any layout of your own texts or documents, whatever its splits. For lm it takes a
     text file of at least three whole windows. It is read with the training file's names of columns,
@@ -64,13 +84,28 @@ def evaluate(
     run has trained on, whatever their spacing and letter case, are left out, and in_train counts
     them. Of a corpus, a run remembers at most 131,072 documents.
     """
-    if split and file:
-        raise UserError("Give --split or --file, not both.")
-    from wideattn.trained import evaluate
+    if sum(map(bool, (split, file, tests))) > 1:
+        raise UserError("Give one of --split, --file and --tests, not both.")
+    from wideattn.config.loading import parse_overrides
+    from wideattn.study.sources import is_checkpoint, is_study
 
-    trained, config = _opened(run, overrides, new_file=bool(file))
-    score = evaluate.on_file if file else evaluate.on_split
-    typer.echo(json.dumps(score(trained, config, file or split or "test"), indent=1))
+    is_one_run = len(sources) == 1 and not (is_study(sources[0]) or is_checkpoint(sources[0]))
+    if is_one_run and not (tests or out or hosts):
+        from wideattn.trained import evaluate
+
+        trained, config = _opened(sources[0], overrides, new_file=bool(file))
+        score = evaluate.on_file if file else evaluate.on_split
+        typer.echo(json.dumps(score(trained, config, file or split or "test"), indent=1))
+        return
+    if not (tests or file):
+        raise UserError(
+            "Give --tests PATH or --file PATH. For the scores on a split, give one run, such as "
+            "DIR/runs/NAME, and no --out."
+        )
+    with among(hosts, coordinator):
+        from wideattn.study import evaluation
+
+        evaluation.evaluate(sources, tests or [], file, out, parse_overrides(overrides or []))
 
 
 @app.command()
@@ -115,7 +150,10 @@ def predict(
 
 @app.command()
 def generate(
-    run: RunPath,
+    run: Annotated[
+        str,
+        typer.Argument(metavar="RUN", help="A run's folder, or a checkpoint's folder or hub name."),
+    ],
     prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...", help="Each in quotes.")],
     tokens: Annotated[
         int | None, typer.Option(metavar="N", help="By default 100, or a chain and its answer.")
@@ -141,9 +179,14 @@ def generate(
     is empty or not UTF-8 is refused. But a model of a corpus begins a new document after an empty
     one, and stops where it ends a document.
     """
+    from wideattn.language import models
+    from wideattn.study import sources
     from wideattn.trained import files
 
-    written = wideattn.load_run(run).generate(prompts, tokens, temperature, seed)
+    if sources.is_checkpoint(run):
+        written = models.generate(run, sources.checkpoint(run), prompts, tokens, temperature, seed)
+    else:
+        written = wideattn.load_run(run).generate(prompts, tokens, temperature, seed)
     form = form or ("text" if len(prompts) == 1 else "jsonl")
     for prompt, text in zip(prompts, written, strict=True):
         typer.echo(files.continuation(prompt, text, form).encode())

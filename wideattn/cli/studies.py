@@ -50,7 +50,7 @@ def _place(flag: str, text: str) -> tuple[int, int]:
     return int(match[1]) % int(match[2]), int(match[2])
 
 
-def _among(hosts: str | None, coordinator: str | None) -> AbstractContextManager[None]:
+def among(hosts: str | None, coordinator: str | None) -> AbstractContextManager[None]:
     if hosts is None:
         if coordinator:
             raise UserError("--coordinator needs --hosts I/N.")
@@ -116,7 +116,7 @@ def compare(
     """
     out = _out(study, out)
     loaded, share = _load(study, overrides), _place("--shard", shard) if shard else None
-    with _among(hosts, coordinator):
+    with among(hosts, coordinator):
         from wideattn.study import runner
 
         results = runner.compare(loaded, out, rerun=rerun or (), shard=share, jobs=jobs)
@@ -177,7 +177,7 @@ def profile(
 ) -> None:
     """Measure latency and memory only. Needs no data; your own, if given, sizes the model."""
     out, loaded = _out(study, out), _load(study, overrides)
-    with _among(hosts, coordinator):
+    with among(hosts, coordinator):
         from wideattn.profiling.profile import command
 
         command(loaded, out, trace)

@@ -54,6 +54,8 @@ class Common(Section):
     """
     tokeniser: Name | None = None
     """For corpus: a name on the hub, a folder or a tokenizer.json. model.pretrained sets it too."""
+    ids: Count | None = None
+    """Filled in: the ids of a pretrained language model. Fillers make up its tokeniser's."""
 
 
 class FileFormat(Section):

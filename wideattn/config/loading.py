@@ -19,6 +19,13 @@ from wideattn.system.errors import UserError
 
 PRESETS = Path(__file__).parent.parent / "presets"
 
+# Of a language model's recipe: what a pretrained one has decided, or what would harm it.
+_FROM_SCRATCH = (
+    *("model.block", "model.width", "model.head_dim", "model.mlp_dim", "model.queries_per_key"),
+    *("model.qk_norm", "model.zero_outputs", "model.tie_embeddings", "model.parameterisation"),
+    *("model.base_width", "train.embedding_rate", "data.tokens", "data.vocabulary"),
+)
+
 Upgrade = Callable[[Settings], Settings]
 
 
@@ -147,6 +154,9 @@ def _merge(base: Settings, changes: Settings) -> Settings:
         replaced |= others | {f"sweep.{key}" for key in others}
     if changes.get("data.tokeniser"):
         replaced |= {"data.tokens", "data.vocabulary"}
+    is_from_scratch = base.get("model.causal") and not base.get("model.pretrained")
+    if changes.get("model.pretrained") and is_from_scratch:
+        replaced |= set(_FROM_SCRATCH)
     if {"data.length", "sweep.data.length"} & changes.keys():
         replaced |= {"data.fit_length", "sweep.data.fit_length"}
     if any(key not in ("name", "seeds") and not key.startswith("mesh.") for key in changes):

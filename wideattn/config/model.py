@@ -13,12 +13,13 @@ class ModelConfig(ModelDefinition):
     """A model's settings, with those of where its weights come from and how it is run."""
 
     pretrained: Annotated[str, Field(min_length=1)] | None = None
-    """A BERT, DistilBERT or RoBERTa to start from: a name on the Hugging Face hub, or a folder.
+    """A model to start from: a name on the Hugging Face hub, or a folder.
 
-    XLM-RoBERTa works too. A folder needs `config.json`, `model.safetensors`, and `tokenizer.json`
-    or `vocab.txt`; pickled weights are never read. The width, the sizes of heads and MLPs, the
-    block and the tokeniser come from it, and other values are refused. `data.length` is at most,
-    and by default, one less than its positions, since CLS takes one.
+    To classify texts, it is a BERT, DistilBERT, RoBERTa or XLM-RoBERTa. For the task corpus, it is
+    a Llama, Mistral, Qwen2 or Qwen3. A folder needs `config.json`, weights as safetensors, and
+    `tokenizer.json` or a BERT's `vocab.txt`; pickled weights are never read. The width, the sizes
+    of heads and MLPs, the block and the tokeniser come from it, and other values are refused.
+    `data.length` is at most, and by default, its positions, of which an encoder's CLS takes one.
     """
     revision: Annotated[str, Field(min_length=1)] | None = None
     """The branch, tag or commit of model.pretrained on the hub; by default the latest commit.
@@ -64,6 +65,11 @@ class ModelConfig(ModelDefinition):
         if self.parameterisation != "completep":
             for name in ("base_width", "base_depth", "scale_every_attention"):
                 yield f"model.{name}", 'model.parameterisation is not "completep"'
+        for name in type(self.rotary).model_fields:
+            if self.positions != "rotary":
+                yield f"model.rotary.{name}", 'model.positions is not "rotary"'
+            elif self.rotary.scaling == "linear" and name not in ("base", "factor", "scaling"):
+                yield f"model.rotary.{name}", 'model.rotary.scaling is "linear"'
         if self.tie_embeddings:
             yield "train.head_rate", "the table of tokens is the head too"
         if self.ngrams:

@@ -5,7 +5,7 @@ stopped goes on as if it had not been.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,6 +30,11 @@ class Search(NamedTuple):
     """The first run's model is tried at its width divided by this."""
     is_final: bool = True
     """Otherwise it only finds where the next search starts."""
+
+    def tried(self, steps: Callable[[Run], int]) -> Run:
+        """The run that its trials shorten: the longest of its first model."""
+        own = (run for run in self.runs if model_of(run) == model_of(self.runs[0]))
+        return max(own, key=steps)
 
 
 def model_of(run: Run) -> str:

@@ -1,6 +1,5 @@
 """A BERT, DistilBERT or RoBERTa checkpoint: its sizes, and its weights under one set of names."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -58,11 +57,8 @@ class Checkpoint:
 
     def sha256(self) -> str:
         """The hash of its three files, one after another."""
-        hashed = hashlib.sha256()
         files = (hub.file_of(self.source, name) for name in (hub.CONFIG, hub.WEIGHTS))
-        for file in (*files, hub.tokeniser_file(self.source)):
-            hashed.update(file.read_bytes())
-        return hashed.hexdigest()
+        return hub.sha256([*files, hub.tokeniser_file(self.source)])
 
     def weights(self, table: TableLayout) -> tuple[Arrays, list[Arrays]]:
         """The embedding's, and each layer's, such as "query.weight". Matrices are [out, in]."""
@@ -161,5 +157,6 @@ def read(source: str) -> Checkpoint:
 def _unsupported(source: str, fault: str) -> UserError:
     return UserError(
         f"{source.partition('@')[0]} {fault}. model.pretrained takes a BERT, DistilBERT, "
-        f'RoBERTa or XLM-RoBERTa encoder, such as "{hub.EXAMPLE}".'
+        f'RoBERTa or XLM-RoBERTa encoder, such as "{hub.EXAMPLE}", and for the task corpus a '
+        "Llama, Mistral, Qwen2 or Qwen3."
     )

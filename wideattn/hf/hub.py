@@ -1,5 +1,7 @@
 """A checkpoint's files, from a folder or from the Hugging Face hub."""
 
+import hashlib
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,7 +13,7 @@ from wideattn.system.errors import UserError
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CONFIG, WEIGHTS, TOKENISER = "config.json", "model.safetensors", "tokenizer.json"
-TOKENISER_CONFIG = "tokenizer_config.json"
+TOKENISER_CONFIG, INDEX = "tokenizer_config.json", "model.safetensors.index.json"
 VOCABULARY, ADDED_TOKENS = "vocab.txt", "added_tokens.json"  # an older BERT's tokeniser
 
 
@@ -32,6 +34,26 @@ def tokeniser_file(source: str) -> epath.Path:
     """An encoder's tokenizer.json, or else its vocab.txt."""
     found = _optional(source, TOKENISER) or _optional(source, VOCABULARY)
     return found or file_of(source, TOKENISER)  # which says what is wrong
+
+
+def weight_files(source: str) -> list[epath.Path]:
+    """Its one file of weights, or the several that its index names."""
+    if whole := _optional(source, WEIGHTS):
+        return [whole]
+    names = sorted(set(optional_json(source, INDEX).get("weight_map", {}).values()))
+    if outside := [name for name in names if "/" in name]:
+        raise UserError(f"{INDEX} of {source} names {outside[0]}, which is not in its folder.")
+    return [file_of(source, name) for name in names or [WEIGHTS]]
+
+
+def sha256(files: Iterable[epath.Path]) -> str:
+    """The hash of the files, one after another."""
+    hashed = hashlib.sha256()
+    for file in files:
+        with storage.reading(file) as stream:
+            while block := stream.read(2**24):
+                hashed.update(block)
+    return hashed.hexdigest()
 
 
 def _optional(source: str, file: str) -> epath.Path | None:
@@ -58,7 +80,7 @@ def _if_on_the_hub(source: str, file: str) -> epath.Path | None:
         # The cache also remembers a file that a model lacks.
         if error.may_pass and not try_to_load_from_cache(name, file, revision=revision or None):
             raise UserError(
-                f"The hub does not answer, and {source} may have a {file} that changes its tokens. "
+                f"The hub does not answer, and {source} may have a {file} that it needs. "
                 "Try again later, or to go by the cache alone, set HF_HUB_OFFLINE=1.",
                 may_pass=True,
             ) from None

@@ -1,11 +1,12 @@
-"""A language model of ours as a Llama's config.json and weights, or with qk_norm a Qwen3's."""
+"""A language model of ours as a Llama's config.json and weights, or else a Qwen2's or a Qwen3's."""
 
 from typing import Any
 
 import numpy as np
 
-from wideattn.hf.names import FAMILIES
+from wideattn.hf.names import FAMILIES, ROTARY
 from wideattn.model.architecture import Architecture
+from wideattn.model.settings.definition import Rotary
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import weights_of
 from wideattn.system.console import say
@@ -14,15 +15,18 @@ Tensors = dict[str, np.ndarray]
 _LLAMA = FAMILIES["llama"]
 
 
-def checkpoint_of(model: Transformer, end: int | None) -> tuple[dict[str, Any], Tensors]:
-    """`end` is the id that ends a document."""
-    found = _config(model.architecture, end), _tensors(model)
-    return found if model.architecture.qk_norm else _widened(*found)
+def checkpoint_of(
+    model: Transformer, start: int, end: int | None
+) -> tuple[dict[str, Any], Tensors]:
+    """`start` is the id that stands before a document, and `end` the one that ends it."""
+    config = _config(model.architecture) | {"bos_token_id": start, "eos_token_id": end}
+    found = config, _tensors(model)
+    return _widened(*found) if config["model_type"] == "llama" else found
 
 
-def _config(config: Architecture, end: int | None) -> dict[str, Any]:
+def _config(config: Architecture) -> dict[str, Any]:
     sizes = len(config.order), config.heads, config.width, config.mlp_dim  # a loop is written out
-    family = "Qwen3" if config.qk_norm else "Llama"
+    family = "Qwen3" if config.qk_norm else "Qwen2" if config.qkv_bias else "Llama"
     return {
         "architectures": [f"{family}ForCausalLM"],
         "model_type": family.lower(),
@@ -33,11 +37,22 @@ def _config(config: Architecture, end: int | None) -> dict[str, Any]:
         "hidden_act": "silu",
         "max_position_embeddings": config.length,
         "rms_norm_eps": config.norm_eps,
-        "rope_theta": 10_000.0,
+        **_rotary(config.rotary),
         "tie_word_embeddings": config.tie_embeddings,
-        "bos_token_id": end,
-        "eos_token_id": end,
         "torch_dtype": "float32",
+    }
+
+
+def _rotary(rotary: Rotary) -> dict[str, Any]:
+    """In the spellings of transformers 4 and of 5."""
+    scaling: dict[str, Any] = {"rope_type": "default"}
+    if rotary.factor != 1:
+        scaling = {theirs: getattr(rotary, ours) for ours, theirs in ROTARY[rotary.scaling].items()}
+        scaling["rope_type"] = rotary.scaling
+    return {
+        "rope_theta": rotary.base,
+        "rope_scaling": scaling if rotary.factor != 1 else None,
+        "rope_parameters": scaling | {"rope_theta": rotary.base},
     }
 
 
@@ -52,6 +67,7 @@ def _tensors(model: Transformer) -> Tensors:
     else:
         tensors["lm_head"] = last.T
     score_scale, branch_scale = backbone.block(0).attention.query_scale(), config.branch_scale
+    biases: Tensors = {}
     for place, layer in enumerate(config.order):
         own = {name.removeprefix("blocks."): x[layer] for name, x in w.items() if "blocks." in name}
         query, key, value, output = (
@@ -68,7 +84,11 @@ def _tensors(model: Transformer) -> Tensors:
             "mlp_out": branch_scale * own["mlp_out.kernel"].T,
         }
         tensors |= {_LLAMA.prefix + _LLAMA.of_layer(place, part): x for part, x in named.items()}
-    return {f"{name}.weight": np.ascontiguousarray(x, np.float32) for name, x in tensors.items()}
+        for part in ("query", "key", "value") if config.qkv_bias else ():
+            bias = own[f"attention.{part}_bias"].ravel() * (score_scale if part == "query" else 1)
+            biases[f"{_LLAMA.prefix}{_LLAMA.of_layer(place, part)}.bias"] = bias
+    whole = {f"{name}.weight": x for name, x in tensors.items()} | biases
+    return {name: np.ascontiguousarray(x, np.float32) for name, x in whole.items()}
 
 
 def _widened(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:

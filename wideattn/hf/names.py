@@ -43,6 +43,7 @@ def _parts(column: int) -> dict[str, str]:
 
 
 _ROBERTA = Family("roberta.", "encoder.layer", _parts(0), reserved_positions=2)
+_LLAMA = Family("model.", "layers", _parts(2), "embed_tokens", causal=True)
 FAMILIES = {
     "bert": Family("bert.", "encoder.layer", _parts(0)),
     "roberta": _ROBERTA,
@@ -54,5 +55,21 @@ FAMILIES = {
         sizes=("n_layers", "n_heads", "dim", "hidden_dim"),
         activation="activation",
     ),
-    "llama": Family("model.", "layers", _parts(2), "embed_tokens", causal=True),
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), _LLAMA),
+}
+
+ROTARY = {  # for each scaling: our settings, and their names in config.json
+    "linear": {"factor": "factor"},
+    "llama3": {
+        "factor": "factor",
+        "original_length": "original_max_position_embeddings",
+        "slow_turns": "low_freq_factor",
+        "fast_turns": "high_freq_factor",
+    },
+    "yarn": {
+        "factor": "factor",
+        "original_length": "original_max_position_embeddings",
+        "slow_turns": "beta_slow",
+        "fast_turns": "beta_fast",
+    },
 }

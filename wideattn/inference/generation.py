@@ -32,9 +32,16 @@ def checked_count(name: str, config: DataConfig, tokens: int | None) -> int:
             f"{name} was not trained to write. Only runs of corpus, of lm, and of a5 with "
             "data.chain generate; use predict."
         )
-    most = config.chain + 1 if is_chain else _MOST_TOKENS
+    if is_chain:
+        return count_within(name, tokens, config.chain + 1, config.chain + 1)
+    return count_within(name, tokens)
+
+
+def count_within(
+    name: str, tokens: int | None, usual: int = _USUAL_TOKENS, most: int = _MOST_TOKENS
+) -> int:
     if tokens is None:
-        return most if is_chain else _USUAL_TOKENS
+        return usual
     if not isinstance(tokens, Integral) or not 1 <= tokens <= most:
         raise UserError(f"{name} can write from 1 to {most:,} tokens, and not {tokens!r}.")
     return tokens

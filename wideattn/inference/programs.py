@@ -1,7 +1,8 @@
 """The programs of weights that no longer change: one for logits, and two for writing text."""
 
+from collections.abc import Callable
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,8 +12,9 @@ from wideattn.data.examples import Batch
 from wideattn.model import decoding
 from wideattn.model.attention.softmax import Cache
 from wideattn.model.tables import Tables
+from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Weights
-from wideattn.objectives import Objective
+from wideattn.objectives import Objective, next_token
 from wideattn.parallel.sharded import Program, ShardedModel, shardings_of
 
 
@@ -59,9 +61,18 @@ class Inference:
 
     def _scores_of(self, batch: int, length: int) -> Program:
         """The program (frozen weights, a batch) -> scores, for `Objective.scores_of`."""
+        return self._of_a_batch(self.objective.scores_of, batch, length)
 
-        def score(frozen: Frozen, given: Batch) -> dict[str, Array]:
-            return self.objective.scores_of(self.model.blueprint.model(frozen.weights), given)
+    @cached_property
+    def by_position(self) -> Program:
+        """A language model's program (frozen weights, a full batch) -> each position's scores."""
+        return self._of_a_batch(next_token.by_position, self.batch, self.model.architecture.length)
+
+    def _of_a_batch(
+        self, function: Callable[[Transformer, Batch], Any], batch: int, length: int
+    ) -> Program:
+        def score(frozen: Frozen, given: Batch) -> Any:
+            return function(self.model.blueprint.model(frozen.weights), given)
 
         tokens = self.model.abstract_tokens(batch, length)
         given = {"tokens": tokens, "targets": tokens.update(dtype=np.int32)}

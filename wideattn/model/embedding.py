@@ -21,21 +21,6 @@ def sinusoids(n: int, width: int) -> Float[np.ndarray, "n width"]:
     return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(n, width).astype(np.float32)
 
 
-def rotated(
-    x: Float[Array, "... n head_dim"], waves: Float[Array, "... n channels"] | None = None
-) -> Float[Array, "... n head_dim"]:
-    """Rotary positions: channels i and i + half turn together. An odd last one stays.
-
-    `waves` are the `sinusoids` of its positions, which by default count from 0.
-    """
-    half = x.shape[-1] // 2
-    at = sinusoids(x.shape[-2], 2 * half) if waves is None else waves
-    sin, cos = at[..., ::2], at[..., 1::2]
-    first, second, rest = jnp.split(x, [half, 2 * half], -1)
-    turned = [first * cos - second * sin, second * cos + first * sin, rest]
-    return jnp.concatenate(turned, -1).astype(x.dtype)
-
-
 def ngram_rows(ids: Int[Array, "batch n"], sizes: tuple[int, ...], rows: int) -> list[Array]:
     """For each size, the row of the n-gram that ends at each position. Before the start is 0."""
     hashed, found = jnp.zeros(ids.shape, jnp.uint32), []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int
 
 from wideattn.model.execution import Execution
@@ -40,8 +41,8 @@ def total_loss(last: Unembedding, rows: Rows, smoothing: float, on: Execution) -
     return _on_each_device(of_a_device, last, rows, on).sum()
 
 
-def sums(last: Unembedding, rows: Rows, on: Execution) -> Float[Array, "batch 2"]:
-    """For each example, the weighted sums of its losses and of its right guesses."""
+def scores(last: Unembedding, rows: Rows, on: Execution) -> Float[Array, "batch length 2"]:
+    """Each row's loss, and whether its likeliest class is right, both times its weight."""
 
     def of_a_device(last: Unembedding, own: Rows) -> Float[Array, "batch length 2"]:
         def of_chunk(chunk: Rows) -> Float[Array, "rows 2"]:
@@ -52,7 +53,7 @@ def sums(last: Unembedding, rows: Rows, on: Execution) -> Float[Array, "batch 2"
         each = jax.lax.map(of_chunk, _in_chunks(own, last, on))
         return each.reshape(-1, 2)[: own.targets.size].reshape(*own.targets.shape, 2)
 
-    return _on_each_device(of_a_device, last, rows, on).sum(1)
+    return _on_each_device(of_a_device, last, rows, on)[:, : rows.targets.shape[1]]
 
 
 def _on_each_device(function: Any, last: Unembedding, rows: Rows, on: Execution) -> Array:
@@ -80,21 +81,29 @@ def _padded(x: Array, extra: int, axis: int) -> Array:
     return jnp.pad(x, [(0, extra if index == axis else 0) for index in range(x.ndim)])
 
 
-def _loss(smoothing: float, last: Unembedding, features: Array, chunk: Rows) -> Float[Array, ""]:
-    return (cross_entropy(last(features), chunk.targets, smoothing) * chunk.weights).sum()
+def _loss_and_gradient(
+    smoothing: float, logits: Float[Array, "rows classes"], chunk: Rows
+) -> tuple[Float[Array, ""], Float[Array, "rows classes"]]:
+    """JAX's own gradient scatters into a float32 array of the logits' size, and reads it twice."""
+    wanted = optax.smooth_labels(jax.nn.one_hot(chunk.targets, logits.shape[1]), smoothing)
+    log_sums = jax.nn.logsumexp(logits, 1)
+    losses = cross_entropy(logits, chunk.targets, smoothing)
+    gradient = jnp.exp(logits - log_sums[:, None]) - wanted
+    return (losses * chunk.weights).sum(), gradient * chunk.weights[:, None]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _summed(smoothing: float, last: Unembedding, chunks: Rows) -> Float[Array, ""]:
-    return jax.lax.map(lambda chunk: _loss(smoothing, last, chunk.features, chunk), chunks).sum()
+    return _forward(smoothing, last, chunks)[0]
 
 
 def _forward(smoothing: float, last: Unembedding, chunks: Rows) -> tuple[Array, Any]:
     """A chunk's gradient is taken while its logits are there, so that they are computed once."""
 
     def add(d_last: Unembedding, chunk: Rows) -> tuple[Any, Any]:
-        of_chunk = jax.value_and_grad(partial(_loss, smoothing), (0, 1))
-        loss, (d_own, d_features) = of_chunk(last, chunk.features, chunk)
+        logits, backward = jax.vjp(Unembedding.__call__, last, chunk.features)
+        loss, d_logits = _loss_and_gradient(smoothing, logits, chunk)
+        d_own, d_features = backward(d_logits)
         return jax.tree.map(jnp.add, d_last, d_own), (loss, d_features)
 
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), last)

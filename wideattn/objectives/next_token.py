@@ -47,9 +47,8 @@ class NextToken(EveryPosition):
         return logits
 
     def scores_of(self, model: Transformer, batch: Batch) -> dict[str, Array]:
-        rows = _rows(model, batch, Noise())
-        nats, right = chunked.sums(model.unembedding(), rows, model.backbone.execution).T
-        return {"nats": nats, "right": right, "tokens": rows.weights.sum(1)}
+        nats, right = by_position(model, batch).sum(1).T
+        return {"nats": nats, "right": right, "tokens": (batch["targets"] != UNSCORED).sum(1)}
 
     def summary(self, columns: Columns, split: Split, metric: str) -> Scored:
         nats, right, tokens = (columns[name].astype(float) for name in ("nats", "right", "tokens"))
@@ -60,6 +59,12 @@ class NextToken(EveryPosition):
         totals = {"loss": nats.sum() / tokens.sum(), "accuracy": right.sum() / tokens.sum()}
         scores = totals | {metric: each[metric].mean()}
         return Scored({name: float(x) for name, x in scores.items()}, pd.DataFrame(each))
+
+
+def by_position(model: Transformer, batch: Batch) -> Float[Array, "batch length 2"]:
+    """Each position's loss and whether its guess is right, or zeros where it has no target."""
+    rows = _rows(model, batch, Noise())
+    return chunked.scores(model.unembedding(), rows, model.backbone.execution)
 
 
 def _rows(model: Transformer, batch: Batch, noise: Noise) -> chunked.Rows:

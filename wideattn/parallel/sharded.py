@@ -46,12 +46,17 @@ class Program:
 
 class ShardedModel:
     def __init__(
-        self, config: Architecture, execution: Execution, compiler_options: Mapping[str, Any] = {}
+        self,
+        config: Architecture,
+        execution: Execution,
+        compiler_options: Mapping[str, Any] = {},
+        weight_type: str | None = None,
     ) -> None:
+        """Weights that will never be trained may have another `weight_type` than their own."""
         assert isinstance(execution.layout, MeshLayout)
         self.architecture, self.execution, self.layout = config, execution, execution.layout
         self.blueprint = blueprint_of(config, execution)
-        self._compiler_options = dict(compiler_options)
+        self._compiler_options, self._weight_type = dict(compiler_options), weight_type
 
     def abstract(self, shape: tuple[int, ...], dtype: Any, *axes: str | None) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=self.layout.sharding(*axes))
@@ -59,8 +64,8 @@ class ShardedModel:
     @cached_property
     def abstract_weights(self) -> Weights:
         return {
-            name: self.abstract(variable.shape, variable.dtype, *self.blueprint.axes(name))
-            for name, variable in self.blueprint.variables.items()
+            name: self.abstract(x.shape, self._weight_type or x.dtype, *self.blueprint.axes(name))
+            for name, x in self.blueprint.variables.items()
         }
 
     def abstract_tokens(self, batch: int, length: int) -> Any:

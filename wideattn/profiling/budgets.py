@@ -61,9 +61,8 @@ def workloads(runs: Sequence[Run], models: Models) -> list[Workload]:
 def _steps_of_trials(runs: Sequence[Run], steps: dict[str, int]) -> dict[str, float]:
     found: dict[str, float] = defaultdict(float)
     for search in (search for chain in rates.chains(runs) for search in chain):
-        model = rates.model_of(search.runs[0])
-        own = [run for run in search.runs if rates.model_of(run) == model]
-        longest = max(own, key=lambda run: steps[run.model_name])
+        longest = search.tried(lambda run: steps[run.model_name])
+        model = rates.model_of(longest)
         train = longest.study.train.model_copy(update={"steps": steps[longest.model_name]})
         trial = rates.trial_of(longest, train, 1, search.narrowed)
         found[model] += rates.FEWEST_TRIALS * trial.study.train.steps / search.narrowed**2

@@ -16,7 +16,7 @@ from wideattn.report.sections import (
 )
 from wideattn.report.status import tally
 from wideattn.results import findings, records, status
-from wideattn.results.findings import Outcome
+from wideattn.results.entries import Outcome
 from wideattn.results.recommendation import recommend
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder

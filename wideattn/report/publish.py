@@ -18,6 +18,7 @@ from wideattn.report.sections import (
     figures,
     reach,
     tables,
+    tests,
     tradeoff,
 )
 from wideattn.report.sections.across import across
@@ -27,8 +28,12 @@ from wideattn.report.sections.verdict import recommended, verdict
 from wideattn.results import findings, records
 from wideattn.results.findings import Findings
 from wideattn.results.recommendation import Recommendation, recommend
+from wideattn.results.tests import tables as test_tables
+from wideattn.results.tests import verdicts
+from wideattn.results.tests.measures import Group, measures
 from wideattn.store import storage
 from wideattn.store.owned import Output
+from wideattn.store.scored import Scored
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
 
@@ -49,6 +54,7 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         numbers["rates"] = found.trials
     if found.study.compare.control:
         numbers["effects"] = records.from_control(found)
+    numbers |= test_tables.tables(verdicts.of_study(found), found.scored)
     files = {f"{name}.csv": storage.as_csv(rows) for name, rows in numbers.items()}
     files["recommendation.json"] = storage.as_json(choice.as_json())
 
@@ -68,7 +74,12 @@ def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list
     if any(map(found.latency, found.entries)):
         blocks.append(tradeoff.figure(found))
     controlled = differences.from_control(found)
+    tested = verdicts.of_study(found)
+    of_tests = [*tests.sentence(tested), *tests.table(tested)]
     blocks += [*overview, Heading("Verdict"), *words, *controlled]
+    if tested:
+        by_position = test_tables.by_position(tested, found.scored)
+        blocks += [Heading("Tests"), *of_tests, tests.figure(tested, by_position)]
     if found.points:
         blocks += [Heading(found.metric.words.capitalize()), *table]
         blocks += differences.of_shapes(found)
@@ -82,7 +93,23 @@ def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list
         blocks += decoding.section(found)
         blocks += _of_the_best_run(found, choice)
     blocks += [*_diagnostics(found), *method(found)]
-    return blocks, [*table, *words, *controlled, *overview, recommended(choice)]
+    return blocks, [*table, *words, *controlled, *of_tests, *overview, recommended(choice)]
+
+
+def check_can_report_tests(out: StudyFolder, is_a_study: bool) -> None:
+    if is_a_study:
+        out.check_can_write_report()
+    else:
+        Output(out.path, "evaluate").check(f"{name}.csv" for name in test_tables.NAMES)
+
+
+def report_tests(groups: list[Group], out: StudyFolder) -> None:
+    """Writes and shows the comparison of models that are not one study's, in its own folder."""
+    rows = verdicts.judged(measures(groups, scored := Scored(out.path)))
+    numbers = test_tables.tables(rows, scored)
+    out.write("evaluate", {f"{name}.csv": storage.as_csv(one) for name, one in numbers.items()})
+    where = [Paragraph(f"\nScores: {out.path / 'tests.csv'}")] if "tests" in numbers else []
+    formats.show([*tests.table(rows), *tests.sentence(rows), *where])
 
 
 def _title(found: Findings) -> str:

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from wideattn.config.keys import is_same
-from wideattn.results.findings import Comparison, Entry, Findings, Point, compared
+from wideattn.results.entries import Comparison, Entry, compared
+from wideattn.results.findings import Findings, Point
 
 
 class Effect(NamedTuple):

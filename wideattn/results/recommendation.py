@@ -7,8 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 from wideattn.results import choice, statistics
 from wideattn.results.choice import Candidate
-from wideattn.results.findings import Entry, Findings, Outcome, Point
+from wideattn.results.entries import Entry, Outcome
+from wideattn.results.findings import Findings, Point
 from wideattn.results.teachers import taught_by_a_worse_run
+from wideattn.results.tests.verdicts import against_the_loss
 from wideattn.store import storage
 from wideattn.system.console import some
 
@@ -70,6 +72,9 @@ def standing(entry: Entry, findings: Findings) -> Standing:
 
 def recommend(findings: Findings) -> Recommendation:
     found, pending = _as_things_stand(findings), tuple(_pending(findings))
+    if contrary := list(against_the_loss(findings)):
+        shown = f"The {findings.metric.words} on the study's own data does not show that "
+        found = found._replace(reason=f"{found.reason} {shown}{some(contrary, '; ', most=4)}.")
     if not pending:
         return found
     reason = f"This is provisional: {'; '.join(pending)}. {found.reason}"

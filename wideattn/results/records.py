@@ -1,5 +1,6 @@
 """The numbers behind a report, unrounded."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from wideattn.config.sweep import Run, as_columns
 from wideattn.results import statistics
 from wideattn.results.effects import effects
-from wideattn.results.findings import Comparison, Findings, Outcome
+from wideattn.results.entries import Comparison, Outcome
+from wideattn.results.findings import Findings
 from wideattn.results.teachers import training_flops
 from wideattn.store.study_folder import StudyFolder
 
@@ -64,9 +66,20 @@ def from_control(findings: Findings) -> pd.DataFrame:
 
 def _differences(findings: Findings, pairs: list[tuple[Comparison, str]]) -> pd.DataFrame:
     """A row a comparison, which comes with the name of what it is against."""
-    rows = [
+    rows = [difference_row(one, reference) for one, reference in pairs]
+    return pd.DataFrame(rows, columns=difference_columns(findings.study.grid))
+
+
+def difference_columns(swept: Iterable[str]) -> list[str]:
+    judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
+    costs = ["steps", "reference_steps", "weights_ratio", "flops_ratio", "tokens_ratio"]
+    return ["task", "attention", "shape", "metric", *swept, *judged, *costs]
+
+
+def difference_row(one: Comparison, reference: str) -> dict[str, Any]:
+    return (
         _names(one.entry.run)
-        | {"metric": findings.study.compare.metric}
+        | {"metric": one.entry.run.study.compare.metric}
         | one.entry.run.point
         | {
             "difference": one.difference.mean,
@@ -79,12 +92,7 @@ def _differences(findings: Findings, pairs: list[tuple[Comparison, str]]) -> pd.
             "reference_steps": one.steps[1],
         }
         | {f"{name.lower()}_ratio": ratio for name, ratio in one.ratios.items()}
-        for one, reference in pairs
-    ]
-    header = ["task", "attention", "shape", "metric", *findings.study.grid]
-    judged = ["difference", "low", "high", "verdict", "reference", "seeds"]
-    judged += ["steps", "reference_steps", "weights_ratio", "flops_ratio", "tokens_ratio"]
-    return pd.DataFrame(rows, columns=header + judged)
+    )
 
 
 def scores(findings: Findings) -> pd.DataFrame:

@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import stats
 
+from wideattn.data.metrics import example_scores
+
 ALPHA = 0.05
 _BINS = 15
 COMMONEST = "commonest label"
@@ -35,7 +37,7 @@ class Estimate(NamedTuple):
         return self.mean + self.half_width
 
 
-def estimate(scores: Scores, comparisons: int = 1) -> Estimate:
+def estimate(scores: Scores, comparisons: float = 1) -> Estimate:
     """The mean of per-example scores, or of their paired differences, with a 95% interval.
 
     Seeds and examples are crossed random effects. Their interaction is in the variance of the
@@ -54,6 +56,23 @@ def estimate(scores: Scores, comparisons: int = 1) -> Estimate:
         stats.t.ppf(level, seeds - 1) * math.sqrt(by_seed.var(ddof=1) / seeds),
         stats.norm.ppf(level) * math.sqrt(max(by_example.var(ddof=1) / examples - both, 0)),
     )
+
+
+def over_examples(scores: Scores, comparisons: float = 1) -> Estimate:
+    """The mean for these very models, whose interval covers only the choice of examples."""
+    each = scores.mean(0)
+    if len(each) < 2:
+        return Estimate(float(each.mean()), math.nan, math.nan)
+    quantile = stats.t.ppf(1 - ALPHA / comparisons / 2, len(each) - 1)
+    return Estimate(float(each.mean()), 0, quantile * each.std(ddof=1) / math.sqrt(len(each)))
+
+
+def of_predictions(
+    labels: Int[np.ndarray, " examples"], predictions: Int[np.ndarray, " examples"], metric: str
+) -> Float[np.ndarray, " examples"]:
+    """A score for each example, whose mean is the metric and whose spread is its noise."""
+    scores = example_scores(labels, predictions, metric)
+    return scores if metric == "accuracy" else within_classes(scores, labels)
 
 
 def within_classes(

@@ -39,7 +39,7 @@ def table(folder: StudyFolder, runs: list[Run]) -> pd.DataFrame:
     for search in (search for chain in rates.chains(runs) for search in chain):
         run = search.runs[0]
         by_search: dict[tuple, list[RunFolder]] = {}
-        for trial in folder.trials_of(rates.tried_for(run, search.narrowed)):
+        for trial in folder.trials_of(search):
             study = trial.study()
             by_search.setdefault((study.model.width, study.train.steps, *study.seeds), []).append(
                 trial

@@ -13,7 +13,7 @@ from wideattn.config.schema import Study
 from wideattn.config.sweep import identity
 from wideattn.data.readers import records
 from wideattn.results import findings, ladder
-from wideattn.results.findings import Entry, Outcome
+from wideattn.results.entries import Entry, Outcome
 from wideattn.results.records import size_of
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder

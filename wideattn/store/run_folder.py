@@ -12,8 +12,8 @@
   counts from 0 in its own file, skipped rows included, so it is the row's index in pandas. Shards
   count as one table. For IMDb and generated data it counts the prepared data, and for Pathfinder
   the metadata.
-- `result.json`: Scores and the temperature, or the reason for failure, and the processor's model.
-  It is written last.
+- `result.json`: Scores, the temperature and a language model's probes, or the reason for failure,
+  and the processor's model. It is written last.
 - `progress.json`: The step and the speed, every 2 seconds, or every 15 in a bucket. No result
   depends on it.
 - `training-hashes.bin`: Eight bytes for each training text, by which `evaluate --file` knows it.

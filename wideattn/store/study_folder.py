@@ -15,6 +15,14 @@
   `tokens_ratio` say how much the shape had for each of the other's.
 - `rates.csv`: A row a trial of `train.learning_rate = "auto"`: its `shape`, its `learning_rate`,
   its score on validation, which is empty if it diverged, and whether it was `chosen`.
+- `tests.csv`: A row a test of `wideattn evaluate` and a shape: its `items`, or with `unit` a
+  folder's paradigms; those left out as `in_train`; `chance`; the `score` with `score_low` and
+  `score_high`; the mean `log_probability` of the right answer; the accuracy `normalised` by the
+  choices' lengths; and the columns of `comparison.csv`, for that test.
+- `items.csv`: A row a `run`, `test` and `item`, from 0: whether it is `correct`, and the
+  `log_probability` of the right answer, in nats. Items that are left out have no row.
+- `copying.csv`, `context.csv`: A language model's probes: copying, with the columns of
+  `tests.csv`, and each shape's loss by position in the window.
 - `scores.csv`: Each shape's and baseline's score.
 - `likeness.csv`: The tokens' correlation and effective rank, by layer.
 - `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
@@ -23,6 +31,8 @@
 - `study.toml`: The resolved study, which `wideattn compare DIR` goes on with.
 - `baselines/`: Each baseline's test predictions, and the latency and size of those that read texts.
 - `teaching/`: Teachers' logits, in chunks of 4,096 texts. It may go once the students are done.
+- `scored/`: Every score that `evaluate` has finished. To take a test out of the report, delete its
+  file in `scored/tests/`.
 - `runs/`: A folder a run.
 - `trials/`: A folder for each trial of a learning rate. It may go once the runs are done, but
   `rates.csv` is made from it.
@@ -43,6 +53,7 @@ from etils import epath
 
 from wideattn.config.keys import Settings, show
 from wideattn.config.loading import presets
+from wideattn.config.rates import Search, tried_for
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, identity, model_key, models_of, slug
 from wideattn.model.settings.attention import owner_of
@@ -51,12 +62,13 @@ from wideattn.store.owned import Files, Output
 from wideattn.store.run_folder import RunFolder
 from wideattn.system.errors import UserError
 
-_CSV = "results comparison scores likeness positions depths effects rates"
+_CSV = "results comparison scores likeness positions depths effects rates "
+_CSV += "tests items copying context"
 _FIGURES = """accuracy aspect-ratio by-length by-position compute cost differences effective-length
-    effects learning-curves likeness time-a-token trade-off"""
+    effects learning-curves likeness tests time-a-token trade-off"""
 _TABLES = """accuracy against-softmax by-class by-depth by-hops by-length by-nesting-depth
     by-path-length confused-pairs coverage data distillation effective-length effects latency
-    likeness time-a-token wide-and-deep widths worst-classes"""
+    likeness tests time-a-token wide-and-deep widths worst-classes"""
 _OF_THE_REPORT = (
     *("report.html", "report.md", "recommendation.json"),
     *(f"{name}.csv" for name in _CSV.split()),
@@ -64,7 +76,7 @@ _OF_THE_REPORT = (
     *(f"tables/{name}.tex" for name in _TABLES.split()),
 )
 _OF_THE_PROFILE = ("profile.csv", "profiled.toml")
-WORKING_FOLDERS = ("runs", "trials", "baselines", "teaching", "trace")
+WORKING_FOLDERS = ("runs", "trials", "baselines", "teaching", "scored", "trace")
 
 
 @dataclass(frozen=True)
@@ -91,7 +103,8 @@ class StudyFolder:
     def run(self, run: Run) -> RunFolder:
         return RunFolder(self.path / ("trials" if run.is_trial else "runs") / run.name)
 
-    def trials_of(self, model: str) -> list[RunFolder]:
+    def trials_of(self, search: Search) -> list[RunFolder]:
+        model = tried_for(search.runs[0], search.narrowed)
         files = sorted(self.path.glob("trials/*/run.json"))
         return [RunFolder(f.parent) for f in files if f.parent.name.startswith(f"{model}-steps=")]
 
@@ -173,9 +186,12 @@ class StudyFolder:
                     f"this change there too, and run `wideattn compare {self.argument}`."
                 )
             own.check(["study.toml"])
-        Output(self.path, "report").check(_OF_THE_REPORT)
+        self.check_can_write_report()
         if study.profile.enabled:
             self.check_can_write_profile()
+
+    def check_can_write_report(self) -> None:
+        Output(self.path, "report").check(_OF_THE_REPORT)
 
     def check_can_write_profile(self) -> None:
         Output(self.path, "profile").check(_OF_THE_PROFILE)

@@ -88,9 +88,7 @@ def _more_trials(chain: _Chain, plan: Plan, seed: int) -> list[Run]:
     scores = hosts.on_main(lambda: scores_of(plan.folder, chain.trials.values()))
     if len(scores) < len(chain.trials):  # one did not fit, and nor will the run
         return []
-    model = rates.model_of(search.runs[0])
-    own = (run for run in search.runs if rates.model_of(run) == model)
-    longest = max(own, key=lambda run: plan[run].spec.train.steps)
+    longest = search.tried(lambda run: plan[run].spec.train.steps)
     first = replace(longest, study=longest.study.model_copy(update={"seeds": [seed]}))
     new = {
         rate: rates.trial_of(first, plan[longest].spec.train, rate, search.narrowed)
@@ -139,8 +137,6 @@ def forget(runs: Sequence[Run], afresh: Collection[str], plan: Plan) -> None:
     for chain in rates.chains(runs):
         if all(run.name in afresh for search in chain for run in search.runs):
             for search in chain:
-                for folder in plan.folder.trials_of(
-                    rates.tried_for(search.runs[0], search.narrowed)
-                ):
+                for folder in plan.folder.trials_of(search):
                     with folder.locked():
                         folder.clear()

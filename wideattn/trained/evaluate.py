@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from wideattn.config.data import DataConfig
 from wideattn.data import dataset, preparation
@@ -22,15 +23,19 @@ from wideattn.data.tasks import corpus, text
 from wideattn.data.tokens import subwords
 from wideattn.inference import evaluation
 from wideattn.objectives import classification
+from wideattn.results import statistics
 from wideattn.store import storage
 from wideattn.system.console import each_warning_once, progress, say, warn
 from wideattn.system.errors import UserError
 from wideattn.trained import files
 from wideattn.trained.run import TrainedRun, chunked, training_hashes
 
+Evaluated = tuple[dict[str, Any], Float[np.ndarray, " examples"]]
+"""The scores in all, and each example's by the run's metric."""
+
 
 def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
-    scores = _of(run, run.own_data(config).splits[name])
+    scores, _ = _of(run, run.own_data(config).splits[name])
     metric = run.study.compare.metric
     recorded = run.result.get(f"{name}_{metric}")
     if recorded is not None and not math.isclose(recorded, scores[metric], rel_tol=1e-6):
@@ -42,8 +47,12 @@ def on_split(run: TrainedRun, config: DataConfig, name: str) -> dict[str, Any]:
     return {"split": name} | scores
 
 
-@each_warning_once()
 def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
+    return each_of_file(run, config, path)[0]
+
+
+@each_warning_once()
+def each_of_file(run: TrainedRun, config: DataConfig, path: str) -> Evaluated:
     """The rows of a labelled table, or a text's windows, but for what the run has trained on."""
     if not (path.startswith(archives.TFDS) or run.task.is_corpus):  # which may be a pattern
         files.existing(path)
@@ -51,16 +60,18 @@ def on_file(run: TrainedRun, config: DataConfig, path: str) -> dict[str, Any]:
     recorded = training_hashes(run.folder)
     if recorded is None:
         warn(f"{run.name} has no record of its training texts, so {path} may hold some of them")
-    scores = _on_unseen(run, config, path, np.zeros(0, np.uint64) if recorded is None else recorded)
-    return {"file": path} | scores | ({"in_train": None} if recorded is None else {})
+    known = np.zeros(0, np.uint64) if recorded is None else recorded
+    scores, each = _on_unseen(run, config, path, known)
+    return {"file": path} | scores | ({"in_train": None} if recorded is None else {}), each
 
 
-def _on_unseen(run: TrainedRun, config: DataConfig, path: str, known: Keys) -> dict[str, Any]:
+def _on_unseen(run: TrainedRun, config: DataConfig, path: str, known: Keys) -> Evaluated:
     if run.target is Target.NEXT_TOKEN:
         unseen = _unseen_documents if run.task.is_corpus else _unseen_windows
         split, in_train = unseen(config, known)
         _check_unseen(run, path, len(split), in_train)
-        return {"in_train": in_train} | _of(run, split)
+        scores, each = _of(run, split)
+        return {"in_train": in_train} | scores, each
     source = text.read(config, run.labels)
     logits, labels, cut, in_train = [], list[int](), 0, 0
     trained_on = set(known.tolist())
@@ -76,7 +87,9 @@ def _on_unseen(run: TrainedRun, config: DataConfig, path: str, known: Keys) -> d
     _check_unseen(run, path, len(labels), in_train)
     columns = run.inference.objective.scores(jnp.concatenate(logits), jnp.array(labels))
     scores = classification.means(jax.device_get(columns), np.array(labels))
-    return {"examples": len(labels), "cut": cut, "in_train": in_train} | scores
+    predictions = np.concatenate(logits).argmax(-1)
+    each = statistics.of_predictions(np.array(labels), predictions, run.study.compare.metric)
+    return {"examples": len(labels), "cut": cut, "in_train": in_train} | scores, each
 
 
 def _unseen_documents(config: DataConfig, known: Keys) -> tuple[Split, int]:
@@ -91,7 +104,7 @@ def _unseen_documents(config: DataConfig, known: Keys) -> tuple[Split, int]:
     for note in notes:
         warn(note)
     all_for_test = [File(file, "test") for file in found.values()]
-    every = documents(all_for_test, config, subwords.load(str(config.tokeniser)))
+    every = documents(all_for_test, config, subwords.of(config))
     text_keys = np.array([one.text_key for one in every], np.uint64)
     seen = text_keys[np.isin(text_keys, known)]
     prepared = preparing.from_files(all_for_test, config, without=seen.tolist())
@@ -118,9 +131,12 @@ def _check_unseen(run: TrainedRun, path: str, unseen: int, in_train: int) -> Non
         say(f"Left out: {in_train:,} examples of {path}, which are training texts of {run.name}")
 
 
-def _of(run: TrainedRun, split: Split) -> dict[str, Any]:
+def _of(run: TrainedRun, split: Split) -> Evaluated:
+    metric = run.study.compare.metric
     with progress("Evaluating", len(split)) as update:
-        scored = evaluation.score(
-            run.inference, run.weights, split, run.study.compare.metric, update
-        )
-    return {"examples": len(split)} | scored.scores
+        scores, table = evaluation.score(run.inference, run.weights, split, metric, update)
+    if metric in table:
+        each = table[metric].to_numpy()
+    else:
+        each = statistics.of_predictions(split.labels, table.prediction.to_numpy(), metric)
+    return {"examples": len(split)} | scores, each

@@ -105,6 +105,11 @@ class TrainedRun:
         """An nnx.Module from tokens to logits, with dropout off."""
         return self.inference.model.blueprint.model(self.weights)
 
+    @property
+    def opening(self) -> int:
+        """For a language model, the id that stands before a document."""
+        return self.tokeniser.end if isinstance(self.tokeniser, Subwords) else ord("\n")
+
     @cached_property
     def temperature(self) -> float:
         """The temperature fitted on validation: as recorded, or else on the run's data."""
@@ -211,10 +216,7 @@ class TrainedRun:
         if len(texts) != self.inputs or not all(isinstance(t, str) for t in texts):
             wanted = "one text" if self.inputs == 1 else "a pair of texts"
             raise UserError(f"Each input must be {wanted}, not {str(given)[:60]!r}.")
-        if broken := [one for one in map(str, texts) if table_rows.SURROGATE.search(one)]:
-            raise UserError(
-                f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8."
-            )
+        check_is_text(texts)
         cleaned = [self.task.clean(str(one)) for one in texts]
         if self.task.text and self.study.data.lowercase:
             return list(map(tokenisers.lowered, cleaned))
@@ -279,6 +281,11 @@ class TrainedRun:
 
         most = 1 << max(len(tokens) - 1, 0).bit_length()  # each size is compiled
         return evaluation.class_logits(self.inference, self.frozen, read, lengths, most=most)
+
+
+def check_is_text(texts: Iterable[object]) -> None:
+    if broken := [one for one in map(str, texts) if table_rows.SURROGATE.search(one)]:
+        raise UserError(f"The input {broken[0][:60]!r} has half of a character, or is not UTF-8.")
 
 
 def check_threshold(abstain_below: float) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from wideattn.data.batches import batches_for, padded_lengths
 from wideattn.data.dataset import Dataset
 from wideattn.data.examples import Batch, Split
-from wideattn.inference import diagnostics, evaluation
+from wideattn.inference import diagnostics, evaluation, probes
 from wideattn.model.weights import Weights
 from wideattn.parallel import hosts, stopping
 from wideattn.store.run_folder import RunFolder
@@ -74,6 +74,7 @@ def train(
         temperature = evaluation.fitted_temperature(inference, loop.best, data.validation)
         with progress(f"{run.name} test", len(data.test)) as update:
             test = evaluation.score(inference, loop.best, data.test, metric, tested, temperature)
+        probed = probes.measured(inference, loop.best, data)
     hosts.on_main(lambda: folder.write_predictions(test.examples))
     del snapshot, loop.state  # makes room for the initial state
     chosen = history.best
@@ -87,6 +88,7 @@ def train(
         "test_examples": len(data.test),
         "temperature": temperature,
         "likeness": _token_correlation(run, programs, loop.best, data.validation),
+        **({"probes": probed} if probed else {}),
     }
 
 

@@ -18,7 +18,8 @@ from wideattn.config.shapes import Shape
 from wideattn.config.sweep import single_run
 from wideattn.data.examples import Batch
 from wideattn.data.tokens import encoders
-from wideattn.hf import checkpoint, folding
+from wideattn.hf import checkpoint, folding, language_config
+from wideattn.hf.language_weights import LanguageWeights
 from wideattn.inference import diagnostics
 from wideattn.inference.programs import Decoding, Inference
 from wideattn.model import counts
@@ -26,7 +27,7 @@ from wideattn.model.attention import trial
 from wideattn.model.execution import Execution, Layout
 from wideattn.model.settings.section import is_own
 from wideattn.model.transformer import Transformer
-from wideattn.model.weights import Blueprint
+from wideattn.model.weights import Blueprint, Weights
 from wideattn.parallel import kernel_check, mesh
 from wideattn.parallel.sharded import Program, ShardedModel, shardings_of
 from wideattn.parallel.sizes import Machine
@@ -34,14 +35,21 @@ from wideattn.system.errors import UserError
 from wideattn.training.spec import RunSpec, resolve
 from wideattn.training.step import Metrics, State, Trainer
 
+_ADDED = ("embedding.ngrams", "embedding.convolution")  # which no checkpoint has
+
 
 def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     """The untrained model that a run of this shape and seed starts from. Dropout is off."""
     run, device = single_run(study, Shape.parse(shape), seed, {}), jax.local_devices()[0]
     spec = resolve(run.for_inference(), Machine.of([device]))
     blueprint = Blueprint(spec.architecture, replace(execution_on([device], spec), layout=Layout()))
-    given = jax.tree.map(jnp.asarray, _pretrained_weights(spec))
-    return blueprint.model(blueprint.initial(seed) | given)
+    here = jax.sharding.SingleDeviceSharding(device)
+    like = {
+        name: jax.ShapeDtypeStruct(variable.shape, variable.dtype, sharding=here)
+        for name, variable in blueprint.variables.items()
+    }
+    given = _pretrained_weights(spec, like)
+    return blueprint.model(given if len(given) == len(like) else blueprint.initial(seed) | given)
 
 
 def execution_on(devices: Sequence[Any], spec: RunSpec) -> Execution:
@@ -54,11 +62,19 @@ def execution_on(devices: Sequence[Any], spec: RunSpec) -> Execution:
     return replace(execution, layout=mesh.layout_on(devices, spec.sizes, spec.microbatches))
 
 
-def _pretrained_weights(spec: RunSpec) -> dict[str, np.ndarray]:
+def _pretrained_weights(spec: RunSpec, like: dict[str, Any]) -> Weights:
+    """Those that the checkpoint has, placed as `like` says. An encoder lacks its head."""
     if not spec.checkpoint:
         return {}
+    if spec.architecture.causal:
+        placed = LanguageWeights(language_config.read(spec.checkpoint)).placed
+        return placed({name: x for name, x in like.items() if not name.startswith(_ADDED)})
     found = checkpoint.read(spec.checkpoint)
-    return folding.folded(found, spec.architecture, encoders.of(spec.data).table)
+    whole = folding.folded(found, spec.architecture, encoders.of(spec.data).table)
+    return {
+        name: jax.make_array_from_callback(x.shape, like[name].sharding, x.__getitem__)
+        for name, x in whole.items()
+    }
 
 
 class Programs(ShardedModel):
@@ -80,12 +96,11 @@ class Programs(ShardedModel):
         self.token_correlation = diagnostics.token_correlation(self.blueprint, self.layout)
 
     def initial_state(self, seed: int) -> State:
+        given = _pretrained_weights(self.spec, self.abstract_weights)
+        if len(given) == len(self.abstract_weights):
+            return self.training.starting_from(given)
         state = self.training.initial(np.int32(seed))
-        placed = {  # every host has the pretrained weights whole
-            name: jax.make_array_from_callback(x.shape, state.weights[name].sharding, x.__getitem__)
-            for name, x in _pretrained_weights(self.spec).items()
-        }
-        return self.training.starting_from(state.weights | placed) if placed else state
+        return self.training.starting_from(state.weights | given) if given else state
 
 
 class Training:
@@ -117,9 +132,9 @@ class Training:
         """The last arguments of a step."""
         return jax.device_put((np.int32(seed), np.float32(peak_rate)), self.model.layout.sharding())
 
-    def _making_state(self, function: Callable[..., State], argument: Any) -> Program:
-        sharded = shardings_of(self.abstract_state)
-        return self.model.program(function, argument, out_shardings=sharded, runs_often=False)
+    def _making_state(self, function: Callable[..., State], argument: Any, **jit: Any) -> Program:
+        jit["out_shardings"] = shardings_of(self.abstract_state)
+        return self.model.program(function, argument, runs_often=False, **jit)
 
     @cached_property
     def initial(self) -> Program:
@@ -128,8 +143,9 @@ class Training:
 
     @cached_property
     def starting_from(self) -> Program:
-        """The program (weights) -> state."""
-        return self._making_state(self.trainer.starting_from, self.model.abstract_weights)
+        """The program (weights) -> state. It uses up the weights."""
+        weights = self.model.abstract_weights
+        return self._making_state(self.trainer.starting_from, weights, donate_argnums=0)
 
     def _updating(self, function: Callable[..., Any], *inputs: Any) -> Program:
         model, state = self.model, self.abstract_state

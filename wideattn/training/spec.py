@@ -119,7 +119,7 @@ def _architecture(
         settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
     signature = signature or dataset.signature(data)
     settings["head"] = objective.head(signature.inputs)
-    if model.pretrained:
+    if model.pretrained and not model.causal:
         settings |= {"embedding": "bert", "head": "linear"}
     if model.patch and (side := task_of(data.task).image_side):
         settings |= {"embedding": "patches", "image_side": side(data)}

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from wideattn.baselines.base import Labels
 from wideattn.classify.baselines.base import TextBaseline, Texts, coefficients
+from wideattn.data.task import Target
 from wideattn.data.tokens import encoders
 from wideattn.data.tokens.vocabulary import token_type
 from wideattn.hf import checkpoint, folding
@@ -30,7 +31,7 @@ class FrozenEncoder(TextBaseline):
     name = "frozen encoder"
 
     def suits(self) -> bool:
-        return self.checkpoint is not None
+        return self.checkpoint is not None and self.data.target is Target.LABEL
 
     def fit(self) -> None:
         data, found = self.data, checkpoint.read(str(self.checkpoint))

@@ -15,6 +15,7 @@ from wideattn.classify.onnx.graph import Graph, Value
 from wideattn.model.attention.base import MASKED
 from wideattn.model.convolution import reach
 from wideattn.model.embedding import PatchEmbedding, patch_places, sinusoids
+from wideattn.model.rotary import waves
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import weights_of
 
@@ -168,8 +169,8 @@ class _Writer:
     def rotated(self, x: Value) -> Value:
         """Each channel, times a cosine, and its partner, times a sine."""
         g, size, half = self.g, self.config.head_dim, self.config.head_dim // 2
-        waves = sinusoids(self.config.longest, 2 * half)
-        sin, cos, odd = waves[:, ::2], waves[:, 1::2], np.zeros((len(waves), size % 2))
+        cos, sin = waves(self.config.rotary, self.config.longest, size).swapaxes(0, 1)
+        odd = np.zeros((len(cos), size % 2))
         partner = [*range(half, 2 * half), *range(half), *range(2 * half, size)]
         own = g.Mul(x, g.Gather(np.hstack([cos, cos, odd + 1]), self.at))
         other = g.Mul(g.Gather(x, partner, axis=3), g.Gather(np.hstack([-sin, sin, odd]), self.at))

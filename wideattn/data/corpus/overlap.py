@@ -1,9 +1,10 @@
-"""Finding the held-out files' text in the training files, so that it is not trained on."""
+"""Finding held-out text in training text, so that it is not both trained on and scored."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int, UInt64
 
 from wideattn.data.splits import Keys
@@ -15,7 +16,7 @@ CONTEXT = 4 * LONG
 _MOST_HASHES = 2**24
 _CHANCE = 40  # bytes; two different paragraphs may well begin or end alike for so many
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse
-_BLOCK = 2**16
+_BLOCK, _START = 2**16, 16
 
 
 def _powers(base: int) -> Keys:
@@ -25,16 +26,39 @@ def _powers(base: int) -> Keys:
 _RISING, _FALLING = _powers(_BASE), _powers(pow(_BASE, -1, 2**64))
 
 
-def _hashes(content: bytes) -> tuple[Keys, Int[np.ndarray, " bytes"]]:
-    """A rolling hash of each `LONG` bytes that are no spacing, and where those bytes stand."""
+def _hashes(content: bytes, length: int = LONG) -> tuple[Keys, Int[np.ndarray, " bytes"]]:
+    """A rolling hash of each `length` bytes that are no spacing, and where those bytes stand."""
     lowered = np.frombuffer(content.lower(), np.uint8)
     places = np.flatnonzero(lowered > ord(" "))
     kept, each = lowered[places], [np.zeros(0, np.uint64)]
-    for start in range(0, len(kept) - LONG + 1, _BLOCK):
-        block = kept[start : start + _BLOCK + LONG - 1]
+    for start in range(0, len(kept) - length + 1, _BLOCK):
+        block = kept[start : start + _BLOCK + length - 1]
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(block * _RISING[: len(block)])])
-        each.append((sums[LONG:] - sums[:-LONG]) * _FALLING[: len(block) - LONG + 1])
+        each.append((sums[length:] - sums[:-length]) * _FALLING[: len(block) - length + 1])
     return np.concatenate(each), places
+
+
+def occurring(passages: Sequence[str], parts: Iterable[str]) -> list[bool]:
+    """Whether each passage, or its last `LONG` bytes, is in the text that has these parts."""
+
+    def letters(text: str) -> bytes:
+        return text.encode().lower().translate(None, bytes(range(ord(" ") + 1)))
+
+    wanted = [letters(passage)[-LONG:] for passage in passages]
+    # A hash of a passage's start says where to compare the whole.
+    by_start: dict[int, dict[int, set[bytes]]] = {}
+    for one in filter(None, wanted):
+        length = min(1 << (len(one).bit_length() - 1), _START)
+        start = int(_hashes(one[:length], length)[0][0])
+        by_start.setdefault(length, {}).setdefault(start, set()).add(one)
+    found, text = set[bytes](), b""
+    for part in parts:
+        text = text[-LONG:] + letters(part)
+        for length, starts in by_start.items():
+            hashes, known = _hashes(text, length)[0], np.array(list(starts), np.uint64)
+            for at in np.flatnonzero(pd.Index(known).get_indexer(hashes) >= 0).tolist():
+                found.update(one for one in starts[int(hashes[at])] if text.startswith(one, at))
+    return [one in found for one in wanted]
 
 
 class Passages:

@@ -107,7 +107,7 @@ def _as_given(config: DataConfig, folder: epath.Path, found: Manifest) -> Prepar
         raise UserError(f"{folder} lacks the shard(s) {some(missing)}. Copy or prepare it again.")
     tokeniser = subwords.load(os.fspath(folder))
     if config.tokeniser:
-        is_same = subwords.load(config.tokeniser).hash == tokeniser.hash
+        is_same = subwords.of(config).hash == tokeniser.hash
     else:
         is_same = "tokens" in found.settings
     if not is_same:
@@ -159,7 +159,7 @@ def _write_corpus(
 
 def _tokeniser(config: DataConfig, files: Sequence[File], key: str) -> Subwords:
     if config.tokeniser:
-        return subwords.load(config.tokeniser)
+        return subwords.of(config)
     if tokenised := [file.path for file in files if file.path.suffix == TOKENS]:
         raise UserError(
             f"{tokenised[0]} holds tokens. Name the tokeniser that made them, which for llm.c is "

@@ -41,7 +41,7 @@ class Record(NamedTuple):
 
 
 def format_of(name: str) -> str | None:
-    """The key in `FORMATS` for a file of this name."""
+    """The one of `FORMATS` for a file of this name."""
     unpacked = re.sub(r"\.(gz|zstd?)$", "", name.lower())
     return next((one for one in FORMATS if unpacked.endswith(one)), None)
 
@@ -51,12 +51,16 @@ def has_columns(name: str) -> bool:
     return format_of(name) not in (None, ".txt")
 
 
-def read(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+def read(file: epath.Path, config: DataConfig, columns: Sequence[str] = ()) -> Iterator[Record]:
+    """The rows. Parquet and Arrow have values only in these `columns`, or else the config's."""
     if not (form := format_of(file.name)):
         raise UserError(f"{file} is not one of {', '.join(FORMATS)}. Save it as one of those.")
-    if config.columns and FORMATS[form] is not _delimited:
+    if config.columns and _BY_ROW.get(form) is not _delimited:
         warn(f"data.columns does nothing, since {form} files name their own columns")
-    return FORMATS[form](file, config)
+    if form not in _BY_COLUMN:
+        return _BY_ROW[form](file, config)
+    usual = config.text_column, config.label_column, config.pair_column, config.group_column
+    return _BY_COLUMN[form](file, columns or list(filter(None, usual)))
 
 
 @contextmanager
@@ -242,21 +246,21 @@ def _json_array(text: str, file: epath.Path) -> Iterator[Record]:
         yield Record(str(file), f"item {number + 1}", item, number)
 
 
-def _parquet(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+def _parquet(file: epath.Path, wanted: Sequence[str]) -> Iterator[Record]:
     try:
         with _unpacked(file) as raw:
             table = pyarrow.parquet.ParquetFile(raw)
-            yield from _of_batches(table.iter_batches(1024), table.schema_arrow, file, config)
+            yield from _of_batches(table.iter_batches(1024), table.schema_arrow, file, wanted)
     except pyarrow.ArrowException as error:
         raise UserError(f"{file} is not a whole Parquet file: {error}") from None
 
 
-def _arrow(file: epath.Path, config: DataConfig) -> Iterator[Record]:
+def _arrow(file: epath.Path, wanted: Sequence[str]) -> Iterator[Record]:
     """The stream that `save_to_disk` writes."""
     try:
         with _unpacked(file) as raw:
             stream = pyarrow.ipc.open_stream(raw)
-            yield from _of_batches(stream, stream.schema, file, config)
+            yield from _of_batches(stream, stream.schema, file, wanted)
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(
             f"{file} is not a whole Arrow stream, as save_to_disk writes: {error}"
@@ -264,7 +268,7 @@ def _arrow(file: epath.Path, config: DataConfig) -> Iterator[Record]:
 
 
 def _of_batches(
-    batches: Iterable[Any], schema: Any, file: epath.Path, config: DataConfig
+    batches: Iterable[Any], schema: Any, file: epath.Path, wanted: Sequence[str]
 ) -> Iterator[Record]:
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features") or {}
@@ -274,8 +278,7 @@ def _of_batches(
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
     }
     # Another column may hold what Python cannot, such as a date after the year 9999.
-    wanted = config.text_column, config.label_column, config.pair_column, config.group_column
-    folded = {name.strip().casefold() for name in wanted if name}
+    folded = {name.strip().casefold() for name in wanted}
     used = [index for index, name in enumerate(schema.names) if name.strip().casefold() in folded]
     rows = (row for batch in batches for row in batch.select(used).to_pylist())
     try:
@@ -288,9 +291,9 @@ def _of_batches(
         ) from None
 
 
-FORMATS = {
+_BY_ROW = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), _delimited),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json),
-    ".parquet": _parquet,
-    ".arrow": _arrow,
 }
+_BY_COLUMN = {".parquet": _parquet, ".arrow": _arrow}
+FORMATS = (*_BY_ROW, *_BY_COLUMN)

@@ -19,7 +19,7 @@ def path_of(config: DataConfig) -> str:
 def ids_of(config: DataConfig) -> int:
     """The size of the tokeniser, which is known before one is trained."""
     if config.tokeniser:
-        return len(subwords.load(config.tokeniser).names)
+        return len(subwords.of(config).names)
     return config.vocabulary if config.tokens == "bpe" else subwords.BYTES_AND_END
 
 
@@ -29,16 +29,13 @@ class CorpusTask(Task):
 
     def tokeniser(self, config: DataConfig, words: list[str] | None) -> Tokeniser:
         """The tokeniser of a finished run, whose `data.tokeniser` is its own copy."""
-        assert config.tokeniser
-        return subwords.load(config.tokeniser)
+        return subwords.of(config)
 
     def assumed_signature(self, config: DataConfig) -> Signature:
         return self.declared_signature(config)
 
     def check_tokens(self, study: Study) -> None:
         data = study.data
-        if study.model.pretrained:
-            raise UserError("A pretrained model classifies texts, and corpus is no such task.")
         if study.train.denoise:
             raise UserError(
                 "train.denoise is not for a corpus, whose every token is a target already."

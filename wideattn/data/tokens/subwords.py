@@ -11,9 +11,11 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from wideattn.config.data import DataConfig
 from wideattn.data.tokens.tokenisers import Piece, Tokeniser, pieces_of
 from wideattn.data.tokens.vocabulary import Tokens, as_ids, as_tokens
 from wideattn.hf import hub
+from wideattn.hf.language_config import LanguageConfig
 from wideattn.store import storage
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
@@ -100,6 +102,10 @@ class Subwords(Tokeniser):
         whole = self._library.decode(prompt + ids[: ids.index(self.end)])
         return whole[len(self._library.decode(prompt)) :]
 
+    def whole_text(self, tokens: Tokens) -> str:
+        """The text of all the documents, without what ends them."""
+        return self._library.decode(as_ids(tokens).tolist())
+
     def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
         return [
             pieces_of(text, self.tokens(text).tolist(), self._library.encode(text).offsets)
@@ -152,9 +158,12 @@ def _with_special(parts: dict[str, Any], name: str) -> list[dict[str, Any]]:
         return [token | {"special": True} if token["content"] == name else token for token in added]
     if (number := Tokenizer.from_str(json.dumps(parts)).token_to_id(name)) is None:
         raise ValueError(f"it lacks {name}, the end token that {hub.TOKENISER_CONFIG} names")
+    return sorted([*added, _special(number, name)], key=lambda one: one["id"])
+
+
+def _special(number: int, name: str) -> dict[str, Any]:
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    token = {"id": number, "content": name, **flags, "special": True}
-    return sorted([*added, token], key=lambda one: one["id"])
+    return {"id": number, "content": name, **flags, "special": True}
 
 
 def _unused(number: int) -> str:
@@ -181,8 +190,26 @@ def trained(texts: Iterable[str], size: int) -> str:
     return json.dumps(parts)
 
 
-def load(source: str) -> Subwords:
-    """The tokeniser in a file or a folder, or that of a name on the hub with any "@revision"."""
+def of(config: DataConfig) -> Subwords:
+    assert config.tokeniser
+    return load(config.tokeniser, config.ids or 0)
+
+
+def of_checkpoint(config: LanguageConfig) -> Subwords:
+    found = load(config.source, config.ids)
+    if len(found.names) > config.ids:
+        raise UserError(
+            f"The tokeniser of {config.source} has {len(found.names):,} tokens, and its weights "
+            f"are for {config.ids:,}. Both must be one model's."
+        )
+    return found
+
+
+def load(source: str, ids: int = 0) -> Subwords:
+    """The tokeniser in a file or a folder, or that of a name on the hub with any "@revision".
+
+    Fillers bring it to so many `ids`.
+    """
     is_file = source.endswith(".json")
     file = storage.path_of(source) if is_file else hub.file_of(source, hub.TOKENISER)
     if not file.exists():
@@ -190,13 +217,27 @@ def load(source: str) -> Subwords:
     settings = {}
     if file.name == hub.TOKENISER:
         settings = hub.optional_json(str(file.parent) if is_file else source, hub.TOKENISER_CONFIG)
-    end = settings.get("eos_token")
     try:
-        return _opened(file.read_bytes(), end["content"] if isinstance(end, dict) else end)
+        end, padding = (named_token(settings, role) for role in ("eos_token", "pad_token"))
+        return _opened(file.read_bytes(), end, padding, ids)
     except Exception as error:  # which is all that the library raises
         raise UserError(f"{file} is damaged, or is not a tokenizer.json: {error}.") from None
 
 
+def named_token(settings: dict[str, Any], role: str) -> str | None:
+    """The token that a tokenizer_config.json has as "eos_token" or the like."""
+    token = settings.get(role)
+    return token["content"] if isinstance(token, dict) else token
+
+
 @lru_cache(4)
-def _opened(content: bytes, end: str | None) -> Subwords:
-    return Subwords(content.decode("utf-8-sig"), end)
+def _opened(content: bytes, end: str | None, padding: str | None, ids: int) -> Subwords:
+    definition = content.decode("utf-8-sig")
+    if not end and not any(token["special"] for token in json.loads(definition)["added_tokens"]):
+        end = padding  # as in the export of a model of bytes
+    found = Subwords(definition, end)
+    if ids <= len(found.names):
+        return found
+    parts = json.loads(found.definition)
+    parts["added_tokens"] += [_special(n, _unused(n)) for n in range(len(found.names), ids)]
+    return Subwords(json.dumps(parts), found.names[found.end])

@@ -1,22 +1,30 @@
 """The interface of an attention type, and the projections that all types share."""
 
 import inspect
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from wideattn.model import rotary
 from wideattn.model.architecture import Architecture
-from wideattn.model.embedding import rotated, sinusoids
 from wideattn.model.execution import Context
 from wideattn.model.layers import RMSNorm, matrix, product
 
 Heads = Float[Array, "batch heads n head_dim"]
 Stream = Float[Array, "batch n width"]
 Row = Float[Array, "batch 1 width"]
-Position = Int[Array, " batch"]
+
+
+class Places(NamedTuple):
+    """Where rows stand in their texts, if they do not count from 0."""
+
+    at: Int[Array, "batch n"]
+    limit: int
+    """All are below it. A table of every position of a long context would be a large constant."""
+
 
 # Finite, so that a row with nothing to attend to gives numbers and not NaN.
 MASKED = -1e30
@@ -88,6 +96,9 @@ class Attention(nnx.Module):
             2,
             config.fan_in_initialised,
         )
+        for name in ("query", "key", "value") if config.qkv_bias else ():
+            zeros = jnp.zeros(getattr(self, name).shape[:2])
+            setattr(self, f"{name}_bias", nnx.Param(zeros, axes=("heads", None), input_axes=None))
         if config.qk_norm:
             self.query_norm = RMSNorm(config.head_dim, config.norm_eps, axis=None)
             self.key_norm = RMSNorm(config.head_dim, config.norm_eps, axis=None)
@@ -101,7 +112,7 @@ class Attention(nnx.Module):
         raise NotImplementedError
 
     def __call__(self, z: Stream, context: Context) -> Stream:
-        q, k, v = self.queries_of(z), self.keys_of(z), to_heads(z, self.value)
+        q, k, v = self.queries_of(z), self.keys_of(z), self.values_of(z)
         if not self.takes_shared_keys():
             k, v = for_each_query(k, q.shape[1]), for_each_query(v, q.shape[1])
         return self.merge_heads(self.attend(q, k, v, context).astype(z.dtype))
@@ -111,21 +122,24 @@ class Attention(nnx.Module):
         return self(z, context)[:, :1]
 
     def queries_of(
-        self, z: Stream, position: Position | None = None, weight: nnx.Variable | None = None
+        self, z: Stream, places: Places | None = None, weight: nnx.Variable | None = None
     ) -> Heads:
-        """The queries as `attend` gets them. With a `position`, `z` is that one row."""
-        q = self.project_queries(z, self.query if weight is None else weight)
+        """The queries as `attend` gets them."""
+        q = self._biased(self.project_queries(z, self.query if weight is None else weight), "query")
         if self.architecture.qk_norm:
             q = self.query_norm(q)
-        q, scale = self._rotated(q, position), self.query_scale()
+        q, scale = self._rotated(q, places), self.query_scale()
         return q if scale == 1 else q * scale
 
     def keys_of(
-        self, z: Stream, position: Position | None = None, weight: nnx.Variable | None = None
+        self, z: Stream, places: Places | None = None, weight: nnx.Variable | None = None
     ) -> Heads:
         """The keys with their rotary positions, once for the heads that share them."""
-        k = to_heads(z, self.key if weight is None else weight)
-        return self._rotated(self.key_norm(k) if self.architecture.qk_norm else k, position)
+        k = self._biased(to_heads(z, self.key if weight is None else weight), "key")
+        return self._rotated(self.key_norm(k) if self.architecture.qk_norm else k, places)
+
+    def values_of(self, z: Stream) -> Heads:
+        return self._biased(to_heads(z, self.value), "value")
 
     def query_scale(self) -> float:
         """CompleteP's factor, with which scores are divided by head_dim and not by its root."""
@@ -136,14 +150,19 @@ class Attention(nnx.Module):
     def project_queries(self, z: Stream, weight: nnx.Variable) -> Heads:
         return to_heads(z, weight)
 
-    def _rotated(self, x: Heads, position: Position | None) -> Heads:
+    def _biased(self, x: Heads, name: str) -> Heads:
+        if not self.architecture.qkv_bias:
+            return x
+        return x + getattr(self, f"{name}_bias")[...][:, None].astype(x.dtype)
+
+    def _rotated(self, x: Heads, places: Places | None) -> Heads:
         config = self.architecture
         if config.positions != "rotary":
             return x
-        if position is None:
-            return rotated(x)
-        waves = sinusoids(config.longest, config.head_dim - config.head_dim % 2)
-        return rotated(x, jnp.asarray(waves)[position, None, None])
+        if places is None:
+            return rotary.rotated(x, rotary.waves(config.rotary, x.shape[2], config.head_dim))
+        waves = jnp.asarray(rotary.waves(config.rotary, places.limit, config.head_dim))
+        return rotary.rotated(x, waves[places.at[:, None]])
 
     def takes_shared_keys(self) -> bool:
         """Whether `attend` does without the copy of a key for each of its heads."""

@@ -5,21 +5,22 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.model.attention.base import (
     Attention,
     Heads,
-    Position,
+    Places,
     Row,
     Stream,
     for_each_query,
     masked_softmax,
     scaled,
-    to_heads,
 )
 from wideattn.model.attention.kernels import softmax_attention
 from wideattn.model.execution import Context
+
+Position = Int[Array, " batch"]
 
 
 class Cache(NamedTuple):
@@ -90,14 +91,25 @@ class Softmax(Attention):
     def read(self, pooled: Float[Array, "batch heads width"]) -> Row:
         return self.merge_heads(self._by_head("bhe,hde->bhd", pooled, "value")[:, :, None])
 
+    def masked(self, z: Stream, places: Places, allowed: Bool[Array, "batch n n"]) -> Stream:
+        """The output of rows that have any places, and may each attend to any of the others."""
+        q = scaled(self.queries_of(z, places)) * self.score_scale()
+        k, v = self.keys_of(z, places), self.values_of(z)
+        batch, key_heads, n, head_dim = k.shape
+        scores = jnp.einsum("bkqd,bknd->bkqn", q.reshape(batch, key_heads, -1, head_dim), k)
+        weights = masked_softmax(scores.reshape(batch, -1, n, n), allowed[:, None])
+        heads = jnp.einsum("bkqn,bknd->bkqd", weights.astype(z.dtype).reshape(scores.shape), v)
+        return self.merge_heads(heads.reshape(q.shape))
+
     def cache_of(self, z: Stream) -> Cache:
-        return Cache(self.keys_of(z), to_heads(z, self.value))
+        return Cache(self.keys_of(z), self.values_of(z))
 
     def next_row(self, z: Row, cache: Cache, position: Position) -> tuple[Row, Cache]:
         """The output at `position`, and the cache with that position in it."""
-        query = scaled(self.queries_of(z, position)) * self.score_scale()
-        key, value = self.keys_of(z, position), to_heads(z, self.value)
         batch, key_heads, n, head_dim = cache.keys.shape
+        places = Places(position[:, None], n)
+        query = scaled(self.queries_of(z, places)) * self.score_scale()
+        key, value = self.keys_of(z, places), self.values_of(z)
         # Written before it is read, or the compiler would copy the whole cache.
         keys, values = _stored(cache.keys, key, position), _stored(cache.values, value, position)
         # The g queries of a key go together, so that the cache is read once.

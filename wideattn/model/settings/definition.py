@@ -23,6 +23,21 @@ class LoopConfig(Section):
     """A shape's last layers, which are applied once."""
 
 
+class Rotary(Section):
+    base: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 10_000.0
+    """Of rotary positions: the slowest channels turn by about 1 / base from one to the next."""
+    factor: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1.0
+    """How far the context is stretched, by slowing the channels. A checkpoint sets these."""
+    scaling: Literal["linear", "llama3", "yarn"] = "linear"
+    """Which are slowed: all, or as in Llama 3 or in YaRN (arXiv 2309.00071) only the slow ones."""
+    original_length: Count = 8192
+    """For llama3 and yarn: the context before it was stretched."""
+    slow_turns: Positive = 1.0
+    """A channel that turns less often than this within that context is slowed in full."""
+    fast_turns: Positive = 4.0
+    """One that turns more often than this is left as it is."""
+
+
 class ModelDefinition(Section):
     attention: types.AttentionName = "softmax"
     """A built-in type, or your own as "my_module:MyAttention"."""
@@ -41,6 +56,8 @@ class ModelDefinition(Section):
 
     It bounds the scores, so CompleteP does not scale them further. ONNX cannot hold it.
     """
+    qkv_bias: bool = False
+    """Biases on queries, keys and values, as in Qwen2. It is for a language model's llama block."""
     mlp_dim: Annotated[int, Field(ge=1, le=2**24)] = 2048
     """Hidden size of a block's MLP; under hold = "heads+mlp", of the deepest shape's."""
     classifier_dim: Annotated[int, Field(ge=1, le=2**24)] | None = None
@@ -142,6 +159,7 @@ class ModelDefinition(Section):
     """With CLS pooling, compute only the row of the last layer that is read. Exact."""
     shaped: ShapedConfig = ShapedConfig()
     loop: LoopConfig = LoopConfig()
+    rotary: Rotary = Rotary()
     local: types.Local = types.Local()
     sparse: types.Sparse = types.Sparse()
     longformer: types.Longformer = types.Longformer()
@@ -202,6 +220,12 @@ class ModelDefinition(Section):
             )
         if self.qk_norm and has_no_keys:
             raise ValueError(f"model.qk_norm must be false: {self.attention} attention has no keys")
+        as_qwen2 = self.block == "llama" and self.attention == "softmax" and self.pool == "none"
+        if self.qkv_bias and (self.qk_norm or not as_qwen2):
+            raise ValueError(
+                'model.qkv_bias needs the llama block, softmax attention, model.pool = "none" and '
+                "no model.qk_norm"
+            )
         if self.parameterisation == "completep" and not block.takes_completep:
             raise ValueError(
                 f"CompleteP is for blocks with LayerNorm on each branch, not {self.block} ones; "

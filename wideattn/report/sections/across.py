@@ -14,7 +14,8 @@ from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.sections.verdict import interval
 from wideattn.results import statistics
-from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings, Point
 from wideattn.results.statistics import Estimate
 from wideattn.system.errors import UserError
 from wideattn.system.hashing import digest

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from wideattn.report.render.document import Block, Heading, Paragraph, Table
-from wideattn.results.findings import Outcome
+from wideattn.results.entries import Outcome
 from wideattn.results.statistics import calibration_error
 
 MANY = 10

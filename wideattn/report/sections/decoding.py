@@ -5,7 +5,8 @@ import pandas as pd
 from wideattn.report.render.document import Block, Figure, Heading, Table
 from wideattn.report.sections.figures import Cost, against
 from wideattn.report.sections.tables import figure as rounded
-from wideattn.results.findings import Entry, Findings
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings
 
 
 def measured(findings: Findings) -> pd.DataFrame:

@@ -11,7 +11,8 @@ from wideattn.report.render.canvas import COLOURS, canvas, captioned
 from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table, counted
 from wideattn.report.sections.verdict import costs, interval, margin
 from wideattn.results import effects
-from wideattn.results.findings import Comparison, Findings
+from wideattn.results.entries import Comparison
+from wideattn.results.findings import Findings
 
 _COLOUR_OF = {"better": COLOURS[2], "worse": COLOURS[3], "equivalent": COLOURS[0]}
 _COLOUR_OF |= {"no-worse": COLOURS[5], "inconclusive": "0.45", "not-learned": "0.75"}

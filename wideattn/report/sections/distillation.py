@@ -8,7 +8,8 @@ import pandas as pd
 from wideattn.config.sweep import as_columns
 from wideattn.report.render.document import Block, Heading, Paragraph, Table
 from wideattn.report.sections.tables import figure
-from wideattn.results.findings import Entry, Findings
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings
 
 _CAPTION = (
     "Means over seeds. TFLOPs are those of one run, as if every text had the full length. The "

@@ -15,7 +15,8 @@ from wideattn.config.sweep import Run
 from wideattn.data.metrics import METRICS, Metric
 from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
-from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings, Point
 
 _DASHES = (":", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
 _COSTS = {"latency_ms": "latency, ms", "memory_mb": "weights and activations, MB"}

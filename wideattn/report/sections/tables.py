@@ -9,7 +9,8 @@ from wideattn.config.sweep import TUNED, as_columns
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Table, counted
 from wideattn.report.sections.verdict import interval, margin
-from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings, Point
 from wideattn.results.statistics import Estimate
 
 _TIMED = {"training": "A training step", "inference": "Inference", "decode": "Decoding one token"}

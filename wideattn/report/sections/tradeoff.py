@@ -9,7 +9,8 @@ from wideattn.report.render.canvas import canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure, Table
 from wideattn.report.sections.figures import coloured, draw_baselines, mark
 from wideattn.report.sections.tables import figure as rounded
-from wideattn.results.findings import Entry, Findings, Point
+from wideattn.results.entries import Entry
+from wideattn.results.findings import Findings, Point
 
 FAST_READOUT = (
     "A classifier reads only one position of its last layer, and the fast readout computes only "

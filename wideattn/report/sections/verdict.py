@@ -9,7 +9,8 @@ from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Paragraph
 from wideattn.report.sections import collapse
 from wideattn.results import coverage, records
-from wideattn.results.findings import Comparison, Entry, Findings, Point
+from wideattn.results.entries import Comparison, Entry
+from wideattn.results.findings import Findings, Point
 from wideattn.results.recommendation import Recommendation, standing
 from wideattn.results.statistics import Estimate
 from wideattn.system.console import some

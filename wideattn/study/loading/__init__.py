@@ -28,12 +28,13 @@ def load_study(study: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         loaded = resolved(folder.settings(), overrides)
     else:
         loaded = read_study(study, overrides, migrate.printed_settings)
-    loaded = with_checkpoint(loaded)
+    given = flatten(overrides or {})
+    loaded = with_checkpoint(loaded, given)
     models, task = models_of(loaded), task_of(loaded.data.task)
     for run in models:
         task.check(run.study)
     check_prerequisites(loaded, models)
-    _check_unused(loaded, models, given=flatten(overrides or {}))
+    _check_unused(loaded, models, given)
     return with_fitted_sizes(loaded)
 
 

@@ -1,34 +1,29 @@
-"""A study of a pretrained encoder, with the settings that its checkpoint decides."""
+"""A study of a pretrained model, with the settings that its checkpoint decides."""
 
 from collections.abc import Collection
 
 from wideattn.config.keys import Settings, flatten, settings_of, show, validate
-from wideattn.config.schema import OF_EQUAL_WEIGHTS, Study
+from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, Study
 from wideattn.config.shapes import Shape
-from wideattn.data.tokens import encoders
-from wideattn.hf import checkpoint, hub
+from wideattn.data.tasks import task_of
+from wideattn.data.tokens import encoders, subwords
+from wideattn.hf import checkpoint, hub, language_config
 from wideattn.hf.checkpoint import Checkpoint
 from wideattn.system.errors import UserError
 
 
-def with_checkpoint(study: Study) -> Study:
-    """The study with its checkpoint fetched and checked, so that no run fails for lack of it."""
+def with_checkpoint(study: Study, given: Collection[str] = ()) -> Study:
+    """The study with its checkpoint fetched and checked, so that no run fails for lack of it.
+
+    `given` are the keys that the command sets.
+    """
     if not study.model.pretrained:
         return study
     source, revision = hub.pinned(study.model.pretrained, study.model.revision)
-    found = checkpoint.read(source)
-    _check_shapes(study, found)
-    decided = {f"model.{name}": value for name, value in found.settings().items()}
-    folded_layers = study.family[0].heads // found.shape.heads
-    if "hold" in study.sweep and folded_layers > 1:
-        raise UserError(f"A sweep over hold needs the unfolded shape, {found.shape}, in shapes.")
-    if study.hold == "heads+mlp":  # model.mlp_dim is the deepest shape's
-        decided["model.mlp_dim"] *= folded_layers
-    _check_agrees(study, decided, {f"model.{name}" for name in study.model.model_fields_set})
-    decided["data.length"] = _length(study, found)
-
-    found.weights(encoders.load(source, study.data.length).table)
-    sha256 = found.sha256()
+    if task_of(study.data.task).is_corpus:
+        decided, sha256 = _of_language_model(study, source, given)
+    else:
+        decided, sha256 = _of_encoder(study, source)
     if study.model.sha256 not in (None, sha256):
         raise UserError(
             f"The files of {study.model.pretrained} have the hash {sha256}, and model.sha256 is "
@@ -38,14 +33,53 @@ def with_checkpoint(study: Study) -> Study:
     return validate(flatten(study.model_dump(exclude_unset=True)) | decided)
 
 
-def _check_agrees(study: Study, decided: Settings, given: Collection[str]) -> None:
-    settings = settings_of(study)
+def _of_encoder(study: Study, source: str) -> tuple[Settings, str]:
+    found = checkpoint.read(source)
+    _check_shapes(study, found)
+    decided = {f"model.{name}": value for name, value in found.settings().items()}
+    folded_layers = study.family[0].heads // found.shape.heads
+    if "hold" in study.sweep and folded_layers > 1:
+        raise UserError(f"A sweep over hold needs the unfolded shape, {found.shape}, in shapes.")
+    if study.hold == "heads+mlp":  # model.mlp_dim is the deepest shape's
+        decided["model.mlp_dim"] *= folded_layers
+    _check_agrees(study, decided)
+    decided["data.length"] = _length(study, found)
+    found.weights(encoders.load(source, study.data.length).table)
+    return decided, found.sha256()
+
+
+def _of_language_model(study: Study, source: str, given: Collection[str]) -> tuple[Settings, str]:
+    from wideattn.hf.language_weights import LanguageWeights  # JAX is slow to import
+
+    found, name = language_config.read(source), study.model.pretrained
+    # A preset's sizes give way, and the user's own are refused.
+    asks_for_sizes = {"parameters", "sizes", "depths", "aspect_ratios"} & {*given, *study.sweep}
+    if asks_for_sizes or not (study.chooses_shapes or study.family == [found.shape]):
+        raise UserError(
+            f"{name} is {found.shape}, and trains only as that. Leave out the shapes and the sizes."
+        )
+    decided = flatten({"model": found.settings})
+    _check_agrees(study, decided)
+    length = study.data.length if "data.length" in given else 1
+    if (asked := max(study.sweep.get("data.length", [length]))) > found.positions:
+        raise UserError(
+            f"data.length = {asked} is beyond {found.limit} = {found.positions} of {name}."
+        )
+    decided |= dict.fromkeys((*OF_SHAPES, "parameters", "sizes", "width_multiple"))
+    decided |= {"shapes": [str(found.shape)], "hold": "none", "data.ids": found.ids}
+    decided["data.length"] = min(study.data.length, found.positions)
+    subwords.of_checkpoint(found)
+    return decided, LanguageWeights(found).sha256()
+
+
+def _check_agrees(study: Study, decided: Settings) -> None:
+    settings, given = settings_of(study), flatten(study.model_dump(exclude_unset=True))
     for key, value in decided.items():
         own = study.sweep.get(key, [settings[key]] if key in given else [])
         if other := [one for one in own if one != value]:
             raise UserError(
                 f"{key} is {show(other[0])}, and {study.model.pretrained} needs {show(value)}. "
-                "Leave the setting out, as the preset finetune does."
+                "Leave the setting out."
             )
 
 

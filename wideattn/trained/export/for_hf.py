@@ -1,4 +1,4 @@
-"""The export for Hugging Face's transformers: a Llama or a Qwen3, and its tokeniser.
+"""The export for Hugging Face's transformers: a Llama, a Qwen2 or a Qwen3, and its tokeniser.
 
 The files are those that transformers' `from_pretrained` reads, for the model and for its tokeniser,
 with the weights as safetensors.
@@ -32,7 +32,7 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
     _check_can_export(run)
     exact = Blueprint(run.architecture.model_copy(update={"dtype": "float32"})).model(run.weights)
     end = run.tokeniser.end if isinstance(run.tokeniser, Subwords) else None
-    config, tensors = llama.checkpoint_of(exact, end)
+    config, tensors = llama.checkpoint_of(exact, run.opening, end)
     files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
     return write_export(out, files | _tokeniser_files(run), config)
 

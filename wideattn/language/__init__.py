@@ -1,0 +1,1 @@
+"""What only a language model needs: test sets, their scoring, and checkpoints as they are."""
