@@ -69,6 +69,7 @@ def test_finished_scores_are_kept_until_a_run_is_trained_afresh(place, study):
     file.write_text(json.dumps(result))
     assert cli("report", study).returncode == 0
     assert "1x4-seed1" not in set(pd.read_csv(study / "items.csv").run)
+    assert "has yet to score 1x4-seed1" in (study / "report.md").read_text()
     done = cli("evaluate", study, "--tests", place / "sets")
     assert done.stderr.count("scored earlier") == 3 and (study / "tests.csv").read_text() == before
     (kept,) = study.glob("scored/*/probes.json")
@@ -83,7 +84,7 @@ def test_a_run_and_its_export_score_alike(place, tmp_path):
     assert done.returncode == 0, done.stderr
     items = pd.read_csv(tmp_path / "out/items.csv").set_index("run").log_probability
     np.testing.assert_allclose(items["export"], items["2x4-seed0"], atol=1e-3)
-    assert pd.read_csv(tmp_path / "out/tests.csv").verdict[1] in ("equivalent", "not-learned")
+    assert pd.read_csv(tmp_path / "out/tests.csv").verdict[1] in ("inconclusive", "not-learned")
 
 
 def test_a_second_corpus_gets_a_verdict(study, tmp_path):

@@ -11,6 +11,8 @@ from wideattn.config.data import DataConfig
 from wideattn.data.corpus.overlap import occurring
 from wideattn.language import test_sets
 from wideattn.language.test_sets import Item
+from wideattn.store import storage
+from wideattn.store.scored import Scored
 from wideattn.system.errors import UserError
 
 
@@ -27,7 +29,7 @@ def test_every_format_gives_the_same_set(tmp_path):
     assert expected.items[1] == Item("it ends\n", ["well", "not well"], 0)
     assert expected.test.chance == [1 / 3, 1 / 2, 1 / 2]
     for name in ("quiz.parquet", "quiz.csv", "quiz.jsonl.gz"):
-        assert read(tmp_path / name)[0].test == expected.test
+        assert read(tmp_path / name)[0].test.key == expected.test.key
 
 
 @pytest.mark.parametrize(
@@ -86,13 +88,18 @@ def test_what_is_no_test_set_is_refused(tmp_path):
         read(written(tmp_path / "a.jsonl", [{"text": "a good film", "label": 1}]))
 
 
-def test_a_folder_of_pairs_is_a_family_and_like_stems_take_their_folders(tmp_path):
-    for name in ("grammar/a", "grammar/b", "mixed/a"):
-        written(tmp_path / f"{name}.jsonl", pairs(2, 0))
+def test_tests_keep_their_families_and_get_distinct_names_over_several_commands(tmp_path):
+    for seed, name in enumerate(("grammar/a", "grammar/b", "mixed/a", "mixed/grammar")):
+        written(tmp_path / f"{name}.jsonl", pairs(2, seed))
     written(tmp_path / "mixed/quiz.jsonl", CHOICES)
     (tmp_path / "grammar/LICENSE.txt").write_text("Free.")
-    found = {one.test.name: one.test.family for one in read(tmp_path, tmp_path / "grammar/b.jsonl")}
-    assert found == {"grammar/a": "grammar", "b": "grammar", "mixed/a": None, "quiz": None}
+    scored = Scored(storage.path_of(tmp_path / "out"))
+    for path in ("grammar", "mixed", "grammar/b.jsonl"):
+        for one in read(tmp_path / path):
+            scored.add(one.test)
+    found = {test.name: test.family for test in scored.tests()}
+    alone = dict.fromkeys(("mixed/a.jsonl", "grammar.jsonl", "quiz"))
+    assert found == {"grammar/a.jsonl": "grammar", "b": "grammar"} | alone
 
 
 def test_a_passage_is_found_wherever_a_plain_search_finds_it():

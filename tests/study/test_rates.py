@@ -1,6 +1,7 @@
 """train.learning_rate = "auto"."""
 
 import math
+import re
 import shutil
 
 import pandas as pd
@@ -126,3 +127,24 @@ def test_another_test_set_changes_no_trial(tmp_path):
         results = wideattn.compare(study, tmp_path / f"{seed}/out")
         found.append((results.test_loss[0], (tmp_path / f"{seed}/out/rates.csv").read_text()))
     assert found[0][0] != found[1][0] and found[0][1] == found[1][1]
+
+
+def test_a_trial_is_hopeless_once_it_has_fallen_back_or_is_far_behind():
+    good = [2 + 4 * 0.99**step for step in range(500)]
+    assert not rates.is_hopeless(good, 500) and not rates.is_hopeless([6.0] * 500, 500)
+    assert not rates.is_hopeless([loss + 0.3 for loss in good], 500, good)
+    assert rates.is_hopeless([6.0] * 100, 500, good)
+    assert rates.is_hopeless([*good[:200], *[5.0] * 50], 500)
+    assert not rates.is_hopeless([*good[:200], 9.0, *good[201:]], 500)
+
+
+@pytest.mark.slow
+def test_a_hopeless_trial_ends_early_and_the_search_goes_lower(tmp_path, monkeypatch):
+    monkeypatch.setattr(rates, "first_rate", lambda study: 4.0)
+    changes = {"train.learning_rate": "auto", "train.steps": 250, "train.warmup": 50}
+    changes |= {"train.eval_every": 250, "train.checkpoint_every": 250}
+    file = corpora.saved(tmp_path / "a.jsonl", corpora.texts())
+    wideattn.compare(corpora.study(file, changes), tmp_path / "out")
+    (highest,) = tmp_path.glob("out/trials/*rate=8.0-*/result.json")
+    assert int(re.search(r"given up: by step (\d+)", highest.read_text())[1]) < 60
+    assert pd.read_csv(tmp_path / "out/rates.csv").query("chosen").learning_rate.item() < 2

@@ -7,6 +7,7 @@ stopped goes on as if it had not been.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 from wideattn.config.schema import Study
@@ -18,9 +19,11 @@ from wideattn.config.train import TrainConfig
 SHARE = 0.4
 FEWEST_TRIALS, _MOST_TRIALS = 3, 12
 _LARGE = 1e8  # weights in the blocks, from which narrower copies of a model are tried in its place
+# Of the first loss. Neighbouring rates differ by a tenth of this, and the falling rate closes that.
+_HOPELESS, _PARTS, _SHORTEST_PART = 0.15, 10, 10
 
 Scores = Mapping[float, tuple[float, ...] | None]
-"""By rate: a trial's scores on validation, of which more is better, or None if it diverged."""
+"""By rate: a trial's scores on validation, of which more is better, or None if it was given up."""
 
 
 class Search(NamedTuple):
@@ -98,6 +101,23 @@ def next_rates(start: float, scores: Scores) -> list[float]:
     leader = best(scores) or min(scores)
     untried = [rate for rate in (leader / 2, leader * 2) if rate not in scores]
     return untried if len(scores) < _MOST_TRIALS else []
+
+
+def is_hopeless(losses: Sequence[float], steps: int, leader: Sequence[float] = ()) -> bool:
+    """Whether a trial's loss, over a tenth of its steps, is far above what it was before.
+
+    Or far above that of the `leader` so far, a trial of a lower rate on the same batches.
+    """
+    if (part := steps // _PARTS) < _SHORTEST_PART or not losses:
+        return False
+    own, theirs = (
+        [fmean(each[start : start + part]) for start in range(0, len(each) - part + 1, part)]
+        for each in (losses, leader)
+    )
+    return any(
+        loss - min(losses[0], *own[:n], *theirs[n : n + 1]) > _HOPELESS * losses[0]
+        for n, loss in enumerate(own[1 : _PARTS - 2], 1)
+    )
 
 
 def trial_of(run: Run, train: TrainConfig, rate: float, narrowed: int = 1) -> Run:

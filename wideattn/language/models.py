@@ -27,6 +27,7 @@ from wideattn.parallel.sizes import Sizes
 from wideattn.system.console import progress, warn
 from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun, check_is_text
+from wideattn.training.spec import usual_dtype
 
 _PROMPTS_AT_A_TIME = 8
 
@@ -81,7 +82,7 @@ def training_text(run: TrainedRun, data: Dataset) -> Iterator[str]:
 def of_checkpoint(name: str, config: LanguageConfig, devices: Sequence[Any]) -> LanguageModel:
     """Its weights are split over the devices, so that a model opens that fits on none alone."""
     platform, tokeniser = devices[0].platform, subwords.of_checkpoint(config)
-    architecture = config.architecture("float32" if platform == "cpu" else "bfloat16")
+    architecture = config.architecture(usual_dtype(platform))
     parts = math.gcd(len(devices), architecture.width)
     layout = mesh.layout_on(devices, Sizes(data=len(devices) // parts, fsdp=parts))
     execution = Execution(platform, layout=layout)

@@ -77,16 +77,16 @@ def _encoded(model: LanguageModel, items: Sequence[Item]) -> list[list[Text]]:
 
 def _fitting(model: LanguageModel, one: TestSet, items: list[list[Text]]) -> list[list[Text]]:
     """The items within the window. A context loses its start, and an answer cannot."""
-    window = model.model.architecture.length
+    window, file = model.model.architecture.length, one.test.source
     cut = [n for n, item in enumerate(items) if any(len(t.tokens) - 1 > window for t in item)]
     if cut:
-        model.check_can_cut(f"{one.file}, {one.places[cut[0]]}")
+        model.check_can_cut(f"{file}, {one.places[cut[0]]}")
     unfit = [n for n, item in enumerate(items) if not all(0 < t.scored <= window for t in item)]
     if unfit:
         tokens = max(text.scored for text in items[unfit[0]])
         fault = (
             f"a window of {window:,} tokens cannot hold the answers of {len(unfit):,} of the "
-            f"{len(items):,} items of {one.file}. That of {one.places[unfit[0]]} has {tokens:,}"
+            f"{len(items):,} items of {file}. That of {one.places[unfit[0]]} has {tokens:,}"
         )
         if len(unfit) > len(items) / 2:
             raise UserError(
@@ -96,7 +96,7 @@ def _fitting(model: LanguageModel, one: TestSet, items: list[list[Text]]) -> lis
         warn_unless_given(f"left out: {fault}")
     if shortened := len(set(cut) - set(unfit)):
         warn_unless_given(
-            f"{shortened:,} of the {len(items):,} items of {one.file} lose the start of their "
+            f"{shortened:,} of the {len(items):,} items of {file} lose the start of their "
             f"context to a window of {window:,} tokens"
         )
     left_out = set(unfit)

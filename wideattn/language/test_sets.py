@@ -2,7 +2,6 @@
 
 import ast
 import json
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -29,7 +28,6 @@ class Item(NamedTuple):
 
 class TestSet(NamedTuple):
     test: Test
-    file: str
     items: list[Item]
     places: list[str]
     """Such as "line 7"."""
@@ -142,7 +140,7 @@ def _layout(row: Fields, place: str) -> tuple[str, ...]:
     )
 
 
-def _read(file: epath.Path, name: str, config: DataConfig) -> tuple[TestSet, bool]:
+def _read(file: epath.Path, config: DataConfig) -> tuple[TestSet, bool]:
     """The set, and whether it has minimal pairs."""
     layout, items, places, numbers = None, [], [], []
     for record in records.read(file, config, _COLUMNS):
@@ -158,8 +156,9 @@ def _read(file: epath.Path, name: str, config: DataConfig) -> tuple[TestSet, boo
     if not items:
         raise UserError(f"{file} has no item.")
     chance = [1 / len(item.answers) if item.answers[1:] else 0 for item in items]
-    test = Test(name=name, key=digest(items, numbers), items=numbers, chance=chance)
-    return TestSet(test, str(file), items, places), layout == _PAIR
+    key = digest(items, numbers)
+    test = Test(name=stem_of(file), source=str(file), key=key, items=numbers, chance=chance)
+    return TestSet(test, items, places), layout == _PAIR
 
 
 def stem_of(file: epath.Path) -> str:
@@ -183,23 +182,10 @@ def read(paths: Sequence[str], config: DataConfig) -> list[TestSet]:
         if not files:
             raise UserError(f"--tests {path} has no file in JSON Lines, Parquet or CSV.")
         in_folders |= {file: is_folder or in_folders.get(file, False) for file in files}
-    names = _names(list(in_folders))
-    found = {file: _read(file, name, config) for file, name in names.items()}
+    found = {file: _read(file, config) for file in in_folders}
     for folder in {file.parent for file, is_in in in_folders.items() if is_in}:
         own = [one for file, one in found.items() if file.parent == folder]
         if len(own) > 1 and all(has_pairs for _, has_pairs in own):
             for one, _ in own:
-                one.test.family = folder.name
+                one.test.family = str(folder)
     return [one for one, _ in found.values()]
-
-
-def _names(files: list[epath.Path]) -> dict[epath.Path, str]:
-    """A set is named by its file's stem, and by its folder too where stems are alike."""
-    stems = Counter(map(stem_of, files))
-    names: dict[str, epath.Path] = {}
-    for file in files:
-        name = stem_of(file) if stems[stem_of(file)] == 1 else f"{file.parent.name}/{stem_of(file)}"
-        if name in names:
-            raise UserError(f"{names[name]} and {file} would both be the test {name}. Rename one.")
-        names[name] = file
-    return {file: name for name, file in names.items()}

@@ -103,9 +103,10 @@ def check_can_report_tests(out: StudyFolder, is_a_study: bool) -> None:
         Output(out.path, "evaluate").check(f"{name}.csv" for name in test_tables.NAMES)
 
 
-def report_tests(groups: list[Group], out: StudyFolder) -> None:
-    """Writes and shows the comparison of models that are not one study's, in its own folder."""
-    rows = verdicts.judged(measures(groups, scored := Scored(out.path)))
+def report_tests(groups: list[Group], keys: list[str], out: StudyFolder) -> None:
+    """Writes and shows how models that are not one study's compare, on the tests of `keys`."""
+    scored = Scored(out.path)
+    rows = verdicts.judged(measures(groups, scored, keys))
     numbers = test_tables.tables(rows, scored)
     out.write("evaluate", {f"{name}.csv": storage.as_csv(one) for name, one in numbers.items()})
     where = [Paragraph(f"\nScores: {out.path / 'tests.csv'}")] if "tests" in numbers else []

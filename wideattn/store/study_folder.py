@@ -14,7 +14,7 @@
   `steps` and `reference_steps` are those that the two took, and `weights_ratio`, `flops_ratio` and
   `tokens_ratio` say how much the shape had for each of the other's.
 - `rates.csv`: A row a trial of `train.learning_rate = "auto"`: its `shape`, its `learning_rate`,
-  its score on validation, which is empty if it diverged, and whether it was `chosen`.
+  its score on validation, which is empty if it was given up, and whether it was `chosen`.
 - `tests.csv`: A row a test of `wideattn evaluate` and a shape: its `items`, or with `unit` a
   folder's paradigms; those left out as `in_train`; `chance`; the `score` with `score_low` and
   `score_high`; the mean `log_probability` of the right answer; the accuracy `normalised` by the

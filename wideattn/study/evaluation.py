@@ -1,5 +1,6 @@
 """Scoring many finished models on test sets or on other data, and comparing them there."""
 
+import glob
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -48,14 +49,15 @@ def evaluate(
     sets = hosts.on_each(lambda: test_sets.read(tests, _reading(overrides))) if tests else []
     found, scored = hosts.on_each(lambda: sources.found(given)), Scored(folder)
     hosts.on_main(lambda: publish.check_can_report_tests(StudyFolder(folder), is_its_own))
+    keys = [one.test.key for one in sets]
     if file:
-        _on_file(found, file, scored, overrides)
+        keys.append(_on_file(found, file, scored, overrides))
     else:
         _OnTests(sets, scored, overrides.get("data.path")).score(found)
     if is_its_own:
         hosts.on_main(lambda: publish.report(StudyFolder(folder)))
     else:
-        hosts.on_main(lambda: publish.report_tests(found.groups, StudyFolder(folder)))
+        hosts.on_main(lambda: publish.report_tests(found.groups, keys, StudyFolder(folder)))
 
 
 def _out(given: Sequence[str], out: str | None) -> tuple[epath.Path, bool]:
@@ -123,7 +125,9 @@ class _OnTests:
             for one in sets:
                 seen = [number for number in one.test.items if next(occurs)]
                 if len(seen) == len(one.items):
-                    warn(f"{one.file} gets no score, since {model.name} has trained on all of it")
+                    warn(
+                        f"{one.test.name} gets no score, since {model.name} has trained on all of it"
+                    )
                 self._scored.put(str(model.corpus), one.test.key, {"items": seen})
 
         if sets:
@@ -144,8 +148,9 @@ class _OnTests:
         return self._corpora[model.corpus]
 
 
-def _on_file(found: Sources, path: str, scored: Scored, overrides: Settings) -> None:
-    key = None
+def _on_file(found: Sources, path: str, scored: Scored, overrides: Settings) -> str:
+    """Returns the key under which the scores are kept."""
+    key = ""
     for model, run in _runs(found):
         config = files.reading(run, overrides, new_file=True)
         key = key or hosts.on_main(partial(_key_of_file, run, path, overrides))
@@ -158,8 +163,10 @@ def _on_file(found: Sources, path: str, scored: Scored, overrides: Settings) -> 
             hosts.on_main(partial(scored.put, str(model.corpus), key, seen))
         hosts.on_main(partial(scored.put, model.key, key, {"score": each.tolist()}))
         say(f"{model.name}: scored")
-    name = test_sets.stem_of(storage.absolute(storage.path_of(path)))
-    hosts.on_main(lambda: scored.add(Test(name=name, key=str(key))))
+    place = storage.absolute(storage.path_of(path))
+    test = Test(name=test_sets.stem_of(place), source=str(place), key=key)
+    hosts.on_main(lambda: scored.add(test))
+    return key
 
 
 def _runs(found: Sources) -> Iterator[tuple[Model, TrainedRun]]:
@@ -180,7 +187,7 @@ def _runs(found: Sources) -> Iterator[tuple[Model, TrainedRun]]:
 
 
 def _key_of_file(run: TrainedRun, path: str, overrides: Settings) -> str:
-    if run.task.is_corpus:
+    if run.task.is_corpus and glob.has_magic(path):
         places = list(named_files(path)[0].values())
     else:
         places = [] if path.startswith(archives.TFDS) else [files.existing(path)]

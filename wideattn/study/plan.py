@@ -1,7 +1,7 @@
 """What `compare` finds out before anything trains, and hands to each of its workers."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wideattn.config.blind_spots import blind_spots
@@ -60,6 +60,8 @@ class Plan:
     """By name, the runs that must end before each begins."""
     dtype: str | None = None
     """What "auto" has come to mean in the folder."""
+    leaders: dict[str, Run] = field(default_factory=dict)
+    """By name, the best trial so far, for each trial of a higher rate."""
 
     def __getitem__(self, run: Run) -> Planned:
         return self.models[run.model_name]

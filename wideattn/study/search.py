@@ -58,7 +58,9 @@ def with_rates(
     while trials := [trial for chain in chains for trial in next_trials(chain)]:
         hosts.on_main(lambda: _check_can_resume(trials, plan, data))
         say(f"Trying {len(trials)} learning rate(s)")
-        train(trials, plan_for(plan.folder, trials, data, plan.machine, plan.dtype))
+        leaders = hosts.on_main(lambda: _leaders(chains, trials, plan))
+        of_trials = plan_for(plan.folder, trials, data, plan.machine, plan.dtype)
+        train(trials, replace(of_trials, leaders=leaders))
 
     decided, shorter = [], dict(plan.shorter)
     for run in runs:
@@ -96,6 +98,16 @@ def _more_trials(chain: _Chain, plan: Plan, seed: int) -> list[Run]:
     }
     chain.trials |= new
     return list(new.values())
+
+
+def _leaders(chains: Sequence[_Chain], new: Sequence[Run], plan: Plan) -> dict[str, Run]:
+    """Only earlier rounds count, so that a trial's fate does not depend on which ends first."""
+    found, names = dict[str, Run](), {trial.name for trial in new}
+    for chain in chains:
+        earlier = (trial for trial in chain.trials.values() if trial.name not in names)
+        if best := rates.best(scores_of(plan.folder, earlier)):
+            found |= {t.name: chain.trials[best] for rate, t in chain.trials.items() if rate > best}
+    return found
 
 
 def _end(chain: _Chain, plan: Plan) -> Run | None:

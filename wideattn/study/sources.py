@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wideattn.hf import hub, language_config
 from wideattn.hf.language_config import LanguageConfig
 from wideattn.hf.language_weights import LanguageWeights
+from wideattn.parallel import mesh
 from wideattn.results import findings
 from wideattn.results.tests.measures import Contender, Group, groups_of
 from wideattn.store import storage
@@ -14,7 +15,9 @@ from wideattn.store.run_folder import RunFolder
 from wideattn.store.scored import Model
 from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
+from wideattn.system.hashing import digest
 from wideattn.trained.run import finished
+from wideattn.training.spec import usual_dtype
 
 
 class Sources(NamedTuple):
@@ -27,7 +30,7 @@ def is_study(source: str) -> bool:
 
 
 def is_checkpoint(source: str) -> bool:
-    """A mistyped path is not taken to the hub."""
+    """A name such as owner/model is one on the hub, unless its first part is a folder here."""
     if (path := storage.path_of(source)).exists():
         return (path / hub.CONFIG).exists() and not RunFolder(path).started
     named = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+(@.+)?", source)
@@ -56,7 +59,9 @@ def found(sources: Sequence[str]) -> Sources:
         home: RunFolder | LanguageConfig
         if is_checkpoint(source):
             home = checkpoint(source)
-            model = Model(name, LanguageWeights(home).sha256()[:16])
+            model = Model(name, _key_of(home))
+        elif storage.path_of(source).is_file():
+            raise UserError(f"{source} is a file. Give --tests before each set, or their folder.")
         else:
             finished(home := RunFolder(storage.path_of(source)))
             model = Model.of(home, name)
@@ -69,6 +74,13 @@ def found(sources: Sequence[str]) -> Sources:
         groups = [Group([], compare=run.study().compare) if run else Group([])]
     groups[0].contenders.extend(alone)
     return Sources(groups, homes)
+
+
+def _key_of(config: LanguageConfig) -> str:
+    """A hash of all that decides a checkpoint's scores."""
+    settings = hub.optional_json(config.source, hub.TOKENISER_CONFIG)
+    precision = usual_dtype(mesh.devices_of("auto")[0].platform)
+    return digest(LanguageWeights(config).sha256(), settings, precision)
 
 
 def _names(sources: Sequence[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from functools import cache, partial
 
+from wideattn.config import rates
 from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.metrics import METRICS
@@ -16,7 +17,7 @@ from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import tracking
 from wideattn.study.plan import Plan
-from wideattn.system.errors import RunFailed, UserError
+from wideattn.system.errors import Diverged, RunFailed, UserError
 from wideattn.training import loop
 from wideattn.training.history import OnMetrics
 from wideattn.training.programs import Programs
@@ -69,15 +70,33 @@ class Worker:
                     devices = list(programs.layout.mesh.devices.flat)
                     data, of_data = spec.objective.prepared(plan.place(run, data), devices)
                     facts |= of_data
-                    scores = loop.train(
-                        spec, programs, data, folder, watched.observe, shorter, on_metrics
-                    )
+                    observe = _giving_up(run, plan, watched.observe)
+                    scores = loop.train(spec, programs, data, folder, observe, shorter, on_metrics)
                 result = {"status": "done"} | scores
                 watched.trained()
             except RunFailed as error:
                 result = {"status": "failed", "failure": type(error).__name__, "reason": str(error)}
             hosts.on_main(lambda: folder.finish(result | facts))
         return f"{summary(result, run.is_trial)} ({time.monotonic() - began:.0f} s)"
+
+
+def _giving_up(run: Run, plan: Plan, observe: loop.Observer) -> loop.Observer:
+    """The observer, which also ends a hopeless trial. Under a curriculum the loss may well rise."""
+    if not run.is_trial or run.study.train.curriculum:
+        return observe
+    leader, steps, checked = plan.leaders.get(run.name), run.study.train.steps, 0
+    rows = hosts.on_main(lambda: plan.folder.run(leader).metrics() if leader else [])
+    theirs = [row["loss"] for row in rows]
+
+    def observing(step: int, rows: list[dict]) -> str:
+        nonlocal checked
+        if len(rows) >= checked + steps / 50:  # and not at every step, since it reads all rows
+            checked = len(rows)
+            if rates.is_hopeless([row["loss"] for row in rows], steps, theirs):
+                raise Diverged(f"given up: by step {step} its loss has risen, or is far behind")
+        return observe(step, rows)
+
+    return observing
 
 
 def _to_branch_off(run: Run, plan: Plan) -> RunFolder | None:

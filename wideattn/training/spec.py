@@ -116,7 +116,7 @@ def _architecture(
     model, data = run.study.model, run.study.data
     settings = model.model_dump(include=set(ModelDefinition.model_fields))
     if model.dtype == "auto":
-        settings["dtype"] = "float32" if platform == "cpu" else "bfloat16"
+        settings["dtype"] = usual_dtype(platform)
     signature = signature or dataset.signature(data)
     settings["head"] = objective.head(signature.inputs)
     if model.pretrained and not model.causal:
@@ -129,6 +129,10 @@ def _architecture(
     )
     load_own_parts(config)
     return config
+
+
+def usual_dtype(platform: str) -> str:
+    return "float32" if platform == "cpu" else "bfloat16"
 
 
 def load_own_parts(config: Architecture) -> None:

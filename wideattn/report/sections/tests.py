@@ -8,7 +8,7 @@ import pandas as pd
 
 from wideattn.report.render.canvas import COLOURS, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Block, Figure, Paragraph, Table, counted
-from wideattn.report.sections.verdict import interval
+from wideattn.report.sections.verdict import costs, interval
 from wideattn.results.tests.measures import COPYING, Measure
 from wideattn.results.tests.verdicts import DIFFERENT, Row, beats_chance
 from wideattn.system.console import some
@@ -33,10 +33,14 @@ def sentence(rows: Sequence[Row]) -> list[Block]:
 
 
 def _clauses(rows: Sequence[Row]) -> Iterator[str]:
-    differing = [row for row in rows if row.verdict in DIFFERENT]
-    if differing:
-        wholes_first = sorted(differing, key=lambda row: bool(row.measure.family))
-        yield f"On the tests, {some(list(map(_difference, wholes_first)), '; ', most=6)}."
+    differing: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: bool(row.measure.family)):
+        if row.verdict in DIFFERENT:
+            differing.setdefault(_name(row), []).append(row)
+    for name, own in differing.items():
+        cost = f", with {costs(own[0].comparison)}," if own[0].comparison else ""
+        found = some(list(map(_difference, own)), "; ", most=4)
+        yield f"Against {own[0].reference.name}, {name}{cost} is {found}."
     level, at_chance = [], []
     for test, own in _by_test(rows).items():
         if not any(beats_chance(row.measure) for row in own):
@@ -49,21 +53,28 @@ def _clauses(rows: Sequence[Row]) -> Iterator[str]:
         yield f"No model is shown to beat chance on {some(at_chance)}, which gets no verdict."
     if any(row.difference and math.isnan(row.difference.low) for row in rows):
         yield "An interval takes two seeds."
-    yield from _left_out([own[0].measure for own in _by_test(rows).values()])
+    yield from _left_out([row.measure for own in _by_test(rows).values() for row in own])
 
 
 def _difference(row: Row) -> str:
     assert row.difference
     amount = f"{row.metric.signed(row.difference.mean)} {row.metric.step}s"
-    relation = f"{_name(row)} is {row.verdict} than {row.reference.name}"
-    return f"{relation} on {row.measure.test} ({amount}, {interval(row.difference, row.metric)})"
+    return f"{row.verdict} on {row.measure.test} ({amount}, {interval(row.difference, row.metric)})"
 
 
 def _left_out(measures: Sequence[Measure]) -> Iterator[str]:
-    if counts := [f"{one.in_train:,} of {one.test}" for one in measures if one.in_train]:
-        yield f"Left out, since they occur in the training data: {some(counts)}."
-    if unknown := [m.test for m in measures if m.in_train is None and m.metric != COPYING]:
-        yield f"The training data is not at hand, so it may hold items of {some(unknown)}."
+    tests = [one for one in measures if one.metric != COPYING]
+    if counts := {f"{one.in_train:,} of {one.test}": None for one in tests if one.in_train}:
+        yield f"Left out, since they occur in the training data: {some(list(counts))}."
+    if unknown := {one.test: None for one in tests if not _is_checked(one)}:
+        yield f"Not all training data is at hand, so it may hold items of {some(list(unknown))}."
+    if unscored := {name: None for one in tests for name in one.unscored}:
+        yield f"`wideattn evaluate` has yet to score {some(list(unscored), most=4)} on every test."
+
+
+def _is_checked(measure: Measure) -> bool:
+    models = (model for one in measure.group.contenders for model in one.models.values())
+    return measure.in_train is not None and not any(model.is_pretrained for model in models)
 
 
 def table(rows: Sequence[Row]) -> list[Block]:
@@ -85,8 +96,8 @@ def table(rows: Sequence[Row]) -> list[Block]:
             | {"verdict": "at chance" if row.verdict == "not-learned" else row.verdict}
         )
     caption = (
-        "Differences are from each test's first row, on the same items. Their 95% intervals are "
-        "corrected for all tests and paradigms together. tests.csv also has each paradigm."
+        "A difference is from the nearest row above that has none, on the same items. Its 95% "
+        "interval is corrected for all tests and paradigms. tests.csv also has each paradigm."
     )
     return [Table("tests", pd.DataFrame(cells, dtype=object), caption)]
 

@@ -1,6 +1,6 @@
 """The kept scores of models that are compared, as arrays over the items that all of them share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ class Group(NamedTuple):
     label: str = ""
     compare: CompareConfig = CompareConfig()
     """For a corpus or a table, which is scored as the runs' own test split is."""
+    has_learned: bool = True
+    """Any of them beats its task's floor, which there stands in for chance."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,16 @@ class Measure:
     paradigms: Sequence["Measure"] = ()
     """Those that it sums up."""
 
+    @property
+    def unscored(self) -> list[str]:
+        """The group's models that lack it, such as a run that was trained afresh since."""
+        return [
+            model.name
+            for contender in self.group.contenders
+            for seed, model in contender.models.items()
+            if seed not in self.scores.get(contender.name, ())
+        ]
+
 
 def groups_of(findings: Findings, prefix: str = "") -> list[Group]:
     """A group for each point of the sweep. `prefix` tells the runs of several studies apart."""
@@ -72,13 +84,16 @@ def groups_of(findings: Findings, prefix: str = "") -> list[Group]:
             list(map(contender, sorted(point.entries, key=lambda e: e is not point.reference))),
             prefix + point.label if point.label else prefix.removesuffix("/"),
             findings.study.compare,
+            any(map(point.learned, point.entries)),
         )
         for point in findings.points
     ]
 
 
-def measures(groups: Sequence[Group], scored: Scored) -> list[Measure]:
-    tests, found = scored.tests(), []
+def measures(
+    groups: Sequence[Group], scored: Scored, keys: Collection[str] | None = None
+) -> list[Measure]:
+    tests, found = scored.tests(keys), []
     for group in groups:
         own = [one for test in tests if (one := _of_test(test, group, scored))]
         found += [*own, *summed_up(own), *_copying(group, scored)]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from wideattn.results import records
-from wideattn.results.entries import Comparison
 from wideattn.results.statistics import Estimate
 from wideattn.results.tests.measures import COPYING, Group, probes_of
 from wideattn.results.tests.verdicts import Row
@@ -35,12 +34,9 @@ def _summary(rows: Sequence[Row]) -> pd.DataFrame:
 
 
 def _as_record(row: Row) -> dict[str, Any]:
-    measure, name, entry = row.measure, row.contender.name, row.contender.entry
+    measure, name = row.measure, row.contender.name
     difference = row.difference or Estimate(np.nan, np.nan, np.nan)
-    record: dict[str, Any] = {}
-    if entry:
-        paired = Comparison(entry, difference, row.seeds, "", row.reference.entry)
-        record = records.difference_row(paired, row.reference.name)
+    record = records.difference_row(row.comparison, row.reference.name) if row.comparison else {}
     return record | {
         "test": measure.test,
         "shape": name,

@@ -1,5 +1,6 @@
 """Each contender against its group's first, on every test, at a 5% chance of any false finding."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from wideattn.data.metrics import METRICS, Metric
 from wideattn.results import statistics
+from wideattn.results.entries import Comparison
 from wideattn.results.findings import Findings
 from wideattn.results.statistics import Estimate, Scores
 from wideattn.results.tests.measures import COPYING, BySeed, Contender, Measure, groups_of, measures
@@ -28,6 +30,14 @@ class Row(NamedTuple):
     @property
     def reference(self) -> Contender:
         return self.measure.group.contenders[0]
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """For a study's shape, which also knows what each of the two cost."""
+        if not (entry := self.contender.entry):
+            return None
+        difference = self.difference or Estimate(math.nan, math.nan, math.nan)
+        return Comparison(entry, difference, self.seeds, self.verdict or "", self.reference.entry)
 
     @property
     def metric(self) -> Metric:
@@ -54,30 +64,33 @@ def judged(every: Sequence[Measure]) -> list[Row]:
 def _rows(measure: Measure, comparisons: int) -> Iterator[Row]:
     reference, sign = measure.group.contenders[0], _METRICS[measure.metric].sign
     theirs, learned = measure.scores.get(reference.name, {}), beats_chance(measure)
+    items = sum(len(one.items) for one in measure.paradigms or [measure] if one.items is not None)
     for contender in measure.group.contenders:
         if not (own := measure.scores.get(contender.name)):
             continue
-        row = Row(measure, contender, _estimate(np.stack(list(own.values())), None in own))
+        row = Row(
+            measure, contender, _estimate(np.stack(list(own.values())), None in own, 1, items)
+        )
         if contender is reference or (paired := _minus(own, theirs)) is None:
             yield row._replace(seeds=len(own))
             continue
-        difference = _estimate(paired, None in own and None in theirs, comparisons)
+        difference = _estimate(paired, None in own and None in theirs, comparisons, items)
         gain = difference._replace(mean=sign * difference.mean)
         verdict = statistics.verdict(gain, measure.margin, learned)
         yield row._replace(difference=difference, seeds=len(paired), verdict=verdict)
 
 
 def beats_chance(measure: Measure) -> bool:
-    """Whether any contender does on these very items, which for a folder are all of its own."""
+    """Whether any contender does. A folder is judged on all of its items."""
     if measure.chance is None:
-        return True
+        return measure.group.has_learned
 
-    def gains(name: str) -> Iterator[np.ndarray]:
-        for one in measure.paradigms or [measure]:
-            yield np.mean(list(one.scores[name].values()), 0) - one.chance
+    def gain(name: str, seed: int | None) -> np.ndarray:
+        parts = measure.paradigms or [measure]
+        return np.concatenate([one.scores[name][seed] - np.array(one.chance) for one in parts])
 
-    each = [np.concatenate(list(gains(name)))[None] for name in measure.scores]
-    return any(statistics.over_examples(gain, len(each)).low > 0 for gain in each)
+    each = [np.stack([gain(name, seed) for seed in own]) for name, own in measure.scores.items()]
+    return any(_estimate(gains, len(gains) == 1, len(each)).low > 0 for gains in each)
 
 
 def _minus(own: BySeed, theirs: BySeed) -> Scores | None:
@@ -86,13 +99,18 @@ def _minus(own: BySeed, theirs: BySeed) -> Scores | None:
     return np.stack([own[a] - theirs[b] for a, b in pairs]) if pairs else None
 
 
-def _estimate(scores: Scores, stands_alone: bool, comparisons: int = 1) -> Estimate:
-    of_items = statistics.over_examples(scores, comparisons)
-    if stands_alone:
-        return of_items
+def _estimate(scores: Scores, stands_alone: bool, comparisons: int, items: int = 0) -> Estimate:
+    """The widest of the intervals that apply. `items` are those that are right or wrong."""
     # Counts of right answers can tie over a few seeds by luck, and a folder has few paradigms.
-    of_both = statistics.estimate(scores, comparisons)
-    return of_items if of_items.half_width > of_both.half_width else of_both
+    found = [statistics.over_examples(scores, comparisons)]
+    if not stands_alone:
+        found.insert(0, statistics.estimate(scores, comparisons))
+    if items:  # even if all are alike, so large a share of others may not be
+        unseen = math.log(2 * comparisons / statistics.ALPHA) / items
+        found.append(Estimate(found[0].mean, 0, unseen))
+    if math.isnan(found[0].half_width):
+        return found[0]
+    return max(found, key=lambda one: one.half_width)
 
 
 def against_the_loss(findings: Findings) -> Iterator[str]:
@@ -102,4 +120,6 @@ def against_the_loss(findings: Findings) -> Iterator[str]:
         if row.verdict in DIFFERENT and verdicts.get(id(row.contender.entry)) != row.verdict:
             where = f" with {row.measure.group.label}" if row.measure.group.label else ""
             relation = f"{row.contender.name} is {row.verdict} than {row.reference.name}"
-            yield f"{relation} on {row.measure.test}{where}"
+            more = " and ".join(row.comparison.advantages if row.comparison else ())
+            cost = f", where the winner had more {more}" if more else ""
+            yield f"{relation} on {row.measure.test}{where}{cost}"
