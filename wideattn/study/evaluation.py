@@ -125,9 +125,7 @@ class _OnTests:
             for one in sets:
                 seen = [number for number in one.test.items if next(occurs)]
                 if len(seen) == len(one.items):
-                    warn(
-                        f"{one.test.name} gets no score, since {model.name} has trained on all of it"
-                    )
+                    warn(f"{one.test.name} gets no score: {model.name} has trained on all of it")
                 self._scored.put(str(model.corpus), one.test.key, {"items": seen})
 
         if sets:

@@ -50,7 +50,7 @@ def _clauses(rows: Sequence[Row]) -> Iterator[str]:
     if level:
         yield f"No difference is shown on {some(level)}."
     if at_chance:
-        yield f"No model is shown to beat chance on {some(at_chance)}, which gets no verdict."
+        yield f"There is no verdict where no model is shown to beat chance: {some(at_chance)}."
     if any(row.difference and math.isnan(row.difference.low) for row in rows):
         yield "An interval takes two seeds."
     yield from _left_out([row.measure for own in _by_test(rows).values() for row in own])
@@ -132,6 +132,8 @@ def _scores(axes: Any, test: str, rows: list[Row], colours: dict[str, str]) -> N
         axes.errorbar(metric.scale * row.score.mean, y, xerr=spread, **style)
     if chance is not None:
         axes.axvline(metric.scale * chance.mean(), color="0.4", lw=1, ls="--")
+    if metric.unit == "%":  # an interval on few items may reach past what can be
+        axes.set_xlim(max(axes.get_xlim()[0], -2), min(axes.get_xlim()[1], 102))
     axes.set_yticks(range(len(rows)), list(map(_name, rows)))
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=metric.axis)
     axes.set_title(test, loc="left")
