@@ -122,10 +122,8 @@ def test_shards_only_train_and_a_plain_compare_reports(tmp_path):
 
 @pytest.mark.slow
 def test_two_hosts_search_and_score_test_sets_as_one_does(tmp_path):
-    file, auto = (
-        corpora.saved(tmp_path / "a.jsonl", corpora.texts()),
-        {"train.learning_rate": "auto"},
-    )
+    file = corpora.saved(tmp_path / "a.jsonl", corpora.texts())
+    auto = {"train.learning_rate": "auto", "data.length": 32}
     wideattn.compare(corpora.study(file, auto), tmp_path / "one")
     codes, logs = two_hosts(tmp_path / "two", study=corpora.arguments(file, auto))
     assert codes == [0, 0], logs
