@@ -50,7 +50,8 @@ def main(out: str, documents: str, release: str) -> None:
         if rows[-1]["validation_bits_per_byte"] <= earlier["validation_bits_per_byte"]:
             break
     table = pd.DataFrame(rows)
-    table["times_as_soon"] = earlier["seconds"] / table.seconds
+    has_reached = table.validation_bits_per_byte <= earlier["validation_bits_per_byte"]
+    table["times_as_soon"] = (earlier["seconds"] / table.seconds).where(has_reached)
     table.to_csv(out, index=False)
     print(table.to_string())
 
