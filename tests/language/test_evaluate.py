@@ -141,3 +141,16 @@ def test_mistaken_commands_are_refused(place, study, tmp_path):
     ]:
         done = cli("evaluate", *arguments)
         assert done.returncode == 2 and message in done.stderr, done.stderr
+
+
+def test_a_run_whose_corpus_has_moved_is_scored_only_with_it(place, tmp_path):
+    arguments = "evaluate", place / "study/runs/1x4-seed0", "--out", tmp_path / "out"
+    arguments += "--tests", place / "sets/grammar/first.jsonl"
+    (place / "data").rename(tmp_path / "moved")
+    try:
+        refused = cli(*arguments)
+        done = cli(*arguments, "--set", f"data.path={tmp_path / 'moved'}")
+    finally:
+        (tmp_path / "moved").rename(place / "data")
+    assert refused.returncode == 2 and "--set data.path=PATH" in refused.stderr, refused.stderr
+    assert done.returncode == 0 and pd.read_csv(tmp_path / "out/tests.csv").in_train[0] >= 4

@@ -81,7 +81,7 @@ class _OnTests:
         """`moved_to` is where the runs' corpus is now."""
         self._sets, self._scored, self._moved_to = sets, scored, moved_to
         self._programs: dict[Any, Likelihood] = {}
-        self._corpora: dict[str | None, Dataset | None] = {}
+        self._corpora: dict[str | None, Dataset] = {}
 
     def score(self, found: Sources) -> None:
         for model, home in found.homes.items():
@@ -90,8 +90,9 @@ class _OnTests:
                 unchecked = self._missing(str(model.corpus))
                 if left or unchecked:
                     run = TrainedRun(home, devices)
-                    self._score(model, models.of_run(run), left)
+                    opened = models.of_run(run)
                     self._with_its_corpus(model, run, unchecked)
+                    self._score(model, opened, left)
             elif left:
                 self._score(model, models.of_checkpoint(model.name, home, devices), left)
             say(f"{model.name}: {'scored' if left else 'scored earlier'}")
@@ -114,8 +115,9 @@ class _OnTests:
         """Finds the items that it has trained on, and probes a run that has no probes yet."""
         lacks_probes = "probes" not in run.result
         lacks_probes &= not hosts.on_main(lambda: self._scored.get(model.key, PROBES))
-        if not (sets or lacks_probes) or not (data := self._corpus(model, run)):
+        if not (sets or lacks_probes):
             return
+        data = self._corpus(model, run)
         if lacks_probes and (probed := probes.measured(run.inference, run.weights, data)):
             hosts.on_main(lambda: self._scored.put(model.key, PROBES, probed))
 
@@ -131,18 +133,13 @@ class _OnTests:
         if sets:
             hosts.on_main(look)
 
-    def _corpus(self, model: Model, run: TrainedRun) -> Dataset | None:
+    def _corpus(self, model: Model, run: TrainedRun) -> Dataset:
+        """Without it the run is refused, since items that it has trained on would flatter it."""
         if model.corpus not in self._corpora:
             config = run.study.data.model_copy(
                 update={"path": self._moved_to or run.study.data.path}
             )
-            try:
-                self._corpora[model.corpus] = hosts.on_each(lambda: run.own_data(config))
-            except UserError as error:
-                if self._moved_to:
-                    raise
-                warn(f"items that {run.name} has trained on cannot be left out: {error}")
-                self._corpora[model.corpus] = None
+            self._corpora[model.corpus] = hosts.on_each(lambda: run.own_data(config))
         return self._corpora[model.corpus]
 
 
