@@ -19,7 +19,7 @@ from wideattn.config.train import TrainConfig
 SHARE = 0.4
 FEWEST_TRIALS, _MOST_TRIALS = 3, 12
 _LARGE = 1e8  # weights in the blocks, from which narrower copies of a model are tried in its place
-# Of the first loss. Neighbouring rates differ by a tenth of this, and the falling rate closes that.
+# A share of the first loss. It is large, since a high rate catches up once it falls.
 _HOPELESS, _PARTS, _SHORTEST_PART = 0.15, 10, 10
 
 Scores = Mapping[float, tuple[float, ...] | None]

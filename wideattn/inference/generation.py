@@ -101,9 +101,9 @@ def _written(
     cached: bool,
 ) -> Int[np.ndarray, "texts capacity"]:
     limit, longest = programs.model.architecture.length, max(map(len, texts))
-    batch = _power_of_two(len(texts))
-    length = min(_power_of_two(max(longest, _LEAST_CAPACITY)), limit)
-    capacity = min(_power_of_two(max(longest + count, _LEAST_CAPACITY)), limit)
+    batch = power_of_two(len(texts))
+    length = min(power_of_two(max(longest, _LEAST_CAPACITY)), limit)
+    capacity = min(power_of_two(max(longest + count, _LEAST_CAPACITY)), limit)
     rows = np.minimum(np.arange(batch), len(texts) - 1)  # filled up with copies
     prompts = np.stack([np.pad(texts[row], (0, length - len(texts[row]))) for row in rows])
     text = programs.reading(batch, length, capacity, cached)(weights, prompts)
@@ -112,5 +112,5 @@ def _written(
     return np.asarray(tokens)[: len(texts)]
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from wideattn.data.tokens.vocabulary import as_ids
+from wideattn.inference.generation import power_of_two
 from wideattn.language import packing
 from wideattn.language.packing import Row, Text
 from wideattn.model import trees
@@ -92,8 +93,8 @@ class Likelihood:
     def _size_for(self, longest: int) -> tuple[int, bool]:
         """The length of a row, and whether it is a tree, which has room for other endings."""
         if self._reads_trees and longest <= _LONGEST_TREE:
-            return min(_power_of_two(max(longest * 3 // 2, _SHORTEST_TREE)), _LONGEST_TREE), True
-        length = _power_of_two(max(longest, _SHORTEST_ROW))
+            return min(power_of_two(max(longest * 3 // 2, _SHORTEST_TREE)), _LONGEST_TREE), True
+        length = power_of_two(max(longest, _SHORTEST_ROW))
         return min(length, self._model.architecture.length), False
 
     def _rows_for(self, size: int) -> int:
@@ -155,7 +156,3 @@ class Likelihood:
             model.abstract((self._rows_for(size), size, config.width), config.dtype, "batch"),
             model.abstract((self._parts, self._scored, 3), np.int32, "batch"),
         )
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
