@@ -20,7 +20,7 @@ import pandas as pd
 from wideattn.profiling import hardware
 
 HERE = Path(__file__).resolve().parents[1]
-SHARES, RATE = (0.55, 0.7, 0.85, 1), 0.01
+SHARES, RATE = (0.85, 1), 0.01
 
 
 def trained(checkout: Path, documents: Path, *settings: str) -> dict:

@@ -81,9 +81,11 @@ def test_the_rate_rises_to_its_peak_and_then_follows_the_schedule(name, later):
     np.testing.assert_allclose(shares, [0.1, 0.5, 1, later], rtol=1e-6)
 
 
-def test_wsd_holds_the_rate_and_lowers_it_over_the_last_fifth():
+def test_wsd_holds_the_rate_and_lowers_it_over_the_last_steps():
     shares = schedule(TrainConfig(steps=20, warmup=2, schedule="wsd"), np.arange(20))
     np.testing.assert_allclose(shares, [0.5, *[1] * 15, 0.8, 0.6, 0.4, 0.2], rtol=1e-6)
+    longer = schedule(TrainConfig(steps=8, warmup=2, schedule="wsd", decay_share=0.5), np.arange(8))
+    np.testing.assert_allclose(longer, [0.5, 1, 1, 1, 0.8, 0.6, 0.4, 0.2], rtol=1e-6)
 
 
 @pytest.mark.slow

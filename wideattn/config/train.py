@@ -129,10 +129,12 @@ class TrainConfig(Section):
     warmup: Annotated[int, Field(ge=0, le=MOST_COUNT)] = 8000
     """Steps over which the rate rises linearly to its peak."""
     schedule: Literal["rsqrt", "cosine", "constant", "wsd"] = "rsqrt"
-    """How the rate falls after the warm-up; "wsd" holds it, and lowers it in the last fifth.
+    """How the rate falls after the warm-up; "wsd" holds it, and lowers it over the last steps.
 
     That fall is linear (Hägele et al., arXiv 2405.18392).
     """
+    decay_share: Annotated[float, Field(gt=0, le=0.9)] = 0.2
+    """For "wsd": the share of the steps over which the rate falls."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
     """Decoupled decay, on every parameter."""
     eval_every: Count = 200
@@ -154,8 +156,8 @@ class TrainConfig(Section):
 
     @property
     def decay_steps(self) -> int:
-        """The last steps, in which "wsd" lowers the rate (Hägele et al., arXiv 2405.18392)."""
-        return self.steps // 5
+        """The last steps, in which "wsd" lowers the rate."""
+        return int(self.decay_share * self.steps)
 
     def in_steps(self, examples: int) -> Self:
         """These settings with epochs turned into steps, for a training set of this size."""
