@@ -8,41 +8,15 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from etils import epath
 
 import wideattn
+from tests.scaling.tables import known, models, noisy, of_size, run
 from wideattn.config.sweep import expand
 from wideattn.model import counts
-from wideattn.scaling import command, law, tables
+from wideattn.results.law import fit
+from wideattn.scaling import files
 from wideattn.system.errors import UserError
 from wideattn.training.spec import resolve
-
-
-@pytest.fixture(autouse=True)
-def few_resamples(monkeypatch):
-    monkeypatch.setattr(law, "_RESAMPLES", 10)
-
-
-def known(t):
-    shape = 3 / t.width**0.22 + 0.8 / t.layers**0.48
-    return shape + 440 / t.parameters**0.36 + 35_000 / t.tokens**0.49 + 1.5
-
-
-def models(sizes=(2e7, 6e7, 2e8, 6e8), ratios=(16, 64, 256), budgets=(20, 60, 180)):
-    rows = []
-    for size, ratio, each in itertools.product(sizes, ratios, budgets):
-        layers = round((size / 12 / ratio**2) ** (1 / 3))
-        width = round((size / 12 / layers) ** 0.5)
-        parameters = 12 * layers * width**2 + 8000 * width
-        rows.append((width, layers, parameters, round(each * size)))
-    table = pd.DataFrame(rows, columns=["width", "layers", "parameters", "tokens"])
-    return table.assign(loss=known(table))
-
-
-def run(folder, table, **options):
-    table.to_csv(folder / "losses.csv", index=False)
-    blocks = command.scaling([str(folder / "losses.csv")], epath.Path(folder / "law"), **options)
-    return json.loads((folder / "law/law.json").read_text()), str(blocks)
 
 
 def test_a_known_law_is_found_and_predicts_and_chooses_as_it_would(tmp_path):
@@ -50,12 +24,14 @@ def test_a_known_law_is_found_and_predicts_and_chooses_as_it_would(tmp_path):
     asked.to_csv(tmp_path / "asked.csv", index=False)
     facts, said = run(tmp_path, models(), predict=str(tmp_path / "asked.csv"), flops=1e21)
     assert facts["coefficients"]["delta"] == pytest.approx(0.49, abs=0.01)
+    assert facts["shape_matters"] is True
     errors = facts["held_out"]["mean_error"]
     assert facts["held_out"]["rows"] == 9
     assert errors["with_shape"] < 1e-3 < errors["without_shape"]
     found = pd.read_csv(tmp_path / "law/predictions.csv")
     np.testing.assert_allclose(found.predicted, known(asked), rtol=1e-3)
     assert set(found.note) == {"'=mine"} and "times the most parameters" in said
+    assert "nan" not in said
 
     grid = pd.DataFrame(
         itertools.product(range(256, 8000, 32), range(2, 200)), columns=["width", "layers"]
@@ -68,6 +44,7 @@ def test_a_known_law_is_found_and_predicts_and_chooses_as_it_would(tmp_path):
     good = pd.read_csv(tmp_path / "law/valley.csv").query("as_good").aspect_ratio
     np.testing.assert_allclose([good.min(), good.max()], [ratios.min(), ratios.max()], rtol=0.25)
 
+    assert len((tmp_path / "law/best.toml").read_text().splitlines()) < 10
     (planned,) = expand(wideattn.load_study(tmp_path / "law/best.toml"))
     config, train = resolve(planned).architecture, resolve(planned).train
     assert (config.width, config.layers) == (best["width"], best["layers"])
@@ -78,10 +55,7 @@ def test_a_known_law_is_found_and_predicts_and_chooses_as_it_would(tmp_path):
 def test_on_a_target_the_shapes_are_timed_and_an_edited_study_is_kept(tmp_path):
     _, said = run(tmp_path, models(), flops=1e19, target="v5e-8")
     shapes = pd.read_csv(tmp_path / "law/shapes.csv")
-    quickest = shapes.loc[shapes.least_token_ms.idxmin()]
-    assert f"to write a token, it is width {quickest.width:,} with {quickest.layers} layers" in said
-    assert (shapes.least_chip_hours > 1e19 / 197e12 / 3600 / 2).all()
-    assert "do not trust this" in run(tmp_path, models(), flops=1e26)[1] and "trust" not in said
+    assert (shapes.least_chip_hours > 1e19 / 197e12 / 3600 / 2).all() and "one v5e" in said
     (study := tmp_path / "law/best.toml").write_text(study.read_text() + "# Mine.\n")
     with pytest.raises(UserError, match="has been edited"):
         run(tmp_path, models())
@@ -95,18 +69,11 @@ def test_two_counts_of_tokens_do_not_say_how_to_spend_compute(tmp_path):
 
 @pytest.mark.slow
 def test_intervals_cover_about_95_percent(monkeypatch):
-    monkeypatch.setattr(law, "_RESAMPLES", 20)
+    monkeypatch.setattr(fit, "_RESAMPLES", 20)
     rng, covered = np.random.default_rng(0), []
-
-    def noisy(table):
-        """Half of the variance is a model's own, and half is each run's."""
-        table = tables._completed(table)
-        own = rng.normal(size=len(table))[pd.factorize(table.model)[0]]
-        return table.assign(loss=table.loss * np.exp(0.002 * (own + rng.normal(size=len(table)))))
-
     for _ in range(25):
-        larger = noisy(models(sizes=[1.8e9]))
-        found = law.Fit(noisy(models())).predictions(larger)
+        larger = noisy(models(sizes=[1.8e9]), rng)
+        found = fit.Fit(files.completed(noisy(models(), rng))).predictions(larger)
         covered += larger.loss.between(found.low, found.high).tolist()
     print(f"{np.mean(covered):.1%} of {len(covered)} are covered")
     assert 0.92 < np.mean(covered) < 0.985
@@ -119,9 +86,6 @@ def test_intervals_cover_about_95_percent(monkeypatch):
         (models(sizes=np.geomspace(2e7, 2e9, 9), ratios=[16]), "shape cannot be told from size"),
         (models(budgets=[20]), "take at least 8 in 15"),
         (models().assign(tokeniser=lambda t: t.layers % 2), "more than one tokeniser"),
-        (models().drop(columns="tokens"), "has no column tokens"),
-        (models().assign(parameters="1,500,000"), 'line 2: parameters is "1,500,000"'),
-        (models().assign(parameters=lambda t: t.parameters / 1e6), "not in millions"),
     ],
 )
 def test_what_cannot_support_a_fit_is_refused(tmp_path, table, message):
@@ -137,18 +101,35 @@ def test_with_one_budget_a_model_it_predicts_only_for_such_budgets(tmp_path):
     facts, said = run(tmp_path, models(**ladder), predict=str(tmp_path / "alike.csv"))
     found = pd.read_csv(tmp_path / "law/predictions.csv")
     np.testing.assert_allclose(found.predicted, found.loss, rtol=0.01)
-    assert "D" not in facts["coefficients"] and "holds only for such budgets" in said
+    assert "D" not in facts["coefficients"] and "holds only for budgets like these" in said
     for options in ({"flops": 1e20}, {"predict": str(tmp_path / "longer.csv")}):
         with pytest.raises(UserError, match="cannot speak of other budgets"):
             run(tmp_path, models(**ladder), **options)
 
 
-def test_a_spreadsheets_file_reads_as_a_clean_one(tmp_path):
-    models().to_csv(tmp_path / "a.csv", index=False)
-    saved = models().rename(columns=str.title)
-    saved.to_csv(tmp_path / "b.csv", sep=";", index=False, encoding="utf-8-sig")
-    clean, other = (tables.read([str(tmp_path / name)]).table for name in ("a.csv", "b.csv"))
-    pd.testing.assert_frame_equal(clean, other)
+def test_without_an_effect_of_shape_it_gives_the_size_and_the_fastest_ratio_that_was_measured(
+    tmp_path,
+):
+    table = noisy(models().assign(loss=of_size), np.random.default_rng(0), 0.004)
+    facts, said = run(tmp_path, table, flops=1e20)
+    assert facts["shape_matters"] is False and "A" not in facts["coefficients"]
+    ratios, best = table.width / table.layers, facts["best"]
+    assert 0.7 * ratios.max() < best["aspect_ratio"] <= ratios.max()
+    sizes = pd.DataFrame({"parameters": np.geomspace(1e7, 1e11, 999)})
+    lowest = of_size(sizes.assign(tokens=1e20 / 6 / sizes.parameters)).min()
+    assert of_size(pd.Series(best)) == pytest.approx(lowest, rel=2e-3)
+    assert "would settle it" in said and "would settle it" in " ".join(facts["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("law", "least", "most"), [(of_size, 0, 0.05), (known, 0.8, 1)])
+def test_shape_is_found_where_it_matters_and_seldom_where_it_does_not(law, least, most):
+    """The noise is that of Gemstones around their law: between models, and within one."""
+    rng, table = np.random.default_rng(0), models().assign(loss=law)
+    tables = (files.completed(noisy(table, rng, 0.0025, 0.0066)) for _ in range(200))
+    found = np.mean([fit.Fit(one).effect.is_shown for one in tables])
+    print(f"{found:.1%} of 200 tables show that shape matters")
+    assert least <= found <= most
 
 
 def test_other_files_are_not_written_over(tmp_path):
@@ -168,7 +149,10 @@ def test_the_gemstones_are_fitted_as_published_without_jax(real_data, tmp_path):
         return json.loads((tmp_path / "law/law.json").read_text())
 
     file = real_data / "gemstones/published-fit.csv"
-    assert scaling(file, "--flops", "1e20")["huber_sum"] < 1.01 * 2.9497e-4
+    gemstones = scaling(file, "--flops", "1e20")
+    assert gemstones["rows"] == 770 and gemstones["huber_sum"] < 1.01 * 2.9497e-4
+    for facts in (gemstones, scaling(real_data / "more/morph.csv.gz")):
+        assert facts["shape_matters"] and facts["held_out"]["mean_error"]["with_shape"] < 0.01
     table = pd.read_csv(file)
     for name, rows in table.groupby(np.where(table.parameters < 7e8, "small.csv", "large.csv")):
         rows.to_csv(tmp_path / name, index=False)

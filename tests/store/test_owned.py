@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import wideattn
 from tests import corpora
-from tests.scaling.test_law import models
+from tests.scaling.tables import models
 from tests.studies import ONE_RUN, TINY, sets, tiny
 from wideattn.cli import app
 from wideattn.data.corpus.files import files_of
@@ -62,7 +62,7 @@ def put(folder, names):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_users_files_in_any_commands_folder_stay_as_they_are(name, inputs, monkeypatch):
-    monkeypatch.setattr("wideattn.scaling.law._RESAMPLES", 3)
+    monkeypatch.setattr("wideattn.results.law.fit._RESAMPLES", 3)
     (inputs / name).mkdir()
     monkeypatch.chdir(inputs / name)
     assert called(name, Path("first")) is None

@@ -1,20 +1,24 @@
 """Ladders of sizes and aspect ratios, and budgets that share their stable phase."""
 
+import json
 import shutil
 
-import pandas as pd
 import pytest
 from etils import epath
 
 import wideattn
 from tests import corpora
+from tests.scaling.tables import models as known_losses
 from tests.studies import outcome
 from wideattn.config.order import shared_steps, trunks
 from wideattn.config.sweep import expand, models_of
 from wideattn.model import counts
 from wideattn.profiling.budgets import ladder_warnings
-from wideattn.scaling import tables
+from wideattn.report import publish
+from wideattn.results.law import losses
+from wideattn.scaling import files
 from wideattn.store import stored_study
+from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
 from wideattn.training.spec import resolve
 
@@ -99,11 +103,26 @@ def test_rows_have_their_sizes_for_a_notebook_and_for_a_law(folder):
     assert rows == [[2, 18, 20 * 8 * 16], [2, 18, 10 * 8 * 16]] * 2
     assert both.runs.flops[0] == 2 * both.runs.flops[1] > 0
 
-    table, recipe = tables.read([str(folder / "both")])
-    pd.testing.assert_series_equal(table.loss, both.runs.test_loss[:2], check_names=False)
-    assert recipe.train.steps == 20
+    table, _, recipe = files.read([str(folder / "both")])
+    assert table.loss.tolist() == both.runs.validation_loss[:2].tolist()
+    assert recipe.study.train.steps == 20
     for key, message in (('"scored": "', "test sets"), ('"tokeniser": "', "tokenisers")):
         record = folder / "copy/runs/2x4-steps=10-seed0/run.json"
         record.write_text(record.read_text().replace(key, f"{key}other"))
         with pytest.raises(UserError, match=f"different {message}"):
-            tables.read([str(folder / "both"), str(folder / "copy")])
+            files.read([str(folder / "both"), str(folder / "copy")])
+
+
+@pytest.mark.slow
+def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, monkeypatch):
+    sizes = {"sizes": [12_000, 24_000], "depths": [1], "hold": "total", "train.steps": 2}
+    wideattn.compare(corpora.study(folder / "a.jsonl", sizes), out := folder / "ladder")
+    first = (out / "report.md").read_text().split("\n\n")[1]
+    assert first.startswith("This ladder has no law") and "there are 2 size(s)" in first
+
+    table = files.completed(known_losses().assign(place="a run", flops=1e18))
+    monkeypatch.setattr(losses, "of_studies", lambda _: losses.Losses(table, ["Mind this."]))
+    publish.report(StudyFolder(epath.Path(out)))
+    report = (out / "report.md").read_text()
+    assert report.split("\n\n")[1].startswith("**Shape matters") and "--flops 4.0e+18" in report
+    assert "Mind this." in json.loads((out / "law.json").read_text())["notes"]

@@ -6,6 +6,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from etils import epath
 
 import wideattn
 from tests import corpora
@@ -14,6 +15,9 @@ from wideattn.config import rates
 from wideattn.config.order import inseparable
 from wideattn.config.sweep import expand
 from wideattn.profiling import target
+from wideattn.report import status
+from wideattn.store import progress
+from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
 
 AUTO = {"shapes": ["1x2"], "train.learning_rate": "auto", "train.schedule": "wsd"}
@@ -57,6 +61,15 @@ def test_each_seed_trains_as_if_the_best_trials_rate_had_been_given(out, tmp_pat
     assert wideattn.load_run(out / "runs/1x2-seed1").study.train.learning_rate == rate
     assert not (tmp_path / "trials").exists()
     assert len(list(out.glob("trials/*/stable"))) == 1 and not any(out.glob("trials/*/checkpoints"))
+
+
+def test_status_shows_a_search_that_is_under_way(out, tmp_path):
+    folder = StudyFolder(epath.Path(shutil.copytree(out, tmp_path / "copy")))
+    shutil.rmtree(folder.path / "runs")
+    assert "No run is training now" in str(status.describe(folder))
+    trial = folder.started_trials()[0]
+    progress.write(trial, progress.begun(10))
+    assert f"tried first: {trial.name} is at step 0 of 10." in str(status.describe(folder))
 
 
 def test_a_run_goes_on_from_its_trial_and_a_later_seed_needs_no_trials(out, tmp_path, capsys):

@@ -13,6 +13,7 @@ from wideattn.report.publish import contents
 from wideattn.report.render.document import Figure, unfolded
 from wideattn.report.sections import (
     figures,
+    law,
 )
 from wideattn.report.status import tally
 from wideattn.results import findings, records, status
@@ -124,7 +125,11 @@ class Results:
 
     def _drawings(self) -> dict[str, matplotlib.figure.Figure]:
         found = self._findings
-        blocks = contents(found, recommend(found))[0] if found.points else []
+        blocks = (
+            contents(found, recommend(found), law.of_a_ladder(found).blocks)[0]
+            if found.points
+            else []
+        )
         return {one.name: one.drawing for one in unfolded(blocks) if isinstance(one, Figure)}
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from wideattn.report.sections import (
     differences,
     distillation,
     figures,
+    law,
     reach,
     tables,
     tests,
@@ -59,18 +60,23 @@ def report(folder: StudyFolder) -> pd.DataFrame:
     files["recommendation.json"] = storage.as_json(choice.as_json())
 
     apart = [] if found.profile is None else tables.cost(found.profile)
-    blocks, on_a_terminal = contents(found, choice)
+    lead = law.of_a_ladder(found)
+    if lead.facts:
+        files["law.json"] = storage.as_json(lead.facts)
+    blocks, on_a_terminal = contents(found, choice, lead.blocks)
     folder.write("report", files | formats.files(_title(found), blocks, apart))
     formats.show([*on_a_terminal, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
     return results
 
 
 @mpl.rc_context(STYLE)
-def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list[Block]]:
+def contents(
+    found: Findings, choice: Recommendation, lead: list[Block]
+) -> tuple[list[Block], list[Block]]:
     """The whole report, and the part that a terminal shows."""
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
-    blocks: list[Block] = [recommended(choice), Paragraph(_terms(found))]
+    blocks: list[Block] = [*lead, recommended(choice), Paragraph(_terms(found))]
     if any(map(found.latency, found.entries)):
         blocks.append(tradeoff.figure(found))
     controlled = differences.from_control(found)
@@ -93,7 +99,7 @@ def contents(found: Findings, choice: Recommendation) -> tuple[list[Block], list
         blocks += decoding.section(found)
         blocks += _of_the_best_run(found, choice)
     blocks += [*_diagnostics(found), *method(found)]
-    return blocks, [*table, *words, *controlled, *of_tests, *overview, recommended(choice)]
+    return blocks, [*table, *words, *controlled, *of_tests, *overview, recommended(choice), *lead]
 
 
 def check_can_report_tests(out: StudyFolder, is_a_study: bool) -> None:

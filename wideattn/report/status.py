@@ -64,6 +64,9 @@ def _outlook(folder: StudyFolder, statuses: Sequence[RunStatus]) -> str:
     left = f"Time left: {time_left(statuses) or 'unknown, until more runs have been timed'}."
     if any(one.state == "running" for one in statuses):
         return left
+    if trials := status.live_trials(folder):
+        each = (f"{name} is at step {one.step:,} of {one.steps:,}" for name, one in trials.items())
+        return f"Learning rates are being tried first: {'; '.join(each)}."
     return f"{left} No run is training now; the study's `wideattn compare` command goes on with it."
 
 

@@ -65,6 +65,8 @@ class Findings:
     study: Study
     folder: str
     """Its name alone."""
+    path: str
+    """As it was given."""
     outcomes: list[Outcome]
     unfinished: list[str]
     left_out: list[str]
@@ -197,7 +199,8 @@ def so_far(folder: StudyFolder) -> Findings:
     name, profile = storage.absolute(folder.path).name, folder.profile(study)
     tried = trials.table(folder, runs)
     scored = Scored(folder.path)
-    return Findings(study, name, outcomes, unfinished, left_out, points, profile, tried, scored)
+    runs_found = outcomes, unfinished, left_out
+    return Findings(study, name, str(folder.path), *runs_found, points, profile, tried, scored)
 
 
 def _point(study: Study, outcomes: list[Outcome], folder: StudyFolder, comparisons: int) -> Point:

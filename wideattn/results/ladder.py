@@ -24,6 +24,10 @@ def rungs(sizes: pd.Series) -> Int[np.ndarray, " rows"]:
     return (sizes.to_numpy()[:, None] <= np.array(tops)).sum(1) - 1
 
 
+def flops_of(table: pd.DataFrame) -> pd.Series:
+    return table.flops if "flops" in table else 6.0 * table.parameters * table.tokens
+
+
 def _own_spread(values: pd.Series, others: pd.DataFrame) -> float:
     """How much the logarithms vary, apart from what those of the other columns explain."""
     given = np.log(others.to_numpy(float))

@@ -44,6 +44,12 @@ def read(folder: StudyFolder, runs: Sequence[Run]) -> list[RunStatus]:
         return [replace(one, shared_steps=shared[one.run.name]) for one in statuses]
 
 
+def live_trials(folder: StudyFolder) -> dict[str, Progress]:
+    """By name, the trials of learning rates that are training now."""
+    latest = {trial.name: progress.read(trial) for trial in folder.started_trials()}
+    return {name: one for name, one in latest.items() if one and one.is_live}
+
+
 def of_run(folder: StudyFolder, run: Run) -> RunStatus:
     """A run with a damaged file counts as failed, so that it hides no other."""
     try:

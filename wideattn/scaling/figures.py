@@ -1,11 +1,33 @@
 """The figures of a law. Each draws one table, which is written beside it."""
 
+from collections.abc import Mapping
+
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 
 from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
+
+
+@mpl.rc_context(STYLE)
+def front(
+    fronts: pd.DataFrame, best: pd.Series, limits: Mapping[str, float], device: str
+) -> Figure:
+    figure, ((axes,),) = canvas(1, 1, 2.8)
+    every, within = fronts[~fronts.within_limits], fronts[fronts.within_limits]
+    if not every.index.equals(within.index):
+        axes.plot(every.token_ms, every.predicted, color="0.7", label="without limits")
+    axes.plot(within.token_ms, within.predicted, color=COLOURS[0], label="the best at each time")
+    if "token_ms" in limits:
+        axes.axvline(limits["token_ms"], color=COLOURS[3], ls="--", lw=1, label="limit of time")
+    label = f"choice: {best.layers:.0f} of width {best.width:,.0f}"
+    axes.plot(best.token_ms, best.predicted, "*", color=COLOURS[1], ms=14, label=label)
+    axes.set(xscale="log", xlabel=f"ms a token, on {device}", ylabel="predicted loss")
+    plain_ticks(axes)
+    return captioned(
+        figure, "front", "The lowest loss that the budget buys, by the time of a token."
+    )
 
 
 @mpl.rc_context(STYLE)

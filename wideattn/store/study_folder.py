@@ -23,6 +23,7 @@
   `log_probability` of the right answer, in nats. Items that are left out have no row.
 - `copying.csv`, `context.csv`: A language model's probes: copying, with the columns of
   `tests.csv`, and each shape's loss by position in the window.
+- `law.json`: A ladder's law, as `wideattn scaling` writes it.
 - `scores.csv`: Each shape's and baseline's score.
 - `likeness.csv`: The tokens' correlation and effective rank, by layer.
 - `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
@@ -105,8 +106,10 @@ class StudyFolder:
 
     def trials_of(self, search: Search) -> list[RunFolder]:
         model = tried_for(search.runs[0], search.narrowed)
-        files = sorted(self.path.glob("trials/*/run.json"))
-        return [RunFolder(f.parent) for f in files if f.parent.name.startswith(f"{model}-steps=")]
+        return [one for one in self.started_trials() if one.name.startswith(f"{model}-steps=")]
+
+    def started_trials(self) -> list[RunFolder]:
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("trials/*/run.json"))]
 
     def started_runs(self) -> list[RunFolder]:
         try:

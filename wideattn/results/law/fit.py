@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float
 from scipy import optimize, special, stats
 
 from wideattn.results import ladder
+from wideattn.results.law.effect import Effect, effect_of
 from wideattn.system.errors import UserError
 
 SYMBOLS = {"width": ("A", "alpha"), "layers": ("B", "beta")}
@@ -113,12 +114,28 @@ class Fit:
         return ladder.tokens_vary_freely(self.table)
 
     @cached_property
-    def _of_size(self) -> tuple[str, ...]:
-        return ("parameters", "tokens") if self.has_tokens else ("parameters",)
+    def _terms(self) -> dict[str, tuple[str, ...]]:
+        of_size = ("parameters", "tokens") if self.has_tokens else ("parameters",)
+        return {"with_shape": ("width", "layers", *of_size), "without_shape": of_size}
 
     @cached_property
+    def laws(self) -> dict[str, Law]:
+        return {name: fitted(self.table, terms) for name, terms in self._terms.items()}
+
+    @cached_property
+    def effect(self) -> Effect:
+        # Always with tokens, or their gain would be credited to a wide model's larger embeddings.
+        blind = fitted(self.table, ("parameters", "tokens"))
+        return effect_of(self.table, -blind.errors(self.table))
+
+    @property
+    def kind(self) -> str:
+        """Terms of shape that are fitted to noise would choose a shape with confidence."""
+        return "with_shape" if self.effect.is_shown else "without_shape"
+
+    @property
     def law(self) -> Law:
-        return fitted(self.table, ("width", "layers", *self._of_size))
+        return self.laws[self.kind]
 
     @cached_property
     def held_out(self) -> Bool[np.ndarray, " rows"]:
@@ -127,11 +144,11 @@ class Fit:
     @cached_property
     def of_the_smaller(self) -> dict[str, Law]:
         """The laws of all but the largest size."""
-        terms = {"with_shape": self.law.terms, "without_shape": self._of_size}
-        return {name: fitted(self.table[~self.held_out], own) for name, own in terms.items()}
+        smaller = self.table[~self.held_out]
+        return {name: fitted(smaller, terms) for name, terms in self._terms.items()}
 
-    def held_out_errors(self, which: str = "with_shape") -> ByRow:
-        return self.of_the_smaller[which].errors(self.table[self.held_out])
+    def held_out_errors(self, kind: str) -> ByRow:
+        return self.of_the_smaller[kind].errors(self.table[self.held_out])
 
     @cached_property
     def resampled(self) -> list[Law]:
@@ -161,8 +178,33 @@ class Fit:
         outside = np.maximum(asked - own.max(0), own.min(0) - asked).max(1)
         step = np.log(table["size"].max() / table["size"][~self.held_out].max())
         steps = np.maximum(outside / step, 1)
-        missed = np.sqrt((self.held_out_errors() ** 2).mean() * steps)
+        missed = np.sqrt((self.held_out_errors(self.kind) ** 2).mean() * steps)
         spread = np.where(missed > _CLEARLY_MORE * spread, missed, spread)
         factor = np.exp(stats.norm.ppf(0.975) * spread)
         columns = {"predicted": predicted, "low": predicted / factor, "high": predicted * factor}
         return pd.DataFrame(columns, rows.index)
+
+    def as_json(self) -> dict[str, Any]:
+        table, largest, effect = self.table, self.table[self.held_out], self.effect
+        drawn = pd.DataFrame(law.coefficients() for law in self.resampled).quantile([0.025, 0.975])
+        errors = {kind: abs(np.expm1(self.held_out_errors(kind))) for kind in self.laws}
+        return {
+            "shape_matters": effect.is_shown,
+            "shape_test": {
+                "p_value": effect.p_value,
+                "models": len(effect.models),
+                "noise": effect.noise,
+            },
+            "coefficients": self.law.coefficients(),
+            "intervals": drawn.to_dict("list"),
+            "rows": len(table),
+            "models": table.model.nunique(),
+            "mean_error": abs(np.expm1(self.law.errors(table))).mean(),
+            "huber_sum": self.law.huber_sum(table, threshold=1e-4),  # as McLeish et al. report it
+            "held_out": {
+                "rows": len(largest),
+                "least_parameters": float(largest.parameters.min()),
+                "mean_error": {kind: each.mean() for kind, each in errors.items()},
+                "largest_error": {kind: each.max() for kind, each in errors.items()},
+            },
+        }

@@ -1,0 +1,124 @@
+"""Whether shape matters in a ladder, and how well its law predicts."""
+
+import shlex
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
+from wideattn.report.render.document import Block, Bullets, Figure, Paragraph, counted
+from wideattn.results import ladder
+from wideattn.results.findings import Findings
+from wideattn.results.law import losses
+from wideattn.results.law.effect import Effect
+from wideattn.results.law.fit import SYMBOLS, Fit
+from wideattn.results.law.screening import screened
+from wideattn.system.errors import UserError
+
+MARGIN = 0.005
+"""The share of the loss within which shapes tie, by default."""
+_NEXT_BUDGET = 4  # times a ladder's largest
+
+
+class Lead(NamedTuple):
+    blocks: list[Block]
+    facts: dict[str, Any] | None = None
+    """The content of law.json."""
+
+
+def of_a_ladder(found: Findings) -> Lead:
+    """The start of a ladder's report. Any other study has none."""
+    sizes = found.study.grid.get("parameters", [])
+    if len(sizes) < 2 or found.study.compare.metric != "bits_per_byte" or not found.points:
+        return Lead([])
+    try:
+        fit, notes = screened(losses.of_studies([found]))
+    except UserError as error:
+        return Lead([Paragraph(f"This ladder has no law. {error}")])
+    notes = [*qualifications(fit, MARGIN), *notes]
+    blocks = [*lead(fit), Bullets(notes)]
+    if not ladder.why_no_budget(fit.table):
+        flops, folder = _NEXT_BUDGET * fit.table.flops.max(), shlex.quote(found.path)
+        line = f"wideattn scaling {folder} --flops {flops:.1e}"
+        blocks.append(Paragraph(f"Next, to choose a larger model: `{line}`"))
+    return Lead(blocks, fit.as_json() | {"notes": notes})
+
+
+def matters(effect: Effect) -> str:
+    if effect.models.empty:
+        return "Shape is not shown to matter: no two shapes have a like size and budget."
+    excess = effect.by_ratio()
+    if not effect.is_shown:
+        return (
+            f"Shape is not shown to matter between width / layers of {excess.index[0]:.3g} and "
+            f"{excess.index[-1]:.3g}, at like size and budget (p = {effect.p_value:.2g} over "
+            f"{len(effect.models)} shapes)."
+        )
+    return (
+        f"Shape matters: at like size and budget, it moves the loss by {np.ptp(excess):.1%} "
+        f"(p = {effect.p_value:.1g} over {len(effect.models)} shapes)."
+    )
+
+
+def lead(fit: Fit) -> list[Block]:
+    words = matters(fit.effect)
+    if fit.effect.is_shown:
+        largest = fit.table[fit.held_out]
+        best = largest.iloc[(fit.law(largest) / fit.laws["without_shape"](largest)).argmin()]
+        words += (
+            f" Of the largest models, the law favours {counted(best.layers, 'layer')} of width "
+            f"{best.width:,.0f}."
+        )
+    return [Paragraph(words, strong=True), *figure(fit.effect)]
+
+
+def qualifications(fit: Fit, margin: float) -> list[str]:
+    errors = {kind: abs(np.expm1(fit.held_out_errors(kind))).mean() for kind in fit.laws}
+    found = [f"Fitted without the largest size, the law is off by {errors[fit.kind]:.2%} on it."]
+    if fit.effect.is_shown:
+        found[0] += f" A law that ignores shape is off by {errors['without_shape']:.2%}."
+    else:
+        found.append(_what_would_settle_it(fit, margin or MARGIN))
+    if not fit.has_tokens:
+        found.append(f"The law holds only for budgets like these: {ladder.TIED_TOKENS}.")
+    return found
+
+
+def _what_would_settle_it(fit: Fit, margin: float) -> str:
+    seen, sizes = fit.table.width / fit.table.layers, fit.effect.sizes_to_find(margin)
+    low, high = seen.min(), seen.max()
+    if 3 * sizes <= len(fit.effect.models):
+        words = f"A difference of {100 * margin:g}% would probably have shown, so go farther out."
+        low, high = low / 4, high * 4
+    else:
+        words = f"Shapes scatter by {fit.effect.noise:.2%}, which can hide {100 * margin:g}%."
+    ratios = ", ".join(f"{float(f'{one:.2g}'):g}" for one in (low, (low * high) ** 0.5, high))
+    return f"{words} A ladder of {sizes} sizes with `aspect_ratios = [{ratios}]` would settle it."
+
+
+def formula(fit: Fit) -> Paragraph:
+    numbers = fit.law.coefficients()
+    terms = [
+        f"{numbers[SYMBOLS[term][0]]:.4g} / {term}^{numbers[SYMBOLS[term][1]]:.3f}"
+        for term in fit.law.terms
+    ]
+    return Paragraph(f"loss = {' + '.join(terms)} + {numbers['E']:.4g}")
+
+
+@mpl.rc_context(STYLE)
+def figure(effect: Effect) -> list[Figure]:
+    if effect.models.empty:
+        return []
+    drawing, ((axes,),) = canvas(1, 1, 2.8)
+    rungs = ladder.rungs(effect.models["size"])
+    for rung, own in effect.models.groupby(rungs):
+        colour = mpl.colormaps["viridis"](0.85 * rung / max(rungs.max(), 1))
+        label = f"{mpl.ticker.EngFormatter(places=0)(own['size'].median())} parameters"
+        axes.plot(own.aspect_ratio, 100 * own.excess, "o", color=colour, ms=5, label=label)
+    style = "-" if effect.is_shown else ":"
+    axes.plot(100 * effect.by_ratio(), style, color=COLOURS[3], label="trend")
+    axes.set(xscale="log", xlabel="width / layers, from deep to wide", ylabel="extra loss, %")
+    plain_ticks(axes)
+    caption = "Each shape's loss, against that of the others of its size and budget."
+    return [captioned(drawing, "shape", caption)]

@@ -1,0 +1,217 @@
+"""The best shape for a budget of FLOPs, within the limits of serving and of the text."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wideattn.results.ladder import MOST_PASSES, flops_of
+from wideattn.results.law.fit import Fit
+from wideattn.results.law.losses import Recipe
+from wideattn.scaling.devices import Device
+from wideattn.scaling.family import Family
+from wideattn.system.errors import UserError
+
+BEYOND = 4  # ratios, and tokens a parameter, are trusted up to this factor outside the table's
+_FAR = 1000  # and FLOPs up to this
+_RATIOS_A_DOUBLING, _MOST_LAYERS = 4, 1024
+_TIE = 1e-4  # of the loss
+TEXT = "text"
+FLAGS = {
+    "parameters": "--max-parameters",
+    "cache_mb": "--max-cache-mb",
+    "token_ms": "--max-token-ms",
+    "memory_mb": "the target's memory in MB",
+}
+"""By the column that each limits."""
+
+
+class Binding(NamedTuple):
+    """A limit without which the choice would be another."""
+
+    name: str
+    without: pd.Series
+    cost: float
+    """A share of the loss."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Every width and depth, trained on the tokens that the budget leaves for it."""
+
+    fit: Fit
+    recipe: Recipe
+    device: Device
+    flops: float
+    context: int
+    limits: Mapping[str, float]
+    serve_tokens: float = 0
+
+    @cached_property
+    def _tokens_a_parameter(self) -> tuple[float, float]:
+        """The least and the most that the table supports."""
+        seen = self.fit.table.tokens / self.fit.table.parameters
+        return seen.min() / BEYOND, seen.max() * BEYOND
+
+    @property
+    def most_tokens(self) -> float:
+        study = self.recipe.study
+        a_step = study.train.batch * study.data.positions
+        return a_step * np.floor(MOST_PASSES * self.recipe.corpus_tokens / a_step)
+
+    def _grid(self) -> pd.DataFrame:
+        table, multiple = self.fit.table, self.recipe.study.width_multiple or 8
+        family, seen = Family.of(table), table.width / table.layers
+        beyond = BEYOND if self.fit.effect.is_shown else 1
+        # Well past the largest that is supported, so that an optimum out there is seen.
+        largest = math.sqrt(self.flops / self._tokens_a_parameter[0]) * BEYOND
+        layers = np.arange(1, _MOST_LAYERS + 1)
+        widest = np.sqrt(largest / layers / max(family.parameters[0], 1))
+        first = np.ceil(layers * seen.min() / beyond / multiple).astype(int)
+        last = (np.minimum(layers * seen.max() * beyond, widest) // multiple).astype(int)
+        widths = [
+            multiple * np.arange(low, high + 1) for low, high in zip(first, last, strict=True)
+        ]
+        depths = layers.repeat(list(map(len, widths)))
+        return family.sized(pd.DataFrame({"width": np.concatenate(widths), "layers": depths}))
+
+    @cached_property
+    def shapes(self) -> pd.DataFrame:
+        grid = self._grid()
+        # Writing a token is the forward pass alone, which is a third of training on it.
+        paid_for = (self.flops / grid.flops_a_token - self.serve_tokens / 3).round()
+        grid = grid.assign(tokens=paid_for.clip(upper=self.most_tokens))[paid_for >= 1]
+        each = grid.tokens / grid.parameters
+        grid = grid.assign(
+            predicted=self.fit.law(grid), is_supported=each.between(*self._tokens_a_parameter)
+        )
+        return self.device.serving(grid, self.recipe.proportions, self.context)
+
+    def _meets(self, limits: Mapping[str, float]) -> pd.Series:
+        return (self.shapes[list(limits)] <= pd.Series(limits, dtype=float)).all(axis=1)
+
+    @cached_property
+    def allowed(self) -> pd.DataFrame:
+        return self.shapes[self.shapes.is_supported & self._meets(self.limits)]
+
+    @cached_property
+    def best(self) -> pd.Series:
+        """That of the lowest loss. Where shape is not shown to matter, the fastest of its size."""
+        loss = self.allowed.predicted
+        if self.fit.effect.is_shown:
+            return self.allowed.loc[loss.idxmin()]
+        return self.allowed.loc[self.allowed.token_ms[loss <= (1 + _TIE) * loss.min()].idxmin()]
+
+    def check(self) -> None:
+        """Refuses a budget that the table cannot speak of, and limits that nothing meets."""
+        if reason := self._why_unsupported():
+            raise UserError(
+                f"The losses support no answer for --flops {self.flops:g}: {reason}. So far from "
+                f"its data, a law can be absurd. {self._nearest_budget()}"
+            )
+        if self.allowed.empty:
+            raise UserError(
+                f"No shape that the losses support for --flops {self.flops:g} meets the limits. "
+                f"The nearest that can be met: {self._nearest_limits()}. A smaller budget allows "
+                "smaller models."
+            )
+
+    def _why_unsupported(self) -> str | None:
+        seen = flops_of(self.fit.table)
+        if not seen.min() / _FAR <= self.flops <= seen.max() * _FAR:
+            return f"their own budgets go from {seen.min():.2g} to {seen.max():.2g} FLOPs"
+        if not self.shapes.is_supported.any():
+            left = "after --serve-tokens, " if self.serve_tokens else ""
+            return f"{left}it trains no model on about as many tokens a parameter as theirs had"
+        free = self.shapes.loc[self.shapes.predicted.idxmin()]
+        is_held_back = free.tokens >= self.most_tokens or not self._meets(self.limits)[free.name]
+        if free.is_supported or is_held_back:
+            return None
+        each = self.fit.table.tokens / self.fit.table.parameters
+        return (
+            f"the law asks for {free.tokens / free.parameters:,.3g} tokens a parameter, and they "
+            f"have from {each.min():,.3g} to {each.max():,.3g}"
+        )
+
+    def _nearest_budget(self) -> str:
+        seen = flops_of(self.fit.table)
+        low, high = np.ceil(np.log10(seen.min() / _FAR)), np.log10(seen.max() * _FAR)
+        budgets = [step * 10**power for power in np.arange(low, high) for step in (1, 3)]
+        for flops in sorted(budgets, key=lambda one: abs(math.log(one / self.flops))):
+            if not replace(self, flops=flops)._why_unsupported():
+                return f"The nearest budget that they support is about {flops:.0e}."
+        return (
+            "Train more budgets of tokens, or serve fewer."
+            if self.serve_tokens
+            else "Train more budgets of tokens."
+        )
+
+    def _nearest_limits(self) -> str:
+        """Each limit that would do if it alone were eased, or else all of them eased alike."""
+        supported, ways = self.shapes[self.shapes.is_supported], []
+        for name in self.limits:
+            others = {key: value for key, value in self.limits.items() if key != name}
+            if len(rest := supported[self._meets(others)[supported.index]]):
+                ways.append(f"{FLAGS[name]} {_rounded_up(rest[name].min())}")
+        if ways:
+            return ", or ".join(ways)
+        over = supported[list(self.limits)] / pd.Series(self.limits)
+        nearest = supported.loc[over.max(axis=1).idxmin()]
+        unmet = [name for name, most in self.limits.items() if nearest[name] > most]
+        return " with ".join(f"{FLAGS[name]} {_rounded_up(nearest[name])}" for name in unmet)
+
+    @cached_property
+    def binding(self) -> list[Binding]:
+        found = []
+        for name, most in self.limits.items():
+            eased = replace(self, limits={k: v for k, v in self.limits.items() if k != name})
+            eased.__dict__["shapes"] = self.shapes  # which no limit changes
+            if eased.best[name] > most:
+                found.append(self._binding(name, eased.best))
+        if self.shapes.tokens.max() >= self.most_tokens:
+            endless = replace(self, recipe=self.recipe._replace(corpus_tokens=math.inf))
+            if len(endless.allowed) and endless.best.tokens > self.most_tokens:
+                found.append(self._binding(TEXT, endless.best))
+        return found
+
+    def _binding(self, name: str, without: pd.Series) -> Binding:
+        return Binding(name, without, max(self.best.predicted / without.predicted - 1, 0))
+
+    def valley(self, margin: float) -> pd.DataFrame:
+        """For each aspect ratio, the size with the lowest loss. `as_good` is within `margin`."""
+        ratios = (_RATIOS_A_DOUBLING * np.log2(self.allowed.aspect_ratio)).round()
+        lowest = self.allowed.predicted.groupby(ratios).idxmin()
+        lowest[ratios[self.best.name]] = self.best.name
+        shapes = self.allowed.loc[lowest].drop(columns=["flops_a_token", "is_supported"])
+        shapes = shapes.assign(**self.fit.predictions(shapes))
+        shapes["as_good"] = shapes.predicted <= (1 + margin) * self.best.predicted
+        # How often resampling the models leaves each as good, which says how firm the range is.
+        drawn = np.array([law(shapes) for law in self.fit.resampled])
+        shapes["share_as_good"] = (drawn <= (1 + margin) * drawn.min(1, keepdims=True)).mean(0)
+        return shapes
+
+    def shortlist(self, valley: pd.DataFrame) -> pd.DataFrame:
+        """Of those as good: the best first, then the deepest, the widest, and one between each."""
+        good = valley[valley.as_good]
+        best, last = list(good.index).index(self.best.name), len(good) - 1
+        return good.iloc[list(dict.fromkeys([best, 0, best // 2, (best + last + 1) // 2, last]))]
+
+    def fronts(self) -> pd.DataFrame:
+        """The shapes that no faster one beats: of all, and of those `within_limits`."""
+        both = {False: self.shapes[self.shapes.is_supported], True: self.allowed}
+        found = []
+        for is_within, shapes in both.items():
+            by_time = shapes.sort_values("token_ms").drop(columns=["flops_a_token", "is_supported"])
+            is_record = by_time.predicted < by_time.predicted.cummin().shift(fill_value=math.inf)
+            found.append(by_time[is_record].assign(within_limits=is_within))
+        return pd.concat(found)
+
+
+def _rounded_up(value: float) -> str:
+    """To three figures, so that it is met as it is shown."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return f"{math.ceil(value / unit * (1 + 1e-9)) * unit:.3g}"
