@@ -27,7 +27,7 @@ SMALL = {
     **{"hold": "none", "shapes": ["2x4"], "seeds": [0], "profile.enabled": False},
     **{"train.optimiser": "adamw", "train.learning_rate": 1e-2, "train.embedding_rate": 1},
     **{"model.qk_norm": False, "model.zero_outputs": False, "model.unroll": "auto"},
-    **{"model.scale_embeddings": True, "model.embedding_std": 0.125},
+    **{"model.scale_embeddings": True, "model.embedding_std": 0.125, "train.decay_share": 0.2},
     "data": {"vocabulary": 290, "length": 16, "eval_examples": "all"},
     "model": {"width": 18, "head_dim": 4, "mlp_dim": 24, "queries_per_key": 2, "base_width": 8},
     "train": {"steps": 12, "batch": 8, "warmup": 2, "eval_every": 4, "checkpoint_every": 5},

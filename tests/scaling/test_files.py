@@ -73,6 +73,7 @@ def test_of_a_sweep_of_rates_each_models_best_counts(tmp_path):
         (CLEAN.drop(columns="tokens"), "has no column tokens"),
         (CLEAN.assign(parameters="1,50,0"), 'line 2: parameters is "1,50,0"'),
         (CLEAN.assign(parameters=CLEAN.parameters / 1e6), "not in millions"),
+        (CLEAN.assign(width=CLEAN.width.mask(CLEAN.index == 31, 107)), "line 33: .* mistyped"),
         (CLEAN.assign(tokens=CLEAN.tokens // 1000), "column tokens .* in thousands"),
         (CLEAN.assign(width=CLEAN.layers, layers=CLEAN.width), "width and layers seem to be swap"),
         (CLEAN.assign(tokens=CLEAN.parameters, parameters=CLEAN.tokens), "tokens seem to be swap"),

@@ -61,6 +61,15 @@ def test_on_a_target_the_shapes_are_timed_and_an_edited_study_is_kept(tmp_path):
         run(tmp_path, models())
 
 
+def test_a_row_far_from_the_data_gets_no_prediction(tmp_path):
+    rows = models(sizes=[1e9, 4e11], ratios=[64], budgets=[20]).assign(loss=None, place="Rome")
+    rows.to_csv(file := tmp_path / "asked.csv", index=False)
+    _, said = run(tmp_path, models(), predict=str(file))
+    found = pd.read_csv(tmp_path / "law/predictions.csv")
+    assert found.predicted.notna().tolist() == [True, False] and set(found.place) == {"Rome"}
+    assert "asked.csv, line 3" in said and "nan" not in said
+
+
 def test_two_counts_of_tokens_do_not_say_how_to_spend_compute(tmp_path):
     table = pd.concat(models(budgets=[1]).assign(tokens=count) for count in (1e11, 3e11))
     with pytest.raises(UserError, match="3 counts of tokens"):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import wideattn
-from tests.scaling.tables import known, models, run
+from tests.scaling.tables import known, models, of_size, run
 from wideattn.config.sweep import expand
 from wideattn.model import counts
 from wideattn.results.law.fit import Fit
@@ -39,7 +39,8 @@ def every_shape(flops, served=0):
         ({"max_parameters": 4e8}, "parameters <= 4e8", {"parameters"}),
         ({"max_cache_mb": 150}, "cache_mb <= 150", {"cache_mb"}),
         ({"max_token_ms": 22, "max_parameters": 1e10}, "token_ms <= 22", {"token_ms"}),
-        ({"target": PHONE.replace("=8", "=0.9")}, "memory_mb <= 900", {"memory_mb"}),
+        ({"target": PHONE.replace("=8", "=0.9")}, "memory_mb <= 900", {"memory_gb"}),
+        ({"max_parameters": 4e8, "max_token_ms": 30}, "parameters <= 4e8", {"parameters"}),
         ({"serve_tokens": 3e10}, "width > 0", set()),
     ],
 )
@@ -49,14 +50,21 @@ def test_the_choice_is_that_of_a_plain_search(tmp_path, options, within, binds):
     expected = shapes.loc[shapes.query(within).loss.idxmin()]
     for name in ("width", "layers", "parameters", "tokens", "cache_mb", "token_ms"):
         assert facts["best"][name] == pytest.approx(expected[name], rel=1e-6)
-    assert facts["binding"].keys() == binds
-    assert sum(facts["binding"].values()) == pytest.approx(
-        expected.loss / shapes.loss.min() - 1, abs=2e-4
-    )
+    assert set(facts["binding"]) == binds
+    assert facts["cost_of_limits"] == pytest.approx(expected.loss / shapes.loss.min() - 1, abs=2e-4)
 
     (planned,) = expand(wideattn.load_study(tmp_path / "law/best.toml", {"data.length": 4096}))
     cache = 2 * counts.cache_entries(resolve(planned).architecture) / 1e6
     assert cache == pytest.approx(facts["best"]["cache_mb"])
+    assert 0.99 < counts.parameters(resolve(planned).architecture) / expected.parameters <= 1
+
+
+@pytest.mark.parametrize("most", [5e8, 6e8, 7e8])
+def test_without_an_effect_of_shape_a_limit_still_leaves_the_depth_to_time(tmp_path, most):
+    table = models().assign(loss=of_size)
+    best = run(tmp_path, table, flops=1e21, max_parameters=most)[0]["best"]
+    assert 0.9 * most <= best["parameters"] <= most
+    assert best["aspect_ratio"] > 0.7 * (table.width / table.layers).max()
 
 
 @pytest.mark.parametrize(
@@ -103,6 +111,11 @@ def test_no_more_than_four_passes_over_the_text_are_advised():
     said = " ".join(words.of_the_choice(search, search.valley(0.005), 0.005))
     needed = re.search(r"needs ([\d,]+) tokens of text", said)[1]
     assert float(needed.replace(",", "")) == pytest.approx(free / 4)
+    for flops in np.geomspace(1e20, 1e23, 7):
+        search = Search(fit, recipe, devices.named(None), flops, 2048, {})
+        search.check()
+        assert search.binding == ["text"] and search.best.tokens <= 8e9
+    assert "of the budget can be spent" in str(words.of_the_choice(search, search.valley(0), 0))
 
 
 @pytest.mark.parametrize("preset", ["corpus-small", "ladder-small", "lm-small"])
@@ -125,4 +138,4 @@ def test_this_machine_is_profiled_for_the_time_of_a_token(tmp_path):
     facts, said = run(tmp_path, small, flops=1e14, target="here", context=64)
     best = facts["best"]
     assert "from a profile" in said and 0 < best["token_ms"] < np.inf
-    assert best["memory_mb"] - best["cache_mb"] == pytest.approx(4e-6 * best["parameters"])
+    assert 1e3 * best["memory_gb"] - best["cache_mb"] == pytest.approx(4e-6 * best["parameters"])

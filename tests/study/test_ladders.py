@@ -115,7 +115,13 @@ def test_rows_have_their_sizes_for_a_notebook_and_for_a_law(folder):
 
 @pytest.mark.slow
 def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, monkeypatch):
-    sizes = {"sizes": [12_000, 24_000], "depths": [1], "hold": "total", "train.steps": 2}
+    sizes = {
+        "sizes": [12_000, 24_000],
+        "depths": [1],
+        "shapes": None,
+        "hold": "total",
+        "train.steps": 2,
+    }
     wideattn.compare(corpora.study(folder / "a.jsonl", sizes), out := folder / "ladder")
     first = (out / "report.md").read_text().split("\n\n")[1]
     assert first.startswith("This ladder has no law") and "there are 2 size(s)" in first

@@ -59,6 +59,15 @@ def scaling(
     from wideattn.scaling import command
     from wideattn.store import storage
 
-    limits = max_parameters, max_cache_mb, max_token_ms
-    asked = command.Question(predict, flops, target, margin, *limits, context, serve_tokens)
+    asked = command.Question(
+        predict=predict,
+        flops=flops,
+        target=target,
+        margin=margin,
+        max_parameters=max_parameters,
+        max_cache_mb=max_cache_mb,
+        max_token_ms=max_token_ms,
+        context=context,
+        serve_tokens=serve_tokens,
+    )
     show(command.scaling(sources, storage.path_of(out), asked))

@@ -38,7 +38,7 @@ def size_of(outcome: Outcome) -> dict[str, Any]:
 
 def results(outcomes: list[Outcome]) -> pd.DataFrame:
     in_bits = any(one.run.study.compare.metric == "bits_per_byte" for one in outcomes)
-    bits = ("validation_bits_per_byte", "test_bits_per_byte") if in_bits else ()
+    bits = ("validation_bits_per_byte", "test_bits_per_byte", "validation_loss") if in_bits else ()
     columns = (*_OF_A_RESULT, *bits)
     rows = [
         {"run": one.run.name, **_names(one.run), "seed": one.run.seed}

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,31 +11,21 @@ import pandas as pd
 from wideattn.results.ladder import MOST_PASSES, flops_of
 from wideattn.results.law.fit import Fit
 from wideattn.results.law.losses import Recipe
+from wideattn.scaling import support
 from wideattn.scaling.devices import Device
 from wideattn.scaling.family import Family
 from wideattn.system.errors import UserError
 
-BEYOND = 4  # ratios, and tokens a parameter, are trusted up to this factor outside the table's
-_FAR = 1000  # and FLOPs up to this
 _RATIOS_A_DOUBLING, _MOST_LAYERS = 4, 1024
-_TIE = 1e-4  # of the loss
+_LIKE_SIZE = 0.1  # a share of the parameters
 TEXT = "text"
 FLAGS = {
     "parameters": "--max-parameters",
     "cache_mb": "--max-cache-mb",
     "token_ms": "--max-token-ms",
-    "memory_mb": "the target's memory in MB",
+    "memory_gb": "--target's memory_gb",
 }
 """By the column that each limits."""
-
-
-class Binding(NamedTuple):
-    """A limit without which the choice would be another."""
-
-    name: str
-    without: pd.Series
-    cost: float
-    """A share of the loss."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +40,6 @@ class Search:
     limits: Mapping[str, float]
     serve_tokens: float = 0
 
-    @cached_property
-    def _tokens_a_parameter(self) -> tuple[float, float]:
-        """The least and the most that the table supports."""
-        seen = self.fit.table.tokens / self.fit.table.parameters
-        return seen.min() / BEYOND, seen.max() * BEYOND
-
     @property
     def most_tokens(self) -> float:
         study = self.recipe.study
@@ -66,9 +49,11 @@ class Search:
     def _grid(self) -> pd.DataFrame:
         table, multiple = self.fit.table, self.recipe.study.width_multiple or 8
         family, seen = Family.of(table), table.width / table.layers
-        beyond = BEYOND if self.fit.effect.is_shown else 1
+        beyond = support.BEYOND if self.fit.effect.is_shown else 1
         # Well past the largest that is supported, so that an optimum out there is seen.
-        largest = math.sqrt(self.flops / self._tokens_a_parameter[0]) * BEYOND
+        largest = support.BEYOND**2 * math.sqrt(
+            self.flops / support.tokens_a_parameter(table).min() / 6
+        )
         layers = np.arange(1, _MOST_LAYERS + 1)
         widest = np.sqrt(largest / layers / max(family.parameters[0], 1))
         first = np.ceil(layers * seen.min() / beyond / multiple).astype(int)
@@ -85,26 +70,44 @@ class Search:
         # Writing a token is the forward pass alone, which is a third of training on it.
         paid_for = (self.flops / grid.flops_a_token - self.serve_tokens / 3).round()
         grid = grid.assign(tokens=paid_for.clip(upper=self.most_tokens))[paid_for >= 1]
-        each = grid.tokens / grid.parameters
-        grid = grid.assign(
-            predicted=self.fit.law(grid), is_supported=each.between(*self._tokens_a_parameter)
-        )
+        is_supported = support.supported(self.fit.table, grid)
+        grid = grid.assign(predicted=self.fit.law(grid), is_supported=is_supported)
         return self.device.serving(grid, self.recipe.proportions, self.context)
 
     def _meets(self, limits: Mapping[str, float]) -> pd.Series:
         return (self.shapes[list(limits)] <= pd.Series(limits, dtype=float)).all(axis=1)
 
+    def _within(self, limits: Mapping[str, float]) -> pd.DataFrame:
+        return self.shapes[self.shapes.is_supported & self._meets(limits)]
+
     @cached_property
     def allowed(self) -> pd.DataFrame:
-        return self.shapes[self.shapes.is_supported & self._meets(self.limits)]
+        return self._within(self.limits)
 
     @cached_property
     def best(self) -> pd.Series:
-        """That of the lowest loss. Where shape is not shown to matter, the fastest of its size."""
-        loss = self.allowed.predicted
+        return self._best_of(self.allowed)
+
+    def _best_of(self, shapes: pd.DataFrame) -> pd.Series:
+        """That of the lowest loss. Where shape is not shown to matter, time chooses the depth."""
+        lowest = shapes.loc[shapes.predicted.idxmin()]
         if self.fit.effect.is_shown:
-            return self.allowed.loc[loss.idxmin()]
-        return self.allowed.loc[self.allowed.token_ms[loss <= (1 + _TIE) * loss.min()].idxmin()]
+            return lowest
+        alike = shapes[abs(shapes.parameters / lowest.parameters - 1) <= _LIKE_SIZE]
+        layers = alike.layers[(alike.token_ms / alike.parameters).idxmin()]
+        return shapes.loc[shapes.predicted[shapes.layers == layers].idxmin()]
+
+    @cached_property
+    def _with_endless_text(self) -> "Search":
+        if self.most_tokens == math.inf:
+            return self
+        return replace(self, recipe=self.recipe._replace(corpus_tokens=math.inf))
+
+    @cached_property
+    def free(self) -> pd.Series:
+        """The best without any limit."""
+        shapes = self._with_endless_text._within({})
+        return self._best_of(shapes if len(shapes) else self._within({}))
 
     def check(self) -> None:
         """Refuses a budget that the table cannot speak of, and limits that nothing meets."""
@@ -121,34 +124,34 @@ class Search:
             )
 
     def _why_unsupported(self) -> str | None:
-        seen = flops_of(self.fit.table)
-        if not seen.min() / _FAR <= self.flops <= seen.max() * _FAR:
+        table, (least, most) = self.fit.table, support.budgets(self.fit.table)
+        if not least <= self.flops <= most:
+            seen = flops_of(table)
             return f"their own budgets go from {seen.min():.2g} to {seen.max():.2g} FLOPs"
+        cause = f"with --serve-tokens {self.serve_tokens:g}, " if self.serve_tokens else ""
         if not self.shapes.is_supported.any():
-            left = "after --serve-tokens, " if self.serve_tokens else ""
-            return f"{left}it trains no model on about as many tokens a parameter as theirs had"
-        free = self.shapes.loc[self.shapes.predicted.idxmin()]
-        is_held_back = free.tokens >= self.most_tokens or not self._meets(self.limits)[free.name]
-        if free.is_supported or is_held_back:
+            return f"{cause}it trains no model that is near theirs in size and tokens a parameter"
+        endless = self._with_endless_text
+        lowest = endless.shapes.loc[endless.shapes.predicted.idxmin()]
+        is_ruled_out = (
+            lowest.tokens > self.most_tokens or not endless._meets(self.limits)[lowest.name]
+        )
+        if lowest.is_supported or is_ruled_out:
             return None
-        each = self.fit.table.tokens / self.fit.table.parameters
+        each = support.tokens_a_parameter(table)
         return (
-            f"the law asks for {free.tokens / free.parameters:,.3g} tokens a parameter, and they "
-            f"have from {each.min():,.3g} to {each.max():,.3g}"
+            f"{cause}the law asks for {lowest.parameters:.2g} parameters on "
+            f"{lowest.tokens / lowest.parameters:,.1f} tokens each, and they have at least "
+            f"{table.parameters.min():.2g}, on {each.min():,.1f} to {each.max():,.1f}"
         )
 
     def _nearest_budget(self) -> str:
-        seen = flops_of(self.fit.table)
-        low, high = np.ceil(np.log10(seen.min() / _FAR)), np.log10(seen.max() * _FAR)
-        budgets = [step * 10**power for power in np.arange(low, high) for step in (1, 3)]
+        low, high = np.log10(support.budgets(self.fit.table))
+        budgets = [step * 10**power for power in np.arange(np.ceil(low), high) for step in (1, 3)]
         for flops in sorted(budgets, key=lambda one: abs(math.log(one / self.flops))):
             if not replace(self, flops=flops)._why_unsupported():
                 return f"The nearest budget that they support is about {flops:.0e}."
-        return (
-            "Train more budgets of tokens, or serve fewer."
-            if self.serve_tokens
-            else "Train more budgets of tokens."
-        )
+        return "Add runs that are nearer to that."
 
     def _nearest_limits(self) -> str:
         """Each limit that would do if it alone were eased, or else all of them eased alike."""
@@ -165,21 +168,23 @@ class Search:
         return " with ".join(f"{FLAGS[name]} {_rounded_up(nearest[name])}" for name in unmet)
 
     @cached_property
-    def binding(self) -> list[Binding]:
-        found = []
-        for name, most in self.limits.items():
-            eased = replace(self, limits={k: v for k, v in self.limits.items() if k != name})
-            eased.__dict__["shapes"] = self.shapes  # which no limit changes
-            if eased.best[name] > most:
-                found.append(self._binding(name, eased.best))
-        if self.shapes.tokens.max() >= self.most_tokens:
-            endless = replace(self, recipe=self.recipe._replace(corpus_tokens=math.inf))
-            if len(endless.allowed) and endless.best.tokens > self.most_tokens:
-                found.append(self._binding(TEXT, endless.best))
-        return found
+    def binding(self) -> list[str]:
+        """The limits that decide the choice. Of two that decide it alike, one is named."""
+        needed = dict(self.limits)
+        for name in reversed(list(self.limits)):
+            others = {key: most for key, most in needed.items() if key != name}
+            if self._best_of(self._within(others)).name == self.best.name:
+                needed = others
+        is_short = self.best.tokens >= self.most_tokens
+        if not is_short and self.free.tokens > self.most_tokens:  # the choice may lie just below
+            unlimited = self._with_endless_text._within(needed)
+            is_short = unlimited.empty or self._best_of(unlimited).tokens > self.most_tokens
+        return [*needed, *([TEXT] if is_short else [])]
 
-    def _binding(self, name: str, without: pd.Series) -> Binding:
-        return Binding(name, without, max(self.best.predicted / without.predicted - 1, 0))
+    @property
+    def cost_of_limits(self) -> float:
+        """As a share of the loss."""
+        return max(self.best.predicted / self.free.predicted - 1, 0)
 
     def valley(self, margin: float) -> pd.DataFrame:
         """For each aspect ratio, the size with the lowest loss. `as_good` is within `margin`."""

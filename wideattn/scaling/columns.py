@@ -3,25 +3,25 @@
 import numpy as np
 import pandas as pd
 
-from wideattn.scaling.family import misfit
+from wideattn.scaling.family import Family, misfit
 from wideattn.system.errors import UserError
 
 _MOST_MISFIT = 0.25
+_PARAMETERS_OFF = 2  # times those that follow from a row's shape
 _LEAST_SQUARES = 1  # a layer's weights over width²; it is about 12 in most models
-_FEWEST_TOKENS = 0.5  # a parameter, in the run that has the most
+_FEWEST_TOKENS = 0.3  # a parameter, in the run that has the most
 _MOST_LOSS = 12.5  # that of guessing among 256,000 tokens
 _FLOPS_OFF = 20  # times 6 × parameters × tokens
 
 
 def check(table: pd.DataFrame) -> None:
-    _check_order(table)
-    check_each_row(table)
     if (off := misfit(table)) > _MOST_MISFIT:
         raise UserError(
             f"The column parameters does not follow from width and layers: it is typically "
             f"{off:.0%} off. A column may have been sorted on its own, or the table may mix "
             "kinds of model."
         )
+    check_parameters(table, table)
     if (loss := table.loss.median()) > _MOST_LOSS:
         raise UserError(
             f"The column loss is typically {loss:.3g}, which is worse than guessing. If it holds "
@@ -47,20 +47,31 @@ def _check_order(table: pd.DataFrame) -> None:
             )
 
 
-def check_each_row(table: pd.DataFrame) -> None:
-    if (table.layers > table.width).all():
-        raise UserError(
-            "The columns width and layers seem to be swapped: every model has more layers than "
-            "it is wide."
-        )
+def check_units(table: pd.DataFrame) -> None:
+    """Of one file, since each may have its own."""
+    _check_order(table)
     for row in table.itertuples():
         if row.parameters < _LEAST_SQUARES * row.layers * row.width**2:
             raise UserError(
                 f"{row.place}: {row.parameters:,.0f} parameters are too few for {row.layers:g} "
                 f"layers of width {row.width:g}. Give parameters whole, not in millions."
             )
-    if (most := (table.tokens / table.parameters).max()) < _FEWEST_TOKENS:
+    if (each := table.tokens / table.parameters).max() < _FEWEST_TOKENS:
         raise UserError(
-            f"The column tokens gives no model more than {most:.2g} tokens a parameter. It may be "
-            "in thousands or millions, or count steps or examples. Give the tokens whole."
+            f"The column tokens gives at most {each.max():.2g} tokens a parameter "
+            f"({table.place[each.idxmax()]}). It may be in thousands or millions, or count steps "
+            "or examples. Give the tokens whole."
+        )
+
+
+def check_parameters(rows: pd.DataFrame, data: pd.DataFrame) -> None:
+    """One mistyped width would bend the whole law."""
+    expected = Family.of(data).sized(rows).parameters
+    off = abs(np.log(rows.parameters / expected.clip(lower=1)))
+    if off.max() > np.log(_PARAMETERS_OFF):
+        row = rows.loc[off.idxmax()]
+        raise UserError(
+            f"{row.place}: parameters is {row.parameters:,.0f}, where the table's models of "
+            f"{row.layers:g} layers and width {row.width:g} would have about "
+            f"{expected[row.name]:.2g}. One of the three may be mistyped, swapped or in some unit."
         )

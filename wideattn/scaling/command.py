@@ -3,10 +3,11 @@
 - `report.html`, `report.md`: The answer with all that qualifies it, then the law and its checks.
 - `law.json`: `shape_matters` with its `shape_test`, the coefficients and their intervals, the
   errors on the held-out size, and in `notes` all that qualifies the answer. With `--flops`, `best`
-  is the chosen shape with its `cache_mb` and `token_ms`, and `binding` has each limit that binds
-  with the share of the loss that it costs.
-- `predictions.csv`: The rows of `--predict`, with `predicted`, `low` and `high`. If they have a
-  `loss`, the report gives the error and the coverage.
+  is the chosen shape with its `cache_mb` and `token_ms`, `binding` lists the limits that bind,
+  and `cost_of_limits` is the share of the loss that they cost.
+- `predictions.csv`: The rows of `--predict`, with `predicted`, `low` and `high`, which are empty
+  for a row that is too far from the data. If they have a `loss`, the report gives the error and
+  the coverage.
 - `best.toml`: With `--flops`, the study that trains the best shape. It has the settings of the
   largest run, or for a CSV file those of the preset corpus, and holds only what differs from a
   preset. Once you edit it, the folder refuses another fit, as for any of its files.
@@ -17,6 +18,7 @@
 """
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,7 +34,7 @@ from wideattn.results import ladder
 from wideattn.results.law.fit import Fit
 from wideattn.results.law.losses import Recipe
 from wideattn.results.law.screening import screened
-from wideattn.scaling import devices, figures, files, recipes, words
+from wideattn.scaling import devices, figures, files, recipes, support, words
 from wideattn.scaling.choice import FLAGS, Search
 from wideattn.scaling.family import Family
 from wideattn.store import storage
@@ -42,7 +44,7 @@ from wideattn.system.errors import UserError
 _FEWEST_FLOPS, _MOST_FLOPS = 1e9, 1e30
 _TABLES = ("predictions", "valley", "shapes", "front", "shape", "fit", "compute")
 _OWN = ("law.json", "best.toml", "report.html", "report.md", *(f"{one}.csv" for one in _TABLES))
-_MOST_PROFILES = 3
+_MOST_PROFILES, _MOST_MARGIN = 3, 0.2
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Question:
                 f"--flops is the FLOPs of one training run, from {_FEWEST_FLOPS:g} to "
                 f"{_MOST_FLOPS:g}, and not {self.flops:g}."
             )
+        if not 0 <= self.margin <= _MOST_MARGIN:
+            raise UserError(f"--margin is a share of the loss, from 0 to {_MOST_MARGIN}.")
         amounts = {FLAGS[name]: most for name, most in self.limits.items()}
         amounts |= {"--context": self.context, "--serve-tokens": self.serve_tokens or None}  # type: ignore[dict-item]
         for flag, value in amounts.items():
@@ -99,7 +103,7 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
     _check_is_free(out, [*sources, *([asked.predict] if asked.predict else [])])
     losses = files.read(sources)
     fit, notes = screened(losses)
-    rows = files.to_predict(storage.path_of(asked.predict), notes) if asked.predict else None
+    rows = files.to_predict(storage.path_of(asked.predict), fit.table) if asked.predict else None
     files.check_one_source(pd.concat([fit.table, rows]))
     no_budget = ladder.why_no_budget(fit.table)
     if no_budget and (asked.flops or (rows is not None and not _has_known_budgets(fit, rows))):
@@ -107,11 +111,14 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
 
     report, recipe = _Report(), recipes.completed(losses.recipe, Family.of(fit.table))
     if asked.flops:
-        _answer(report, _search(fit, recipe, device, asked, asked.flops), asked, out)
+        _answer(report, _search(fit, recipe, device, asked, asked.flops), asked)
+        line = f"wideattn compare {shlex.quote(str(out / 'best.toml'))}"
         if not losses.recipe:
             notes.append(
-                "best.toml has the preset corpus's recipe, not the table's. Set data.path."
+                "best.toml has the preset corpus's recipe, at the table's size of embedding."
             )
+            line += " --set data.path=DOCUMENTS"
+        report.next_step.append(Paragraph(f"Next, to train it: `{line}`"))
         report.more += law.figure(fit.effect)
     else:
         report.first += law.lead(fit)
@@ -123,7 +130,7 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
         if len(search.allowed):
             _valley(report, search, asked.margin)
     if rows is not None:
-        predicted = report.files["predictions.csv"] = rows.assign(**fit.predictions(rows))
+        predicted = report.files["predictions.csv"] = _predicted(fit, rows)
         report.first.append(words.table("predictions", predicted.head(10), "Ten rows at most."))
         report.notes.append(words.of_predictions(fit.table, predicted))
     report.notes += [*law.qualifications(fit, asked.margin), *notes]
@@ -136,6 +143,16 @@ def _has_known_budgets(fit: Fit, asked: pd.DataFrame) -> bool:
     if not fit.has_tokens:
         return ladder.tokens_follow(fit.table, asked)
     return bool(asked.tokens.between(fit.table.tokens.min(), fit.table.tokens.max()).all())
+
+
+def _predicted(fit: Fit, rows: pd.DataFrame) -> pd.DataFrame:
+    flops = ladder.flops_of(rows[["parameters", "tokens"]])
+    is_near = support.supported(fit.table, rows) & flops.between(*support.budgets(fit.table))
+    if not is_near.any():
+        raise UserError(
+            f"No row of --predict is near enough to the data. {words.how_far(fit.table, rows)}"
+        )
+    return rows.assign(**fit.predictions(rows[is_near]))
 
 
 def _check_is_free(out: epath.Path, inputs: Sequence[str]) -> None:
@@ -152,28 +169,28 @@ def _search(
     context = asked.context or recipe.study.data.positions
 
     def on(device: devices.Device, limits: dict[str, float]) -> Search:
-        memory = {"memory_mb": device.memory / 1e6} if device.memory < math.inf else {}
+        memory = {"memory_gb": device.memory / 1e9} if device.memory < math.inf else {}
         return Search(fit, recipe, device, flops, context, limits | memory, asked.serve_tokens or 0)
 
     if asked.target != devices.HERE:
         return on(device, asked.limits)
     from wideattn.scaling import timing  # only this needs JAX
 
-    # A byte's time depends on the size, which in turn depends on the limit of time.
+    # A byte's time depends on the size, and under a limit of time the size depends on that. So it
+    # profiles at the answer's size until that stays.
     search = on(device, replace(asked, max_token_ms=None).limits)
     search.check()
     near = search.best
     for _ in range(_MOST_PROFILES):
+        profiled_at = min(near.parameters, timing.LARGEST)
         search = on(timing.profiled(search.shapes, near, recipe, context), asked.limits)
-        supported, timed = search.shapes[search.shapes.is_supported], near
-        near = search.best if len(search.allowed) else supported.loc[supported.token_ms.idxmin()]
-        sizes = sorted(min(one.parameters, timing.LARGEST) for one in (near, timed))
-        if sizes[1] < 1.5 * sizes[0]:
+        near = search.best if len(search.allowed) else search.fronts().iloc[0]  # the fastest
+        if 2 / 3 < min(near.parameters, timing.LARGEST) / profiled_at < 3 / 2:
             break
     return search
 
 
-def _answer(report: _Report, search: Search, asked: Question, out: epath.Path) -> None:
+def _answer(report: _Report, search: Search, asked: Question) -> None:
     search.check()
     valley = _valley(report, search, asked.margin)
     listed, fronts = search.shortlist(valley), search.fronts()
@@ -195,11 +212,11 @@ def _answer(report: _Report, search: Search, asked: Question, out: epath.Path) -
         figures.front(fronts, best, search.limits, search.device.name),
         words.table("shapes", listed.drop(columns=["low", "high"]), caption),
     ]
-    report.next_step.append(Paragraph(f"Next, to train it: `wideattn compare {out / 'best.toml'}`"))
     report.files |= {"shapes.csv": listed, "front.csv": fronts, "best.toml": recipes.as_toml(study)}
     report.facts["best"] = {"flops": search.flops, "context": search.context}
     report.facts["best"] |= best.drop("as_good").astype(float).to_dict()
-    report.facts["binding"] = {one.name: one.cost for one in search.binding}
+    report.facts["binding"] = search.binding
+    report.facts["cost_of_limits"] = search.cost_of_limits
 
 
 def _valley(report: _Report, search: Search, margin: float) -> pd.DataFrame:

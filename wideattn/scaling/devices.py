@@ -42,7 +42,7 @@ class Device(NamedTuple):
         products = 2 * (shapes.parameters + usual.queries_per_key * entries) / self.flops
         seconds = self.layer_seconds * shapes.layers + np.maximum(reading, products)
         return shapes.assign(
-            cache_mb=cache / 1e6, memory_mb=(weights + cache) / 1e6, token_ms=1e3 * seconds
+            cache_mb=cache / 1e6, memory_gb=(weights + cache) / 1e9, token_ms=1e3 * seconds
         )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 _SPACERS = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+# Such as 1,500 and 1.500.000,00.
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<separator>[.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 
 
 def decimal_mark(fractions: Iterable[Any], counts: Iterable[Any]) -> str:
@@ -22,12 +23,8 @@ def fraction(cell: Any) -> float:
 def count(cell: Any, mark: str) -> float:
     """A whole number. Only one such as 240.000 takes the table's decimal `mark` to tell."""
     text = _SPACERS.sub("", str(cell).strip())
-    whole, last, rest = (
-        re.split(r"([.,])(?=[^.,]*$)", text) if re.search("[.,]", text) else (text, "", "")
-    )
-    has_only_zeros = last == mark and rest == "000" and whole.isdigit()
-    if isinstance(cell, str) and _GROUPED.fullmatch(text) and not has_only_zeros:
-        return float(text.replace(last, ""))
-    if (grouped := _GROUPED.fullmatch(whole)) and grouped[1] != last:
-        whole = whole.replace(grouped[1], "")
-    return float(f"{whole}.{rest}" if last else whole)
+    if not isinstance(cell, str) or re.fullmatch(rf"\d+{re.escape(mark)}000", text):
+        return fraction(text)
+    if grouped := _GROUPED.fullmatch(text):
+        return fraction(text.replace(grouped["separator"], ""))
+    return fraction(text)

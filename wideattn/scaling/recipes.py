@@ -17,18 +17,24 @@ from wideattn.scaling.family import Family
 from wideattn.system.errors import UserError
 
 _PRESETS = ("corpus", "corpus-small", "lm", "lm-small")
+_FEWEST_IDS = 512
 
 
 def completed(recipe: Recipe | None, family: Family) -> Recipe:
-    """A table takes the preset's. Where embeddings were not counted, the family says their size."""
-    if recipe is None:
-        study = read_study("corpus")
-        recipe = Recipe(study, study.model.proportions)
-    if recipe.proportions.outer_rows:
+    """One that builds models of the family's parameters. A table takes the preset's."""
+    outer_rows = round(family.parameters[2])
+    if recipe and recipe.proportions.outer_rows:
         return recipe
-    return recipe._replace(
-        proportions=recipe.proportions._replace(outer_rows=round(family.parameters[2]))
-    )
+    if recipe:
+        return recipe._replace(proportions=recipe.proportions._replace(outer_rows=outer_rows))
+    if outer_rows < _FEWEST_IDS:  # the table does not count embeddings
+        study = read_study("corpus")
+        return Recipe(study, study.model.proportions)
+    # Beside the ids, there are a row for padding, the last norm, and two norms a layer.
+    study = read_study("corpus")
+    data = study.data.model_copy(update={"vocabulary": outer_rows - 2})
+    study = study.model_copy(update={"data": data})
+    return Recipe(study, study.model.proportions._replace(outer_rows=outer_rows, layer_rows=2))
 
 
 def key_heads(width: Any, usual: Proportions) -> Any:

@@ -1,10 +1,13 @@
 """What a law's report says of its answer and its predictions."""
 
+import numpy as np
 import pandas as pd
 
 from wideattn.report.render.document import Table, counted
 from wideattn.results.ladder import MOST_PASSES, flops_of
-from wideattn.scaling.choice import BEYOND, FLAGS, TEXT, Binding, Search
+from wideattn.scaling.choice import FLAGS, TEXT, Search
+from wideattn.scaling.support import BEYOND
+from wideattn.system.console import some
 
 _SHOWN = {
     **{name: (name, "{:,.0f}") for name in ("width", "layers", "parameters", "tokens")},
@@ -17,7 +20,9 @@ _SHOWN = {
 
 def table(name: str, rows: pd.DataFrame, caption: str) -> Table:
     present = ((rows[column], *how) for column, how in _SHOWN.items() if column in rows)
-    cells = {heading: values.map(form.format) for values, heading, form in present}
+    cells = {
+        heading: values.map(form.format, na_action="ignore") for values, heading, form in present
+    }
     return Table(name, pd.DataFrame(cells), caption)
 
 
@@ -35,54 +40,55 @@ def _shape(row: pd.Series) -> str:
 
 def of_the_choice(search: Search, valley: pd.DataFrame, margin: float) -> list[str]:
     best, data, good = search.best, search.fit.table, valley[valley.as_good]
-    notes = [_of_a_limit(search, one) for one in search.binding]
-    if search.limits.keys() - {"memory_mb"} and not search.binding:
-        notes.append("No limit binds.")
-    if search.serve_tokens:
-        share = search.serve_tokens * best.flops_a_token / 3 / search.flops
-        notes.append(f"Serving {search.serve_tokens:.3g} tokens takes {share:.0%} of the budget.")
     if search.fit.effect.is_shown:
-        notes.append(
+        of_shape = (
             f"Within {100 * margin:g}% of that loss, width / layers goes from "
             f"{good.aspect_ratio.min():.3g} to {good.aspect_ratio.max():.3g}."
         )
         if good.aspect_ratio.max() > 0.9 * BEYOND * (data.width / data.layers).max():
-            notes[-1] += " No wider shape was searched, since none was measured near there."
+            of_shape += " No wider shape was searched, since none was measured near there."
     else:
-        notes.append(
-            "So the losses choose only the size and the tokens, and time chooses the shape."
-        )
-    times, beyond = search.flops / flops_of(data).max(), how_far(data, best.to_frame().T)
-    return [
-        *notes,
-        f"The budget is {times:,.3g} times the data's largest. {beyond}",
+        of_shape = "So the losses choose only the size and the tokens, and time chooses the shape."
+    notes = [of_shape, *_of_limits(search)]
+    training, serving = best.flops_a_token * np.array([best.tokens, search.serve_tokens / 3])
+    if serving:
+        notes.append(f"Serving takes {serving / search.flops:.0%} of the budget.")
+    if (spent := (training + serving) / search.flops) < 0.95:
+        notes.append(f"Only {spent:.1%} of the budget can be spent on so little text.")
+    times, beyond = training / flops_of(data).max(), how_far(data, best.to_frame().T)
+    return [*notes, f"Training takes {times:,.3g} times the most FLOPs in the data. {beyond}"]
+
+
+def _of_limits(search: Search) -> list[str]:
+    if not search.binding:
+        return ["No limit binds."] if search.limits else []
+    free, has = search.free, search.recipe.corpus_tokens
+    named = {name: f"{FLAGS[name]} {most:.4g}" for name, most in search.limits.items()}
+    names = [named.get(name, "the text") for name in search.binding]
+    notes = [
+        f"The limit{'s that bind are' if names[1:] else ' that binds is'} {' and '.join(names)}, "
+        f"at a cost of {search.cost_of_limits:.2%} in loss. Without limits, the answer would be "
+        f"{_shape(free)}, with {free.parameters:,.0f} parameters, a cache of "
+        f"{free.cache_mb:,.4g} MB and {free.token_ms:.3g} ms a token."
     ]
-
-
-def _of_a_limit(search: Search, limit: Binding) -> str:
-    free, cost = limit.without, f"costs {limit.cost:.2%} in loss"
-    if limit.name == TEXT:
-        has = search.recipe.corpus_tokens
-        return (
-            f"The text binds, and {cost}: {MOST_PASSES} passes over its {has:,.0f} tokens are as "
-            f"many as count as new. With more, the answer would be {_shape(free)} on "
-            f"{free.tokens:,.0f} tokens, which needs {free.tokens / MOST_PASSES:,.0f} tokens of "
-            f"text, or {free.tokens / MOST_PASSES / has:,.1f} times as much."
+    if TEXT in search.binding:
+        notes.append(
+            f"The corpus has {has:,.0f} tokens, and only {MOST_PASSES} passes count as new text. "
+            f"The answer without limits needs {free.tokens / MOST_PASSES:,.0f} tokens of text."
         )
-    flag = FLAGS[limit.name]
-    return (
-        f"{flag[0].upper()}{flag[1:]} {search.limits[limit.name]:g} binds, and {cost}. Without "
-        f"it, the answer would be {_shape(free)}, at {free[limit.name]:.3g}."
-    )
+    return notes
 
 
 def of_times(search: Search) -> str:
     device = search.device
-    return (
+    words = (
         f"A token is timed on {device.name}, {device.source}, with "
         f"{1e6 * device.layer_seconds:,.0f} µs a layer, {device.item_size} bytes a number and a "
         f"context of {search.context:,}."
     )
+    if search.context > (window := search.recipe.study.data.positions):
+        words += f" The loss and best.toml are for windows of {window:,}, so train on longer ones."
+    return words
 
 
 def of_training(listed: pd.DataFrame, target: str) -> str:
@@ -95,13 +101,17 @@ def of_training(listed: pd.DataFrame, target: str) -> str:
     return words
 
 
-def of_predictions(data: pd.DataFrame, predictions: pd.DataFrame) -> str:
-    words = f"predictions.csv has {counted(len(predictions), 'row')}. {how_far(data, predictions)}"
-    if "loss" in predictions and len(known := predictions[predictions.loss < float("inf")]):
+def of_predictions(data: pd.DataFrame, rows: pd.DataFrame) -> str:
+    predictions = rows[rows.predicted.notna()]
+    words = f"predictions.csv has {counted(len(rows), 'row')}. {how_far(data, predictions)}"
+    if too_far := list(rows.index[rows.predicted.isna()]):
+        words += f" Too far from the data to predict: {some(too_far, most=6)}."
+    if "loss" in rows and len(known := predictions[predictions.loss < np.inf]):
         error = abs(known.predicted / known.loss - 1).mean()
+        covered = known.loss.between(known.low, known.high).mean()
         words += (
-            f" On the {len(known):,} that have a loss, the law is off by {error:.2%} on average, "
-            f"and its 95% intervals cover {known.loss.between(known.low, known.high).mean():.0%}."
+            f" On {counted(len(known), 'row')} with a loss, the law is off by {error:.2%} on "
+            f"average, and its 95% intervals cover {covered:.0%}."
         )
     return words
 

@@ -18,6 +18,7 @@ from wideattn.system.errors import UserError
 
 MARGIN = 0.005
 """The share of the loss within which shapes tie, by default."""
+_MOST_SIZES = 8  # that are advised
 _NEXT_BUDGET = 4  # times a ladder's largest
 
 
@@ -75,10 +76,12 @@ def lead(fit: Fit) -> list[Block]:
 
 def qualifications(fit: Fit, margin: float) -> list[str]:
     errors = {kind: abs(np.expm1(fit.held_out_errors(kind))).mean() for kind in fit.laws}
-    found = [f"Fitted without the largest size, the law is off by {errors[fit.kind]:.2%} on it."]
-    if fit.effect.is_shown:
-        found[0] += f" A law that ignores shape is off by {errors['without_shape']:.2%}."
-    else:
+    found = [
+        f"Fitted without the largest size, a law is off on it by {errors['with_shape']:.2%} with "
+        f"terms for shape, and by {errors['without_shape']:.2%} without. That is no test of shape, "
+        "since it includes the error that all shapes of that size share."
+    ]
+    if not fit.effect.is_shown:
         found.append(_what_would_settle_it(fit, margin or MARGIN))
     if not fit.has_tokens:
         found.append(f"The law holds only for budgets like these: {ladder.TIED_TOKENS}.")
@@ -86,15 +89,22 @@ def qualifications(fit: Fit, margin: float) -> list[str]:
 
 
 def _what_would_settle_it(fit: Fit, margin: float) -> str:
-    seen, sizes = fit.table.width / fit.table.layers, fit.effect.sizes_to_find(margin)
-    low, high = seen.min(), seen.max()
-    if 3 * sizes <= len(fit.effect.models):
-        words = f"A difference of {100 * margin:g}% would probably have shown, so go farther out."
-        low, high = low / 4, high * 4
-    else:
-        words = f"Shapes scatter by {fit.effect.noise:.2%}, which can hide {100 * margin:g}%."
-    ratios = ", ".join(f"{float(f'{one:.2g}'):g}" for one in (low, (low * high) ** 0.5, high))
-    return f"{words} A ladder of {sizes} sizes with `aspect_ratios = [{ratios}]` would settle it."
+    effect, seen = fit.effect, fit.table.width / fit.table.layers
+
+    def ladder_of(sizes: int, low: float, high: float) -> str:
+        ratios = (f"{float(f'{one:.2g}'):g}" for one in np.geomspace(low, high, 3))
+        return f"A ladder of {sizes} sizes with `aspect_ratios = [{', '.join(ratios)}]`"
+
+    if effect.models.empty:
+        return f"{ladder_of(4, seen.min(), seen.max())}, on equal tokens, would settle it."
+    hidden = effect.detectable(len(effect.models) / 3)
+    words = f"Shapes scatter by {effect.noise:.2%}, which can hide a difference of {hidden:.1%}."
+    enough = [n for n in range(4, _MOST_SIZES + 1) if effect.detectable(n) <= margin]
+    if enough and hidden > margin:
+        return f"{words} {ladder_of(enough[0], seen.min(), seen.max())} would settle it."
+    # More of the same would show little, and an effect grows with the square of the range.
+    farther = ladder_of(4, seen.min() / 4, seen.max() * 4)
+    return f"{words} {farther}, whose shapes lie farther apart, would settle it."
 
 
 def formula(fit: Fit) -> Paragraph:

@@ -33,10 +33,10 @@ class Effect(NamedTuple):
         ratios = np.geomspace(seen.min(), seen.max(), 100)
         return pd.Series(self.curve(np.log(ratios)), ratios)
 
-    def sizes_to_find(self, difference: float) -> int:
-        """How many sizes, each in three ratios, would probably show this share of the loss."""
+    def detectable(self, sizes: float) -> float:
+        """The share of the loss that so many sizes, each in three ratios, would probably show."""
         reach = stats.norm.ppf(1 - LEVEL / 2) + stats.norm.ppf(_POWER)
-        return max(int(np.ceil(2 * (reach * self.noise / difference) ** 2)), 3)
+        return float(reach * self.noise * np.sqrt(2 / sizes))
 
 
 def effect_of(table: pd.DataFrame, excess: Float[np.ndarray, " rows"]) -> Effect:

@@ -22,7 +22,7 @@ def screened(losses: Losses) -> tuple[Fit, list[str]]:
     deviation = np.median(abs(errors)) / stats.norm.ppf(0.75)
     is_odd = abs(errors) > max(_ODD_SHARE, _ODD_DEVIATIONS * deviation)
     odd = [
-        f"{row.place} ({row.loss:.4g}, for {row.loss * np.exp(error):.4g})"
+        f"{row.place} ({row.loss:.4g}, and not about {row.loss * np.exp(error):.3g})"
         for row, error in zip(table[is_odd].itertuples(), errors[is_odd], strict=True)
     ]
     if is_odd.mean() > _MOST_ODD:
