@@ -83,9 +83,13 @@ def _chain(smallest: list[Run], larger: list[Run]) -> list[Search]:
 def first_rate(study: Study) -> float:
     if study.model.pretrained or study.train.optimiser == "lion":
         return 1e-4
-    if study.train.optimiser == "muon" or study.model.parameterisation == "completep":
-        return 1e-2
-    return 1e-3
+    has_muon, has_completep = (
+        study.train.optimiser == "muon",
+        study.model.parameterisation == "completep",
+    )
+    if has_muon and has_completep:
+        return 2e-2
+    return 1e-2 if has_muon or has_completep else 1e-3
 
 
 def best(scores: Scores) -> float | None:
