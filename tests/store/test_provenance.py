@@ -37,7 +37,7 @@ def test_a_commit_and_a_change_that_is_not_committed_are_each_another_version(tm
     (copy / "config/train.py").touch()
     assert version() == (first := printed(*git, "rev-parse", "--short=12", "HEAD"))
     decay = copy / "config/train.py"
-    decay.write_text(decay.read_text().replace("self.steps // 5", "self.steps // 4"))
+    decay.write_text(decay.read_text().replace("decay_share * self", "decay_share / self"))
     assert version().startswith(f"{first}.changed.")
 
 

@@ -42,7 +42,7 @@ def of_the_choice(search: Search, valley: pd.DataFrame, margin: float) -> list[s
     best, data, good = search.best, search.fit.table, valley[valley.as_good]
     if search.fit.effect.is_shown:
         of_shape = (
-            f"Within {100 * margin:g}% of that loss, width / layers goes from "
+            f"Within {100 * margin:g}% of the best loss, width / layers goes from "
             f"{good.aspect_ratio.min():.3g} to {good.aspect_ratio.max():.3g}."
         )
         if good.aspect_ratio.max() > 0.9 * BEYOND * (data.width / data.layers).max():
