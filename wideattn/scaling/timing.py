@@ -18,7 +18,7 @@ from wideattn.scaling.recipes import study_for
 LARGEST = 1e8
 """Parameters. So many fill a processor's caches, so that more take time in proportion."""
 _DEEPEST, _SHORT_CONTEXT = 24, 32
-_REPEATS, _SECONDS = 30, 8
+_REPEATS, _SECONDS = 1000, 6  # within one second, a shared machine's speed can be a third off
 
 
 def profiled(shapes: pd.DataFrame, near: pd.Series, recipe: Recipe, context: int) -> Device:
