@@ -155,10 +155,10 @@ class Search:
 
     def _nearest_limits(self) -> str:
         """Each limit that would do if it alone were eased, or else all of them eased alike."""
-        supported, ways = self.shapes[self.shapes.is_supported], []
+        supported, ways = self._within({}), []
         for name in self.limits:
             others = {key: value for key, value in self.limits.items() if key != name}
-            if len(rest := supported[self._meets(others)[supported.index]]):
+            if len(rest := self._within(others)):
                 ways.append(f"{FLAGS[name]} {_rounded_up(rest[name].min())}")
         if ways:
             return ", or ".join(ways)
@@ -207,7 +207,7 @@ class Search:
 
     def fronts(self) -> pd.DataFrame:
         """The shapes that no faster one beats: of all, and of those `within_limits`."""
-        both = {False: self.shapes[self.shapes.is_supported], True: self.allowed}
+        both = {False: self._within({}), True: self.allowed}
         found = []
         for is_within, shapes in both.items():
             by_time = shapes.sort_values("token_ms").drop(columns=["flops_a_token", "is_supported"])
