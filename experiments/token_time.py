@@ -3,7 +3,8 @@
 python experiments/token_time.py OUT.csv
 
 At each size, the cost of a layer, a weight and the cache is fitted to two shapes, as the command
-does. Three shapes of other depths are then timed.
+does. Three shapes of other depths are timed in turn with those, so that the machine's changes of
+speed meet all alike.
 """
 
 import sys
@@ -34,9 +35,13 @@ def main(out: str) -> None:
             width, _ = recipe.proportions.width_for(shape, size, 8)
             rows.append({"width": width, "layers": layers, "parameters": size, "tokens": 1e7})
         shapes = pd.DataFrame(rows, np.arange(1, 25))
-        device = timing.profiled(shapes, shapes.loc[ANSWER], recipe, CONTEXT)
-        three = device.serving(shapes.loc[list(DEPTHS)], recipe.proportions, CONTEXT)
-        measured = 1e3 * timing.token_seconds(three, recipe, [CONTEXT])[0]
+        pairs = timing.to_time(shapes, shapes.loc[ANSWER], CONTEXT)
+        others = shapes.loc[list(DEPTHS)]
+        both = pd.concat([pairs, others.assign(context=CONTEXT)])
+        seconds, programs = timing.token_seconds(both, recipe)
+        device = timing.fitted(pairs, seconds[: len(pairs)], recipe, programs)
+        three = device.serving(others, recipe.proportions, CONTEXT)
+        measured = 1e3 * seconds[len(pairs) :]
         three = three.assign(measured_ms=measured, ratio=three.token_ms / measured)
         found.append(three.assign(layer_us=1e6 * device.layer_seconds, device=device.name))
     table = pd.concat(found).drop(columns="tokens")

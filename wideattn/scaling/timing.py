@@ -1,7 +1,6 @@
 """This machine as a device, from a profile of a few models."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,34 +21,45 @@ _REPEATS, _SECONDS = 1000, 6  # within one second, a shared machine's speed can 
 
 
 def profiled(shapes: pd.DataFrame, near: pd.Series, recipe: Recipe, context: int) -> Device:
-    """The costs of a layer, a weight and the cache, for models of about the size of `near`.
+    """The costs of a layer, a weight and the cache, for models of about the size of `near`."""
+    timed = to_time(shapes, near, context)
+    seconds, programs = token_seconds(timed, recipe)
+    return fitted(timed, seconds, recipe, programs)
 
-    A deeper and a wider one are timed, each at the context and at a short one.
-    """
+
+def to_time(shapes: pd.DataFrame, near: pd.Series, context: int) -> pd.DataFrame:
+    """A deeper and a wider shape, each with the `context` and with a short one."""
     distance = abs(np.log(shapes.parameters / min(near.parameters, LARGEST)))
     by_depth = shapes.loc[distance.groupby(shapes.layers).idxmin()].set_index("layers", drop=False)
     deep = min(max(2 * near.layers, 4), _DEEPEST)
-    pair = by_depth.reindex([deep, deep // 4], method="nearest").reset_index(drop=True)
+    pair = by_depth.reindex([deep, deep // 4], method="nearest")
     contexts = dict.fromkeys([context, min(context, _SHORT_CONTEXT)])
+    return pd.concat([pair.assign(context=each) for each in contexts], ignore_index=True)
 
-    seconds, programs = token_seconds(pair, recipe, list(contexts))
+
+def fitted(
+    timed: pd.DataFrame,
+    seconds: Float[np.ndarray, " shapes"],
+    recipe: Recipe,
+    programs: calls.Programs,
+) -> Device:
     stats = programs.layout.device.memory_stats() or {}
     memory = stats.get("bytes_limit", psutil.virtual_memory().total)
     item_size = np.dtype(programs.architecture.dtype).itemsize
     device = Device(hardware.here(), memory, math.inf, 0, 0, 0, "from a profile", item_size)
-    rows = pd.concat(device.serving(pair, recipe.proportions, each) for each in contexts)
+    rows = device.serving(timed, recipe.proportions, timed.context)
     costs = np.column_stack([item_size * rows.parameters, 1e6 * rows.cache_mb, rows.layers])
     weight, cache, layer = optimize.nnls(costs / seconds[:, None], np.ones(len(rows)))[0]
     return device._replace(weight_seconds=weight, cache_seconds=cache, layer_seconds=layer)
 
 
 def token_seconds(
-    shapes: pd.DataFrame, recipe: Recipe, contexts: Sequence[int]
-) -> tuple[Float[np.ndarray, " contexts*shapes"], calls.Programs]:
-    """The median times, as `wideattn profile` takes them, and the programs of the last."""
-    runs = [expand(study_for(row, recipe))[0] for row in shapes.itertuples()]
+    shapes: pd.DataFrame, recipe: Recipe
+) -> tuple[Float[np.ndarray, " shapes"], calls.Programs]:
+    """Each row's median time, as `wideattn profile` takes it, and the programs of the last."""
     timed, tokens = [], []
-    for case in (calls.Case(run, "decode", 1, n, fast=False) for n in contexts for run in runs):
+    for row in shapes.itertuples():
+        case = calls.Case(expand(study_for(row, recipe))[0], "decode", 1, row.context, fast=False)
         programs = case.programs()
         timed.append(calls.prepared(case, programs, initialise=False))
         tokens.append(calls.tokens_a_call(programs.architecture))
