@@ -18,6 +18,7 @@ from wideattn.system.errors import UserError
 
 _RATIOS_A_DOUBLING, _MOST_LAYERS = 4, 1024
 _LIKE_SIZE = 0.1  # a share of the parameters
+_AS_GOOD = 0.005  # a share of the loss
 TEXT = "text"
 FLAGS = {
     "parameters": "--max-parameters",
@@ -136,7 +137,9 @@ class Search:
         is_ruled_out = (
             lowest.tokens > self.most_tokens or not endless._meets(self.limits)[lowest.name]
         )
-        if lowest.is_supported or is_ruled_out:
+        # The optimum is flat, so one that lies just outside has a neighbour that is as good.
+        is_near = endless._within({}).predicted.min() <= (1 + _AS_GOOD) * lowest.predicted
+        if is_near or is_ruled_out:
             return None
         each = support.tokens_a_parameter(table)
         return (
