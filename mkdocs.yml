@@ -21,6 +21,8 @@ nav:
   - Tutorials:
       - tutorials/texts.md
       - tutorials/language-model.md
+      - tutorials/reshaping.md
+      - tutorials/idea.md
       - tutorials/pod.md
   - Guides:
       - guides/studies.md
@@ -30,6 +32,7 @@ nav:
       - guides/pretrained.md
       - guides/distillation.md
       - guides/language-models.md
+      - guides/reshaping.md
       - guides/tests.md
       - Scaling: guides/scaling.md
       - guides/generation.md

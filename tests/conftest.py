@@ -11,7 +11,7 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["no_proxy"] = "127.0.0.1,localhost"
-# The hub is never asked. Its cache holds a tiny stand-in for the model of the preset `finetune`.
+# The hub is never asked. Its cache holds tiny stand-ins for the presets' models.
 HUB_CACHE = tempfile.TemporaryDirectory()
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": HUB_CACHE.name}
 # Tiny models spend their time compiling, and most of that optimising.
@@ -33,12 +33,16 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def stand_in_on_the_hub():
+    from tests.language import checkpoints
     from tests.pretrained.checkpoints import COMMIT, saved
 
     model = Path(HUB_CACHE.name, "models--sentence-transformers--all-MiniLM-L6-v2")
     saved(model / "snapshots" / COMMIT, layers=6, heads=12, width=96, positions=512)
-    (model / "refs").mkdir()
-    (model / "refs" / "main").write_text(COMMIT)
+    language = Path(HUB_CACHE.name, "models--HuggingFaceTB--SmolLM2-135M")
+    checkpoints.saved(language / "snapshots" / COMMIT, layers=6, max_position_embeddings=256)
+    for folder in (model, language):
+        (folder / "refs").mkdir()
+        (folder / "refs" / "main").write_text(COMMIT)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -13,14 +13,19 @@ from pathlib import Path
 import pytest
 
 from docs.reference import generate
+from tests import corpora
 from tests.studies import command
 
 ROOT = Path(__file__).parents[1]
 
 
-def follow(page, folder):
+def follow(page, folder, instead=None):
     """Runs the page's `sh` blocks as they stand, and returns what the last command printed."""
     text = (ROOT / "docs" / "tutorials" / f"{page}.md").read_text()
+    for old, new in (instead or {}).items():
+        text = text.replace(old, new)
+    for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", text, re.DOTALL):
+        (folder / name).write_text(code)
     for study in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         (folder / "my-study.toml").write_text(study)
     environment = os.environ | {"PYTHONPATH": str(ROOT), "WIDEATTN_LAUNCH_HOME": str(folder)}
@@ -52,6 +57,20 @@ def test_the_first_pass_of_a_language_model_ends_with_a_qwen3(tmp_path):
     follow("language-model", tmp_path)
     config = json.loads((tmp_path / "my-model" / "config.json").read_text())
     assert (config["model_type"], config["num_hidden_layers"]) == ("qwen3", 4)
+
+
+@pytest.mark.slow
+def test_the_first_pass_of_reshaping_ends_with_a_file_for_llama_cpp(tmp_path):
+    """On the hub's stand-in, which has 6 layers of 4 heads."""
+    corpora.saved(tmp_path / "documents/a.jsonl", corpora.texts(1000))
+    follow("reshaping", tmp_path, {"24x9": "4x4"})
+    assert (tmp_path / "for-llama-cpp/model.gguf").read_bytes().startswith(b"GGUF")
+
+
+@pytest.mark.slow
+def test_the_tutorial_of_an_idea_pairs_it_with_its_control(tmp_path):
+    assert "my_block:SquaredRelu" in follow("idea", tmp_path)
+    assert len((tmp_path / "results/idea/effects.csv").read_text().splitlines()) == 3
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ COMMON_PRESETS = {
     "distil": "Get the most accurate fast classifier of them",
     "corpus-small": "Train language models on your own documents",
     "ladder-small": "Choose the shape of a larger language model",
+    "reshape": "Make a pretrained language model shallower",
     "imdb-byte-fused": "Repeat the wide-attention paper on a GPU or a TPU",
 }
 LIMITS = {
@@ -53,6 +54,7 @@ FILES = {
     "An export for ONNX Runtime": "classify.onnx.export",
     "An export for JAX": "trained.export.for_jax",
     "An export for transformers": "trained.export.for_hf",
+    "An export for llama.cpp": "trained.export.for_gguf",
     "The covariance experiment": "theory.covariance",
     "The log-depth constructions": "theory.logdepth",
 }
@@ -158,6 +160,7 @@ def presets() -> Iterator[str]:
     for file in sorted(PRESETS.glob("*.toml"), key=lambda file: file.stem):
         study = read_study(file.stem)
         shapes = "a ladder" if study.sizes else ", ".join(map(str, study.family))
+        shapes = shapes or "the source's, and shallower ones"
         is_fitted = study.data.fit_length
         length = "fitted to the texts" if is_fitted else f"{study.data.length:,}"
         rows.append([f"`{file.stem}`", f"`{study.data.task}`", shapes, length, _purpose(file)])

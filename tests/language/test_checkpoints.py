@@ -76,7 +76,7 @@ def test_a_sliding_window_limits_the_length(tmp_path):
 
 def test_damaged_weights_and_other_sizes_are_refused(tmp_path):
     saved(tmp_path)
-    for given in ({"model.width": 32}, {"shapes": ["1x8"]}, {"depths": [2]}):
+    for given in ({"model.width": 32}, {"depths": [2]}):
         with pytest.raises(UserError, match=r"Leave (the setting|out)"):
             study_of(tmp_path, **given)
     file = tmp_path / "model.safetensors"

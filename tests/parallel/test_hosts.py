@@ -1,5 +1,6 @@
 """Two real processes on loopback."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -138,3 +139,18 @@ def test_two_hosts_search_and_score_test_sets_as_one_does(tmp_path):
     assert codes == [0, 0], logs
     one, two = (pd.read_csv(tmp_path / name / "items.csv") for name in ("alone", "together"))
     pd.testing.assert_frame_equal(one, two, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_two_hosts_match_one_in_reshaping_and_healing(tmp_path):
+    checkpoints.saved(tmp_path / "source", layers=4, edit=checkpoints.mild)
+    settings = checkpoints.reshaping(tmp_path / "source", shapes=["2x6"]) | {"train.steps": 6}
+    study = ["reshape", *sets(*(f"{key}={json.dumps(value)}" for key, value in settings.items()))]
+    assert cli("compare", *study, "--out", tmp_path / "one").returncode == 0
+    for axis in ("fsdp", "pipeline"):
+        codes, logs = two_hosts(tmp_path / axis, *sets(f"mesh.{axis}=2"), study=study)
+        assert codes == [0, 0], logs
+        one, two = (tmp_path / name / "runs/2x6-seed0" for name in ("one", axis))
+        pd.testing.assert_frame_equal(curves_of(one), curves_of(two), rtol=1e-3)
+        scores = (pd.read_csv(folder / "predictions.csv") for folder in (one, two))
+        pd.testing.assert_frame_equal(*scores, rtol=1e-3)

@@ -5,6 +5,7 @@ import importlib.util
 import pandas as pd
 import pytest
 
+from tests.language import checkpoints
 from tests.studies import cli, sets
 from wideattn.profiling import hlo
 
@@ -66,3 +67,21 @@ def test_on_a_mesh_the_blocks_gradients_are_reduce_scattered(plan, target, fsdp)
     )
     matrices = 2 * (4 * 512 * 512 + 2 * 512 * 2048)
     assert scattered >= 2 * matrices / (2 * fsdp)  # in bfloat16, on one chip
+
+
+def test_healing_eight_billion_weights_fits_and_forms_no_whole_logits(tmp_path, monkeypatch):
+    """Llama 3.1 8B's sizes. Its weights are holes in a file, which take no space."""
+    monkeypatch.delenv("XLA_FLAGS")
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
+    sizes |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    checkpoints.hollow(
+        tmp_path / "source", vocab_size=128256, max_position_embeddings=8192, **sizes
+    )
+    settings = f"model.pretrained={tmp_path / 'source'}", "shapes=[28x32]", "model.remat=true"
+    settings += "data.length=2048", "train.batch=32", "train.tokens=1e9"
+    done = cli("plan", "reshape", "--target", "h100-8", "--out", tmp_path, *sets(*settings))
+    assert done.returncode == 0, done.stderr
+    row = pd.read_csv(tmp_path / "plan.csv").set_index("shape").loc["28x32"]
+    assert (row.fits, row.source) == (True, "compiled, not run") and 1 < row.least_hours < 10
+    program = (tmp_path / "28x32.hlo").read_text()
+    assert "[8192,128256]" not in program and "[4,2048,128256]" not in program

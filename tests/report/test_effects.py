@@ -33,7 +33,9 @@ def test_each_shape_is_paired_with_itself_under_the_control(tmp_path, sizes):
     assert set(effects["model.block"]) == {"llama"}
     assert {"effects", "differences"} <= set(wideattn.load_results(tmp_path).figure_names)
     text = (tmp_path / "report.md").read_text()
-    assert "figures/effects.png" in text and not re.search(r"^## .*\n\n(#|\Z)", text, re.MULTILINE)
+    assert "figures/effects.png" in text and not re.search(
+        r"^## .*\n\n(## |\Z)", text, re.MULTILINE
+    )
 
 
 def test_a_control_must_be_a_point_of_the_sweep():

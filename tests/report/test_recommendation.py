@@ -34,7 +34,7 @@ def test_the_cheapest_shape_that_is_no_worse_is_written_with_its_best_run(tmp_pa
     found = json.loads((tmp_path / "recommendation.json").read_text())
     assert (found["choice"], found["run"]) == ("2x2", str(tmp_path / "runs/2x2-seed1"))
     assert "test set's intervals" in found["reason"]
-    assert "Recommendation: 2x2" in (tmp_path / "report.md").read_text()
+    assert "**Use 2x2: " in (tmp_path / "report.md").read_text()
 
 
 def test_matching_the_reference_is_not_enough_if_another_shape_is_better(tmp_path):
@@ -67,7 +67,8 @@ def test_an_undecided_study_says_what_would_decide_it(tmp_path):
 
 def test_nothing_is_recommended_if_nothing_learned(tmp_path):
     folder = study_of(tmp_path, dict.fromkeys((4, 2, 1), 0.5), baseline=0.5)
-    assert recommend(findings.read(folder))[:2] == (None, "No shape learned the task.")
+    found = recommend(findings.read(folder))
+    assert found.choice is None and "no shape learned the task" in found.sentence
 
 
 def timed(folder, times):
@@ -131,7 +132,7 @@ def test_a_choice_is_provisional_while_a_run_is_missing(tmp_path, result, cause)
         file.write_text(json.dumps(done | result))
     found = written(folder)
     assert (found["choice"], found["final"]) == ("2x2", False)
-    assert found["reason"].startswith("This is provisional")
+    assert "This is provisional" in found["reason"]
     assert cause in found["pending"][0]
 
 

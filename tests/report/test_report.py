@@ -14,7 +14,7 @@ from tests.studies import tiny
 from wideattn.data.metrics import METRICS
 from wideattn.report import publish
 from wideattn.report.render import formats
-from wideattn.report.render.document import Table
+from wideattn.report.render.document import Paragraph, Table
 from wideattn.report.sections import classes
 from wideattn.results.statistics import calibration_error
 from wideattn.store import storage
@@ -135,7 +135,8 @@ def test_the_recommendation_comes_first_under_the_datas_name_and_diagnostics_are
     reported(tmp_path, {"data.path": "some/where/tickets.csv"}, lambda _: (0.9, 0.9))
     page = (tmp_path / "report.html").read_text().partition("<body>")[2]
     assert page.split()[:5] == ["<h1>Wide", "or", "deep", "on", "tickets.csv:"]
-    assert page.index("Recommendation") < page.index("<h2>") < page.index("<details")
+    first = page.partition("<details")[0]
+    assert [first.count(tag) for tag in ("Use ", "<img", "<table", 'class="command"')] == [1] * 4
     assert page.index("<details") < page.index('alt="learning-curves"')
 
 
@@ -158,3 +159,16 @@ def test_the_worst_classes_and_pairs_are_named():
     _, worst, pairs = classes.mistakes(run)
     assert worst.body() == [["d", "4", "25.0"], ["f", "4", "75.0"]]
     assert pairs.body()[0] == ["d", "e", "2"]
+
+
+def test_our_commands_are_code_and_a_users_backticks_stay_text():
+    blocks = [Paragraph("Run `wideattn profile` on the label `<b>`.")]
+    assert "<code>wideattn profile</code> on the label `&lt;b&gt;`" in formats.html("", blocks)
+    assert r"`wideattn profile` on the label \`\<b\>\`" in formats.markdown("", blocks)
+    assert r"\label{tab:a}" in formats.latex(Table("a", pd.DataFrame({"x": [1]}), ""))
+
+
+def test_a_study_that_cannot_decide_gives_the_command_that_adds_seeds(tmp_path):
+    reported(tmp_path, {"seeds": [0]}, lambda _: (0.9, 0.9))
+    first = (tmp_path / "report.md").read_text().partition("\n## ")[0]
+    assert "cannot decide" in first and f"compare {tmp_path} --set 'seeds=[0,1,2]'" in first

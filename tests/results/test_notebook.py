@@ -52,7 +52,7 @@ def test_the_tables_of_a_released_study_are_those_that_it_wrote(tmp_path, archiv
 def test_figures_are_matplotlibs_and_change_none_of_its_settings(finished):
     before, results = mpl.rcParams.copy(), wideattn.load_results(finished)
     assert results.profile.latency_ms.equals(pd.read_csv(finished / "profile.csv").latency_ms)
-    usual = "accuracy compute learning-curves differences likeness trade-off cost"
+    usual = "accuracy answer compute learning-curves differences likeness trade-off cost"
     assert sorted(results.figure_names) == sorted(usual.split())
     figures = {name: results.figure(name) for name in results.figure_names}
     assert all(isinstance(figure, matplotlib.figure.Figure) for figure in figures.values())

@@ -141,7 +141,7 @@ def test_a_study_stopped_early_compares_as_one_of_fewer_seeds_would(out):
     folder = StudyFolder(epath.Path(out))
     publish.report(folder)
     early = pd.read_csv(out / "comparison.csv")
-    assert "not finished: 1x2-seed3" in (out / "report.md").read_text()
+    assert "Not finished: 1x2-seed3" in (out / "report.md").read_text()
     folder.claim(tiny({"seeds": [7, 1]}))
     publish.report(folder)
     paired = ["difference", "low", "high", "seeds"]

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int, UInt64
 
 from wideattn.baselines.base import Baseline
 from wideattn.data.examples import Batch, Split
-from wideattn.data.metrics import bits_per_byte
+from wideattn.data.metrics import as_ratio
 from wideattn.data.source import UNSCORED
 
 _MOST_BYTES, _MOST_TOKENS = 3 * 10**7, 2**24
@@ -38,7 +38,7 @@ class Unigrams(Baseline):
 
     def score(self, split: Split) -> Float[np.ndarray, " examples"]:
         bits = [-np.log2(self._chances(split.batch(chunk))).sum(1) for chunk in split.chunks()]
-        return bits_per_byte(np.concatenate(bits), split.scored_bytes())
+        return as_ratio(np.concatenate(bits), split.scored_bytes())
 
     def _chances(self, batch: Batch) -> Float[np.ndarray, "windows n"]:
         chance = np.full(batch["targets"].shape, 1 / self._classes)

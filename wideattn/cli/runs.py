@@ -268,7 +268,7 @@ def export(
         typer.Option("--set", metavar="data.path=PATH", help="Where a study's data is now."),
     ] = None,
 ) -> None:
-    """Write the model in a form that runs without wideattn: for JAX, ONNX or transformers.
+    """Write the model in a form that runs without wideattn: JAX, ONNX, transformers or llama.cpp.
 
     It replaces only the files of an earlier export, whose hashes are in its config.json. If --out
     holds another file of the same name, or one that you have edited, nothing is written.

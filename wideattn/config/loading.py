@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from wideattn.config.keys import Settings, flatten, validate
 from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, Study
 from wideattn.config.sweep import check_count, models_of
-from wideattn.config.train import BUDGETS
+from wideattn.config.train import BUDGETS, SOURCE
 from wideattn.model.settings.attention import only_options_of
 from wideattn.system.errors import UserError
 
@@ -103,7 +103,7 @@ def _read(file: epath.Path, upgrade: Upgrade, children: tuple[epath.Path, ...] =
         "model.pretrained",
         "train.teacher",
     ):
-        if key in settings:
+        if key in settings and (key, settings[key]) != ("train.teacher", SOURCE):
             settings[key] = _beside(file, settings[key])
         if isinstance(swept := settings.get(f"sweep.{key}"), list):
             settings[f"sweep.{key}"] = [_beside(file, path) for path in swept]

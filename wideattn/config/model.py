@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from wideattn.config.shapes import Proportions
+from wideattn.config.shapes import Proportions, Shape
 from wideattn.model.settings.definition import ModelDefinition
-from wideattn.model.settings.section import Unused, is_own
+from wideattn.model.settings.section import AS_TUPLE, Count, Unused, is_own
 
 
 class ModelConfig(ModelDefinition):
@@ -29,6 +29,8 @@ class ModelConfig(ModelDefinition):
     """
     sha256: str | None = None
     """The hash of model.pretrained's files. It is filled in, and other files are then refused."""
+    pretrained_sizes: Annotated[tuple[Count, Count, Count], AS_TUPLE] | None = None
+    """Filled in: the layers, heads and MLP size of a pretrained language model."""
     kernel: Literal["auto", "blocked", "cudnn", "splash"] = "auto"
     """Of softmax attention; "auto" is cuDNN on a GPU and splash on a TPU wherever they can run."""
     remat: bool = False
@@ -52,6 +54,11 @@ class ModelConfig(ModelDefinition):
         if self.pretrained and self.revision:
             return f"{self.pretrained}@{self.revision}"
         return self.pretrained
+
+    @property
+    def source_shape(self) -> Shape | None:
+        """That of the pretrained language model, from which every other shape is made."""
+        return Shape(*self.pretrained_sizes[:2]) if self.pretrained_sizes else None
 
     def unused(self) -> Unused:
         traits = self.attention_traits

@@ -8,7 +8,7 @@ from wideattn.config.data import DataConfig
 from wideattn.config.fields import MOST_LISTED, Length, Seed, WeightCount
 from wideattn.config.model import ModelConfig
 from wideattn.config.shapes import Proportions, Shape, factorisations
-from wideattn.config.train import BUDGETS, TrainConfig
+from wideattn.config.train import BUDGETS, SOURCE, TrainConfig
 from wideattn.model.settings import attention as types
 from wideattn.model.settings.blocks import ShapedConfig, block_traits
 from wideattn.model.settings.section import (
@@ -145,7 +145,11 @@ class Study(Section):
     name: str = "study"
     """Titles the report and names the default output folder; by default the file's name."""
     shapes: Annotated[list[ShapeName], *_LIST] | None = None
-    """The shapes to compare, as layers x heads."""
+    """The shapes to compare, as layers x heads.
+
+    Those of a pretrained language model are made from it, with an MLP in proportion to the heads,
+    and its own shape is added as the reference.
+    """
     total_heads: Annotated[int, Field(ge=1, le=MOST_HEADS)] | None = None
     """In place of shapes: every factorisation of this number."""
     depths: Annotated[list[Depth], *_LIST] | None = None
@@ -253,6 +257,8 @@ class Study(Section):
             yield "width_multiple", 'hold is neither "total" nor "params"'
         if self.mesh.pipeline == 1:
             yield "mesh.microbatches", "mesh.pipeline is 1"
+        if self.train.heals:
+            yield "profile.budget_ms", "a reshaped model is chosen by the time of a token"
 
     @model_validator(mode="after")
     def _options_are_of_a_type_in_use(self) -> Self:
@@ -273,7 +279,12 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _shapes_are_a_family(self) -> Self:
-        if sum(getattr(self, name) is not None for name in OF_SHAPES) != 1:
+        given = [name for name in OF_SHAPES if getattr(self, name) is not None]
+        if self.train.heals and not given:  # loading chooses them, by the source's
+            return self
+        if self.train.heals and given != ["shapes"]:
+            raise ValueError(f'to reshape, give shapes such as ["24x9"], and not {given[-1]}')
+        if len(given) != 1:
             raise ValueError(
                 'set one of shapes, such as ["6x8", "1x48"], total_heads, depths and aspect_ratios'
             )
@@ -307,6 +318,20 @@ class Study(Section):
                 f"compare.reference = {self.reference} is not among the shapes: "
                 + ", ".join(map(str, self.family))
             )
+        return self
+
+    @model_validator(mode="after")
+    def _only_a_pretrained_model_is_reshaped(self) -> Self:
+        steps = self.sweep.get("train.steps", [self.train.steps])
+        if self.train.heals and not (self.model.pretrained and self.model.causal):
+            raise ValueError(
+                "to reshape, name a pretrained language model: "
+                "--set model.pretrained=HuggingFaceTB/SmolLM2-135M"
+            )
+        if 0 in steps and not (self.model.pretrained and self.model.causal):
+            raise ValueError("train.steps = 0 is for a pretrained language model")
+        if SOURCE in self.sweep.get("train.teacher", ()):
+            raise ValueError(f'train.teacher = "{SOURCE}" cannot be swept; use a study for each')
         return self
 
     @model_validator(mode="after")

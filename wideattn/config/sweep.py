@@ -12,6 +12,7 @@ from wideattn.config.fields import MOST_RUNS, MOST_WEIGHTS
 from wideattn.config.keys import Settings, settings_of, validate
 from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, ROWS, Study
 from wideattn.config.shapes import Shape
+from wideattn.config.train import BUDGETS, SOURCE, TrainConfig
 from wideattn.model.settings.attention import only_options_of
 from wideattn.model.settings.blocks import block_traits
 from wideattn.model.settings.section import is_own
@@ -99,7 +100,15 @@ def _name(shape: Shape, point: Settings) -> str:
 
 def as_columns(point: Settings) -> Settings:
     """The swept values, for a table in which `parameters` is a model's measured size."""
-    return {"sweep.parameters" if key == "parameters" else key: v for key, v in point.items()}
+    names = {"parameters": "sweep.parameters"}
+    return {names.get(key, key): as_typed(key, value) for key, value in point.items()}
+
+
+def as_typed(key: str, value: Any) -> Any:
+    """TOML has no null, so a word stands for it."""
+    if value is not None:
+        return value
+    return "all" if key.endswith("_examples") else "none"
 
 
 def slug(value: Any) -> str:
@@ -222,6 +231,8 @@ def _held(study: Study, shape: Shape) -> Settings:
         held |= {"train.tokens": tokens, "train.tokens_per_parameter": None}
     if study.train.teacher_shape == shape:  # which learns from the labels
         held["train.teacher"] = None
+    if model.pretrained_sizes:
+        held |= _of_reshaping(study, shape, *model.pretrained_sizes)
     if study.hold == "heads+mlp":
         total = model.mlp_dim * deepest.layers
         if total % shape.layers:
@@ -244,6 +255,17 @@ def _held(study: Study, shape: Shape) -> Settings:
                 f"to model.width, which is {model.mlp_dim} / {model.width}."
             )
         held |= {"model.width": width, "model.mlp_dim": mlp_dim}
+    return held
+
+
+def _of_reshaping(study: Study, shape: Shape, layers: int, heads: int, mlp_dim: int) -> Settings:
+    """For a shape that is made from a source of these sizes."""
+    held: Settings = {"model.mlp_dim": max(mlp_dim * shape.heads // heads, 1)}
+    is_the_teacher = study.train.heals and shape == (layers, heads)
+    if is_the_teacher or (study.counts_steps and not study.train.steps):
+        held |= {f"train.{name}": None for name in BUDGETS} | {"train.steps": 0}
+        if study.train.learning_rate == "auto":  # there is nothing to search for
+            held[TUNED] = TrainConfig().learning_rate
     return held
 
 
@@ -319,7 +341,8 @@ def identity(study: Study) -> Settings:
     if "flops" in values_of(settings, "train.equal"):  # it sets every budget
         implied["compare.reference"] = str(study.reference)
     if study.train.teacher and "train.teacher" not in study.sweep:
-        implied["train.teacher"] = str(study.train.teacher_shape or "a finished run")
+        other = SOURCE if study.train.heals else "a finished run"
+        implied["train.teacher"] = str(study.train.teacher_shape or other)
     return implied | {
         key: value
         for key, value in only_options_of(used, settings).items()

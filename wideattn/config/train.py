@@ -21,13 +21,15 @@ from wideattn.model.settings.section import (
 from wideattn.system.errors import UserError
 
 OPTIMISERS = ("adamw", "lion", "muon")
+SOURCE = "source"
+"""As a teacher: the pretrained language model that the shapes are made from."""
 BUDGETS = ("steps", "epochs", "tokens", "tokens_per_parameter")
 """The settings that say how long a run trains. A study has one."""
 
 
 class TrainConfig(Section):
-    steps: Count = 30_000
-    """Optimiser steps."""
+    steps: Annotated[int, Field(ge=0, le=MOST_COUNT)] = 30_000
+    """Optimiser steps. With 0, a pretrained language model is reshaped, and nothing trains."""
     epochs: Annotated[float, Field(gt=0, le=10**6)] | None = None
     """In place of steps. It caps warmup at a tenth of them, and eval_every at one epoch."""
     tokens: TokenCount | None = None
@@ -80,8 +82,10 @@ class TrainConfig(Section):
     teacher: Annotated[Annotated[str, Field(min_length=1)] | None, OR_NONE] = None
     """Learn the logits of a shape of this study, or of a run's folder, and not the labels.
 
-    "none" turns a preset's teacher off, or is the control of a sweep. A teacher cannot be combined
-    with `train.denoise` or `train.equal = "flops"`.
+    "none" turns a preset's teacher off, or is the control of a sweep. For a pretrained language
+    model, "source" is that model itself: it stays as it is, and the other shapes heal by the
+    forward KL from it. A teacher cannot be combined with `train.denoise` or with
+    `train.equal = "flops"`.
     """
     augment: Annotated[int, Field(ge=0, le=1000)] = 0
     """Made-up texts for the teacher to label, for each training text.
@@ -155,6 +159,10 @@ class TrainConfig(Section):
         )
 
     @property
+    def heals(self) -> bool:
+        return self.teacher == SOURCE
+
+    @property
     def decay_steps(self) -> int:
         """The last steps, in which "wsd" lowers the rate."""
         return int(self.decay_share * self.steps)
@@ -192,12 +200,12 @@ class TrainConfig(Section):
             yield "train.sparse_rows", "denoising needs the whole table"
         if self.teacher:
             yield "train.label_smoothing", "a student learns its teacher's logits"
-        else:
+        if self.heals or not self.teacher:
             for key in ("train.augment", "data.extra_texts"):
-                yield key, "a model has no train.teacher"
+                yield key, "no classifier has a train.teacher"
 
     def check_teacher(self, task: str, classifies_texts: bool) -> None:
-        if self.teacher and not classifies_texts:
+        if self.teacher and not (classifies_texts or self.heals):
             raise UserError(f"train.teacher is for a classifier of texts, and {task} trains none.")
         if self.teacher and (self.denoise or self.equal == "flops"):
             raise UserError(

@@ -61,12 +61,12 @@ def example_scores(
     return (labels == predictions) * example_weights(labels, metric == "balanced_accuracy")
 
 
-def bits_per_byte(
-    bits: Float[np.ndarray, " examples"], text_bytes: Real[np.ndarray, " examples"]
+def as_ratio(
+    amounts: Float[np.ndarray, " examples"], sizes: Real[np.ndarray, " examples"]
 ) -> Float[np.ndarray, " examples"]:
-    """A score for each example, whose mean is all the bits over all the bytes.
+    """A score for each example, whose mean is a ratio of sums: all the bits over all the bytes.
 
-    An example's distance from that mean is weighed by its bytes, which gives the ratio's interval.
+    An example's distance from that mean is weighed by its size, which gives the ratio's interval.
     """
-    ratio = bits.sum() / text_bytes.sum()
-    return ratio + (bits - ratio * text_bytes) / text_bytes.mean()
+    ratio = amounts.sum() / sizes.sum()
+    return ratio + (amounts - ratio * sizes) / sizes.mean()

@@ -32,13 +32,13 @@ def file_of(source: str, file: str) -> epath.Path:
 
 def tokeniser_file(source: str) -> epath.Path:
     """An encoder's tokenizer.json, or else its vocab.txt."""
-    found = _optional(source, TOKENISER) or _optional(source, VOCABULARY)
+    found = optional(source, TOKENISER) or optional(source, VOCABULARY)
     return found or file_of(source, TOKENISER)  # which says what is wrong
 
 
 def weight_files(source: str) -> list[epath.Path]:
     """Its one file of weights, or the several that its index names."""
-    if whole := _optional(source, WEIGHTS):
+    if whole := optional(source, WEIGHTS):
         return [whole]
     names = sorted(set(optional_json(source, INDEX).get("weight_map", {}).values()))
     if outside := [name for name in names if "/" in name]:
@@ -56,14 +56,14 @@ def sha256(files: Iterable[epath.Path]) -> str:
     return hashed.hexdigest()
 
 
-def _optional(source: str, file: str) -> epath.Path | None:
+def optional(source: str, file: str) -> epath.Path | None:
     path = storage.path_of(source) / file if is_folder(source) else _if_on_the_hub(source, file)
     return path if path and path.exists() else None
 
 
 def optional_json(source: str, file: str) -> dict[str, Any]:
     """The settings in a file that a checkpoint need not have."""
-    settings = storage.read_json(path) if (path := _optional(source, file)) else {}
+    settings = storage.read_json(path) if (path := optional(source, file)) else {}
     if not isinstance(settings, dict):
         raise UserError(f"{path} is damaged: it is not a JSON object.")
     return settings

@@ -56,11 +56,26 @@ class LanguageWeights:
             for name, x in like.items()
         }
 
+    def layer(self, index: int) -> dict[str, np.ndarray]:
+        """One layer's weights in float32, by their names in a block."""
+        return {
+            name.removeprefix("blocks."): self.of_layer(name, index).astype(np.float32, order="C")
+            for name in filter(is_stacked, self._shapes)
+        }
+
+    def outside_layers(self, name: str) -> np.ndarray:
+        return self._reader(name, np.float32)((slice(None),) * len(self._shapes[name]))
+
+    def head(self) -> np.ndarray:
+        """The [width, ids] matrix that gives the logits, tied or not."""
+        name = _HEAD if "logits.kernel" in self._shapes else _TABLE
+        return self._tensor(name).T.astype(np.float32)
+
     def _reader(self, name: str, dtype: Any) -> Callable[[Any], np.ndarray]:
         if name == "embedding.tokens":
             return lambda index: self._table(dtype, index)
         if is_stacked(name):
-            return partial(self._stacked, name, dtype)
+            return partial(stacked, partial(self.of_layer, name), self._shapes[name], dtype)
         return lambda index: self._tensor(_OUTSIDE_LAYERS[name]).T[index].astype(dtype, order="C")
 
     def _table(self, dtype: Any, index: Index) -> np.ndarray:
@@ -68,14 +83,9 @@ class LanguageWeights:
         rows, columns = index
         return np.pad(self._tensor(_TABLE)[:, columns], ((1, 0), (0, 0)))[rows].astype(dtype)
 
-    def _stacked(self, name: str, dtype: Any, index: Index) -> np.ndarray:
-        layers, *sizes = (range(n)[own] for n, own in zip(self._shapes[name], index, strict=True))
-        stack = np.empty((len(layers), *map(len, sizes)), dtype)
-        for row, layer in zip(stack, layers, strict=True):
-            tensor = self._tensor(_their_name(name, layer))
-            ours = tensor.T if _is_transposed(name) else tensor
-            row[...] = ours.reshape(self._shapes[name][1:])[index[1:]]
-        return stack
+    def of_layer(self, name: str, layer: int) -> np.ndarray:
+        tensor = self._tensor(_their_name(name, layer))
+        return (tensor.T if _is_transposed(name) else tensor).reshape(self._shapes[name][1:])
 
     def _tensor(self, name: str) -> np.ndarray:
         with _opened(self._homes[name]) as tensors:
@@ -122,6 +132,17 @@ class LanguageWeights:
                 own = own[::-1] if _is_transposed(name) else own
                 wanted |= {_their_name(name, layer): own for layer in range(shape[0])}
         return wanted
+
+
+def stacked(
+    of_layer: Callable[[int], np.ndarray], shape: tuple[int, ...], dtype: Any, index: Index
+) -> np.ndarray:
+    """A shard of a stacked weight, from one layer's whole weight at a time."""
+    layers, *sizes = (range(n)[own] for n, own in zip(shape, index, strict=True))
+    stack = np.empty((len(layers), *map(len, sizes)), dtype)
+    for row, layer in zip(stack, layers, strict=True):
+        row[...] = of_layer(layer)[index[1:]]
+    return stack
 
 
 def _their_name(name: str, layer: int) -> str:

@@ -20,7 +20,7 @@ def checkpoint_of(
 ) -> tuple[dict[str, Any], Tensors]:
     """`start` is the id that stands before a document, and `end` the one that ends it."""
     config = _config(model.architecture) | {"bos_token_id": start, "eos_token_id": end}
-    found = config, _tensors(model)
+    found = config, tensors_of(model)
     return _widened(*found) if config["model_type"] == "llama" else found
 
 
@@ -56,7 +56,7 @@ def _rotary(rotary: Rotary) -> dict[str, Any]:
     }
 
 
-def _tensors(model: Transformer) -> Tensors:
+def tensors_of(model: Transformer) -> Tensors:
     """The weights as Llama names them. It has no multipliers, so those are folded in."""
     config, backbone = model.architecture, model.backbone
     w = {name: np.asarray(x) for name, x in weights_of(model).items()}

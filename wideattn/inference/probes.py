@@ -51,7 +51,7 @@ def _copying(
     config = inference.model.architecture
     n = min(config.length // 2, _LONGEST_STRING)
     twice = np.tile(np.random.default_rng(0).choice(ids, (_STRINGS, n)), 2)
-    rest = (0, 0), (0, config.length - 2 * n + 1)
+    rest = (0, 0), (0, 1)
     batch = {
         "tokens": np.pad(as_tokens(twice[:, :-1], config.classes), rest),
         "targets": np.pad(twice[:, 1:], rest, constant_values=UNSCORED),
@@ -70,7 +70,7 @@ def _losses(
     def compute(examples: Examples, _: int) -> jax.Array:
         own = examples[layout.own_rows(len(examples))]
         given = layout.as_argument({name: x[own] for name, x in whole.items()}, len(examples))
-        return inference.by_position(frozen, given)
+        return inference.by_position(losses.shape[1])(frozen, given)
 
     losses = np.empty(whole["tokens"].shape)
     lengths = np.full(len(losses), losses.shape[1])

@@ -34,6 +34,7 @@ class Inference:
             out_shardings=model.layout.sharding(),
         )
         self.logits, self.scores_of = cache(self._logits), cache(self._scores_of)
+        self.by_position = cache(self._by_position)
         self._build_tables = model.program(self._tables, model.abstract_weights)
 
     def _tables(self, weights: Weights) -> Tables | None:
@@ -63,10 +64,9 @@ class Inference:
         """The program (frozen weights, a batch) -> scores, for `Objective.scores_of`."""
         return self._of_a_batch(self.objective.scores_of, batch, length)
 
-    @cached_property
-    def by_position(self) -> Program:
+    def _by_position(self, length: int) -> Program:
         """A language model's program (frozen weights, a full batch) -> each position's scores."""
-        return self._of_a_batch(next_token.by_position, self.batch, self.model.architecture.length)
+        return self._of_a_batch(next_token.by_position, self.batch, length)
 
     def _of_a_batch(
         self, function: Callable[[Transformer, Batch], Any], batch: int, length: int

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from wideattn.data.dataset import Dataset
 from wideattn.data.task import Target
@@ -14,7 +13,7 @@ from wideattn.data.tasks import lm
 from wideattn.data.tokens import subwords
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import Tokens, as_tokens
-from wideattn.hf import hub
+from wideattn.hf import hub, kept
 from wideattn.hf.language_config import LanguageConfig
 from wideattn.hf.language_weights import LanguageWeights
 from wideattn.inference import generation
@@ -66,7 +65,9 @@ def of_run(run: TrainedRun) -> LanguageModel:
         return [run.tokens_of(text) for text in texts]
 
     chosen = _encoder(tokeniser) if isinstance(tokeniser, Subwords) else encode
-    return LanguageModel(run.name, run.inference.model, run.weights, chosen, run.opening + 1)
+    start = _start(run.of_source.files[hub.TOKENISER]) if run.of_source else ()
+    opening = start[0] if start else run.opening + 1
+    return LanguageModel(run.name, run.inference.model, run.weights, chosen, opening, start)
 
 
 def training_text(run: TrainedRun, data: Dataset) -> Iterator[str]:
@@ -93,7 +94,7 @@ def of_checkpoint(name: str, config: LanguageConfig, devices: Sequence[Any]) -> 
         LanguageWeights(config).placed(model.abstract_weights),
         _encoder(tokeniser),
         _opening(config, tokeniser) + 1,
-        tuple(one + 1 for one in _start(config.source)),
+        _start(hub.file_of(config.source, hub.TOKENISER).read_text("utf-8-sig")),
         config.limit == "sliding_window",
     )
 
@@ -112,11 +113,8 @@ def _opening(config: LanguageConfig, tokeniser: Subwords) -> int:
     return tokeniser.end
 
 
-def _start(source: str) -> list[int]:
-    library = Tokenizer.from_str(hub.file_of(source, hub.TOKENISER).read_text("utf-8-sig"))
-    library.no_padding()
-    found = library.encode("a")
-    return found.ids[: [*found.special_tokens_mask, 0].index(0)]
+def _start(definition: str) -> tuple[int, ...]:
+    return tuple(one + 1 for one in kept.start_ids(definition))
 
 
 def generate(

@@ -28,12 +28,16 @@ def frequencies(rotary: Rotary, head_dim: int) -> Float[np.ndarray, " half"]:
     return plain * (1 - slowed + slowed / rotary.factor)
 
 
+def size(rotary: Rotary) -> float:
+    """YaRN also lengthens queries and keys, which sharpens attention."""
+    return 1 + 0.1 * math.log(rotary.factor) if rotary.scaling == "yarn" else 1
+
+
 def waves(rotary: Rotary, n: int, head_dim: int) -> Float[np.ndarray, "n 2 half"]:
     """The cosines and the sines of the first `n` positions."""
     # In NumPy's float64: a float32 angle in the thousands has lost three digits.
     angles = np.arange(n)[:, None] * frequencies(rotary, head_dim)
-    size = 1 + 0.1 * math.log(rotary.factor) if rotary.scaling == "yarn" else 1
-    return (size * np.stack([np.cos(angles), np.sin(angles)], 1)).astype(np.float32)
+    return (size(rotary) * np.stack([np.cos(angles), np.sin(angles)], 1)).astype(np.float32)
 
 
 def rotated(

@@ -16,6 +16,7 @@ OBJECTIVES = {
     (Target.NEXT_TOKEN, "plain"): "objectives.positions:EveryPosition",
     (Target.NEXT_TOKEN, "denoise"): "objectives.denoising:DenoisingEveryPosition",
     (Target.NEXT_TOKEN, "corpus"): "objectives.next_token:NextToken",
+    (Target.NEXT_TOKEN, "teacher"): "objectives.healing:Healing",
     (Target.CHAIN, "plain"): "objectives.chain:Chain",
 }
 """The file and class for each kind of target, and each setting of [train] that changes the loss."""

@@ -46,6 +46,8 @@ class Objective:
     """For `plan`, a sentence on any work that it takes beside the steps."""
     scores_its_logits: ClassVar[bool] = True
     """It defines `scores`, and scoring shares the program of `logits`. Otherwise `scores_of`."""
+    frozen: ClassVar[tuple[str, ...]] = ()
+    """The weights that it does not train."""
 
     def __init__(self, data: DataConfig) -> None:
         self.data = data

@@ -19,12 +19,16 @@ _ON_A_CPU, _ON_AN_ACCELERATOR = 2**21, 2**29
 _FEWEST_ROWS = 128
 _BY_POSITION = ("batch", "positions")
 
+Logits = Float[Array, "rows classes"]
+
 
 class Rows(NamedTuple):
     features: Float[Array, "*rows width"]
     targets: Int[Array, " *rows"]
     weights: Float[Array, " *rows"]
     """Of each row's loss. Padding has 0."""
+    teacher: Float[Array, "*rows width"] | None = None
+    """Another model's features. Its predictions through the same head then replace the targets."""
 
 
 def most_rows(classes: int, platform: str) -> int:
@@ -47,7 +51,11 @@ def scores(last: Unembedding, rows: Rows, on: Execution) -> Float[Array, "batch 
     def of_a_device(last: Unembedding, own: Rows) -> Float[Array, "batch length 2"]:
         def of_chunk(chunk: Rows) -> Float[Array, "rows 2"]:
             logits = last(chunk.features)
-            scores = cross_entropy(logits, chunk.targets), logits.argmax(-1) == chunk.targets
+            if chunk.teacher is None:
+                scores = cross_entropy(logits, chunk.targets), logits.argmax(-1) == chunk.targets
+            else:
+                theirs = last(chunk.teacher)
+                scores = _divergence(theirs, logits)[0], logits.argmax(-1) == theirs.argmax(-1)
             return jnp.stack(scores, -1) * chunk.weights[:, None]
 
         each = jax.lax.map(of_chunk, _in_chunks(own, last, on))
@@ -81,15 +89,19 @@ def _padded(x: Array, extra: int, axis: int) -> Array:
     return jnp.pad(x, [(0, extra if index == axis else 0) for index in range(x.ndim)])
 
 
-def _loss_and_gradient(
-    smoothing: float, logits: Float[Array, "rows classes"], chunk: Rows
-) -> tuple[Float[Array, ""], Float[Array, "rows classes"]]:
+def _divergence(theirs: Logits, ours: Logits) -> tuple[Float[Array, " rows"], Logits]:
+    """Each row's KL from their prediction to ours, and its gradient."""
+    theirs, ours = jax.nn.log_softmax(theirs), jax.nn.log_softmax(ours)
+    return (jnp.exp(theirs) * (theirs - ours)).sum(1), jnp.exp(ours) - jnp.exp(theirs)
+
+
+def _cross_entropy(
+    smoothing: float, targets: Int[Array, " rows"], logits: Logits
+) -> tuple[Float[Array, " rows"], Logits]:
     """JAX's own gradient scatters into a float32 array of the logits' size, and reads it twice."""
-    wanted = optax.smooth_labels(jax.nn.one_hot(chunk.targets, logits.shape[1]), smoothing)
+    wanted = optax.smooth_labels(jax.nn.one_hot(targets, logits.shape[1]), smoothing)
     log_sums = jax.nn.logsumexp(logits, 1)
-    losses = cross_entropy(logits, chunk.targets, smoothing)
-    gradient = jnp.exp(logits - log_sums[:, None]) - wanted
-    return (losses * chunk.weights).sum(), gradient * chunk.weights[:, None]
+    return cross_entropy(logits, targets, smoothing), jnp.exp(logits - log_sums[:, None]) - wanted
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -102,8 +114,12 @@ def _forward(smoothing: float, last: Unembedding, chunks: Rows) -> tuple[Array, 
 
     def add(d_last: Unembedding, chunk: Rows) -> tuple[Any, Any]:
         logits, backward = jax.vjp(Unembedding.__call__, last, chunk.features)
-        loss, d_logits = _loss_and_gradient(smoothing, logits, chunk)
-        d_own, d_features = backward(d_logits)
+        if chunk.teacher is None:
+            losses, d_logits = _cross_entropy(smoothing, chunk.targets, logits)
+        else:
+            losses, d_logits = _divergence(last(chunk.teacher), logits)
+        d_own, d_features = backward(d_logits * chunk.weights[:, None])
+        loss = (losses * chunk.weights).sum()
         return jax.tree.map(jnp.add, d_last, d_own), (loss, d_features)
 
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), last)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from wideattn.config.train import TrainConfig
 from wideattn.data.examples import Batch, Split
-from wideattn.data.metrics import bits_per_byte
+from wideattn.data.metrics import as_ratio
 from wideattn.data.source import UNSCORED
 from wideattn.model.dropout import Noise
 from wideattn.model.tables import Tables
@@ -29,7 +29,7 @@ class NextToken(EveryPosition):
         self, model: Transformer, batch: Batch, noise: Noise, config: TrainConfig
     ) -> dict[str, Float[Array, " batch"]]:
         """Windows are all whole and weigh the same, so each is given the batch's mean loss."""
-        rows, execution = _rows(model, batch, noise), model.backbone.execution
+        rows, execution = rows_of(model, batch, noise), model.backbone.execution
         total = chunked.total_loss(model.unembedding(), rows, config.label_smoothing, execution)
         return {"loss": jnp.full(len(rows.targets), total / rows.targets.size)}
 
@@ -54,7 +54,7 @@ class NextToken(EveryPosition):
         nats, right, tokens = (columns[name].astype(float) for name in ("nats", "right", "tokens"))
         text_bytes = split.scored_bytes()
         each = {"example": split.examples, "loss": nats / tokens, "accuracy": right / tokens}
-        each |= {metric: bits_per_byte(nats / np.log(2), text_bytes)}
+        each |= {metric: as_ratio(nats / np.log(2), text_bytes)}
         each |= {"tokens": tokens.astype(int), "bytes": text_bytes}
         totals = {"loss": nats.sum() / tokens.sum(), "accuracy": right.sum() / tokens.sum()}
         scores = totals | {metric: each[metric].mean()}
@@ -63,11 +63,11 @@ class NextToken(EveryPosition):
 
 def by_position(model: Transformer, batch: Batch) -> Float[Array, "batch length 2"]:
     """Each position's loss and whether its guess is right, or zeros where it has no target."""
-    rows = _rows(model, batch, Noise())
+    rows = rows_of(model, batch, Noise())
     return chunked.scores(model.unembedding(), rows, model.backbone.execution)
 
 
-def _rows(model: Transformer, batch: Batch, noise: Noise) -> chunked.Rows:
+def rows_of(model: Transformer, batch: Batch, noise: Noise) -> chunked.Rows:
     scored = batch["targets"] != UNSCORED
     targets = jnp.where(scored, batch["targets"], 0)
     return chunked.Rows(model.backbone(batch["tokens"], noise), targets, scored.astype(jnp.float32))

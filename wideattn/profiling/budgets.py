@@ -88,7 +88,7 @@ def of_the_search(work: Sequence[Workload], of_a_step: Sequence[float]) -> list[
 def remarks(study: Study, models: Models, more_warnings: Iterable[str]) -> list[Block]:
     """What a plan says below its tables, for any hardware."""
     runs, specs = zip(*models, strict=True)
-    own = [spec for spec in specs if target_of(spec.data) is Target.NEXT_TOKEN]
+    own = [spec for spec in specs if target_of(spec.data) is Target.NEXT_TOKEN and spec.train.steps]
     sentences = [*(spec.objective.further_cost for spec in specs), *map(_passes, own)]
     warnings = [*blind_spots(runs), *advice.lost_kernels(specs), *ladder_warnings(study, models)]
     sentences += [*map(_logits, own), *(f"Warning: {one}" for one in (*warnings, *more_warnings))]

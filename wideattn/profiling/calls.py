@@ -15,7 +15,6 @@ from wideattn.data.examples import Batch
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.decoding import Sampling, has_cache
-from wideattn.model.weights import Weights
 from wideattn.parallel import mesh
 from wideattn.parallel.sharded import Program
 from wideattn.parallel.sizes import Machine
@@ -106,6 +105,8 @@ def cases(runs: list[Run], study: Study, trained_on: Machine) -> list[list[Case]
     model = runs[0].study.model
     if model.causal and model.pool == "none":
         sizes += [(n, "decode", size) for n, mode, size in sizes if mode == "inference"]
+    if study.train.heals:  # the rest would take minutes, and decide nothing
+        sizes = [one for one in sizes if one[1:] == ("decode", 1)]
     return [
         [
             Case(run, mode, size, n, fast, trained_on)
@@ -154,16 +155,18 @@ def reading(programs: Programs, batch: int) -> Program:
     return programs.decoding.reading(batch, config.length, config.length, has_cache(config))
 
 
-def decoding_calls(
-    programs: Programs, weights: Weights, prompts: Int[Array, "batch length"]
-) -> DecodingCalls:
+def _zeros(like: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+
+
+def decoding_calls(programs: Programs, prompts: Int[Array, "batch length"]) -> DecodingCalls:
     config, (batch, length) = programs.architecture, prompts.shape
     cached, count = has_cache(config), np.int32(tokens_a_call(config))
     write = programs.decoding.writing(batch, length, cached)
     greedy = Sampling(np.float32(0), np.zeros(batch, np.uint32), np.zeros(batch, np.int32))
     # A step reads the whole cache, so its cost depends neither on the position nor on the values.
     like = programs.decoding.abstract_text(batch, length, cached)
-    text = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+    weights, text = _zeros((programs.abstract_weights, like))
 
     def first_token() -> Any:
         read = reading(programs, batch)(weights, prompts)
@@ -180,16 +183,15 @@ def decoding_calls(
 def prepared(case: Case, programs: Programs, initialise: bool = True) -> Callable[[], Any]:
     """The call to time. Without `initialise` the weights are zeros, and nothing else is held."""
     program, batch = case.program(programs).compile(), random_batch(programs, case.batch)
+    if case.decodes:
+        return decoding_calls(programs, batch["tokens"]).next_tokens
     training, inference = programs.training, programs.inference
     if initialise:
         held: Any = training.initial(np.int32(0))
         held = held if case.training else inference.freeze(held.weights)
     else:
-        like = training.abstract_state if case.training else inference.abstract_frozen
-        held = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), like)
+        held = _zeros(training.abstract_state if case.training else inference.abstract_frozen)
     jax.block_until_ready(held)
-    if case.decodes:
-        return decoding_calls(programs, held.weights, batch["tokens"]).next_tokens
     if not case.training:
         return lambda: program(held, batch["tokens"])
     scalars = training.scalars(0, 1e-6)

@@ -30,6 +30,8 @@ def _tokens(config: Architecture, train: TrainConfig, sizes: Sizes) -> float:
 def memory(spec: RunSpec) -> float:
     config, train, sizes = spec.architecture, spec.train, spec.sizes
     held = state_bytes(config, train, sizes)
+    if spec.teacher:
+        held += weight_bytes(spec.teacher, sizes) * _ITEM_SIZE[config.dtype] / 4
     if config.pool == "none":  # the logits that are held at a time and their gradient, in float32
         most_rows = spec.objective.most_rows(config.classes, spec.execution.platform)
         held += 8 * config.classes * min(_tokens(config, train, sizes), most_rows)

@@ -110,10 +110,10 @@ def check(size: int, programs: Programs, advice: str = "") -> None:
 
 
 def of_a_run(programs: Programs, one_step: bool = False) -> int:
-    """A run holds its best weights beside what a step needs."""
+    """A run holds its best weights, and any teacher's, beside what a step needs."""
     program = programs.training.step if one_step else programs.training.program
     step = needed(programs, program(programs.architecture.length), training=True)
-    return step.total + step.weights
+    return step.total + step.weights + _bytes(programs.training.abstract_teacher)
 
 
 @contextmanager

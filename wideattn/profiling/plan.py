@@ -36,7 +36,7 @@ def plan(study: Study) -> list[Block]:
     with progress("Compiling", len(models)) as update:
         for run, programs in models:
             rows.append(_row(run, programs))
-            if rows[-1]["fits"] == "yes":
+            if rows[-1]["fits"] == "yes" and not programs.source:
                 with suppress(DoesNotFit), memory.exhaustion_as_failure():  # it takes width²
                     correlations.append(_token_correlation(run, programs))
             update(len(rows))
@@ -98,7 +98,7 @@ def _row(run: Run, programs: Programs) -> dict[str, Any]:
         "parameters": f"{counts.parameters(config):,}",
         "GFLOPs, full": f"{counts.forward_flops(config, fast=False) / 1e9:.3g}",
         "GFLOPs, as run": f"{flops / 1e9:.3g}",
-        "TFLOPs a run": f"{counts.step_flops(config, train.batch) * train.steps / 1e12:,.2f}",
+        "TFLOPs a run": f"{programs.spec.step_flops * train.steps / 1e12:,.2f}",
         "memory, GB": needed,
         "fits": "yes" if fits else "no",
     }

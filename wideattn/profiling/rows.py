@@ -146,9 +146,8 @@ def _time_first_token(group: list[Timed]) -> None:
     for case, programs, _ in group:
         needed = memory.needed(programs, calls.reading(programs, case.batch), training=False)
         memory.check(needed.total + 2 * memory.of_cache(programs, case.batch), programs)
-        weights = programs.training.initial(np.int32(0)).weights
         prompts = calls.random_batch(programs, case.batch)["tokens"]
-        each.append(calls.decoding_calls(programs, weights, prompts).first_token)
+        each.append(calls.decoding_calls(programs, prompts).first_token)
     times = latency.interleaved("Profiling the first token", each, config.repeats, config.seconds)
     for one, own in zip(group, times, strict=True):
         one.row["first_token_ms"] = np.median(own).round(4)

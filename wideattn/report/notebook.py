@@ -126,9 +126,7 @@ class Results:
     def _drawings(self) -> dict[str, matplotlib.figure.Figure]:
         found = self._findings
         blocks = (
-            contents(found, recommend(found), law.of_a_ladder(found).blocks)[0]
-            if found.points
-            else []
+            contents(found, recommend(found), law.of_a_ladder(found))[0] if found.points else []
         )
         return {one.name: one.drawing for one in unfolded(blocks) if isinstance(one, Figure)}
 

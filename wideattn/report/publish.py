@@ -7,8 +7,9 @@ import pandas as pd
 
 from wideattn.report.render import formats
 from wideattn.report.render.canvas import STYLE
-from wideattn.report.render.document import Block, Folded, Heading, Paragraph, counted
+from wideattn.report.render.document import Block, Folded, Paragraph, counted
 from wideattn.report.sections import (
+    answer,
     aspect,
     classes,
     collapse,
@@ -18,6 +19,7 @@ from wideattn.report.sections import (
     figures,
     law,
     reach,
+    reshaping,
     tables,
     tests,
     tradeoff,
@@ -25,8 +27,9 @@ from wideattn.report.sections import (
 from wideattn.report.sections.across import across
 from wideattn.report.sections.breakdowns import breakdowns
 from wideattn.report.sections.method import method
-from wideattn.report.sections.verdict import recommended, verdict
+from wideattn.report.sections.verdict import verdict
 from wideattn.results import findings, records
+from wideattn.results import reshaping as of_reshaping
 from wideattn.results.findings import Findings
 from wideattn.results.recommendation import Recommendation, recommend
 from wideattn.results.tests import tables as test_tables
@@ -55,51 +58,68 @@ def report(folder: StudyFolder) -> pd.DataFrame:
         numbers["rates"] = found.trials
     if found.study.compare.control:
         numbers["effects"] = records.from_control(found)
+    if len(layers := of_reshaping.layers(found)):
+        numbers["layers"] = layers
+    if found.study.train.heals and found.points:
+        numbers["reshaping"] = of_reshaping.table(found)
     numbers |= test_tables.tables(verdicts.of_study(found), found.scored)
     files = {f"{name}.csv": storage.as_csv(rows) for name, rows in numbers.items()}
     files["recommendation.json"] = storage.as_json(choice.as_json())
 
     apart = [] if found.profile is None else tables.cost(found.profile)
-    lead = law.of_a_ladder(found)
-    if lead.facts:
-        files["law.json"] = storage.as_json(lead.facts)
-    blocks, on_a_terminal = contents(found, choice, lead.blocks)
+    ladder = law.of_a_ladder(found)
+    if ladder and ladder.facts:
+        files["law.json"] = storage.as_json(ladder.facts)
+    blocks, on_a_terminal = contents(found, choice, ladder)
     folder.write("report", files | formats.files(_title(found), blocks, apart))
-    formats.show([*on_a_terminal, Paragraph(f"\nReport: {folder.path / 'report.html'}")])
+    formats.show([*on_a_terminal, Paragraph(f"Report: {folder.path / 'report.html'}")])
     return results
 
 
 @mpl.rc_context(STYLE)
 def contents(
-    found: Findings, choice: Recommendation, lead: list[Block]
+    found: Findings, choice: Recommendation, ladder: law.Ladder | None
 ) -> tuple[list[Block], list[Block]]:
     """The whole report, and the part that a terminal shows."""
+    first = ladder.answer if ladder else answer.of_a_study(found, choice)
+    if ladder:
+        own = answer.qualifications(found, choice._replace(notes=()))
+        first = first._replace(qualifications=[*first.qualifications, *own])
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
-    blocks: list[Block] = [*lead, recommended(choice), Paragraph(_terms(found))]
-    if any(map(found.latency, found.entries)):
-        blocks.append(tradeoff.figure(found))
-    controlled = differences.from_control(found)
-    tested = verdicts.of_study(found)
+    controlled, tested = differences.from_control(found), verdicts.of_study(found)
     of_tests = [*tests.sentence(tested), *tests.table(tested)]
-    blocks += [*overview, Heading("Verdict"), *words, *controlled]
+    sections: dict[str, list[Block]] = {
+        "The verdict on each shape": [Paragraph(_terms(found)), *words, *table, *overview],
+        "Against the control": controlled,
+    }
     if tested:
         by_position = test_tables.by_position(tested, found.scored)
-        blocks += [Heading("Tests"), *of_tests, tests.figure(tested, by_position)]
+        sections["Tests"] = [*of_tests, tests.figure(tested, by_position)]
     if found.points:
-        blocks += [Heading(found.metric.words.capitalize()), *table]
-        blocks += differences.of_shapes(found)
-        blocks += [figures.accuracy(found)] if found.profile is None else []
-        blocks += distillation.section(found)
-        blocks += reach.section(found) if reach.applies(found) else []
-        blocks += aspect.section(found) if found.study.has_equal_weights else []
+        sections |= reshaping.sections(found)
+        sections |= {} if found.study.train.heals else _of_trained_shapes(found, choice)
+        sections |= _diagnostics(found)
+    folded = [Folded(title, own) for title, own in sections.items() if own]
+    # The first screen has only one point of a sweep.
+    of_a_sweep = [*table, *controlled, *overview] if found.study.grid and not ladder else []
+    before = [] if ladder else [*words, *of_a_sweep]
+    return [first, *folded, *method(found)], [*before, *of_tests, Paragraph(""), first]
+
+
+def _of_trained_shapes(found: Findings, choice: Recommendation) -> dict[str, list[Block]]:
+    scores = [figures.accuracy(found), *differences.of_shapes(found), *distillation.section(found)]
+    scores += reach.section(found) if reach.applies(found) else []
+    scores += aspect.section(found) if found.study.has_equal_weights else []
+    costs: list[Block] = [tradeoff.figure(found)] if any(map(found.latency, found.entries)) else []
     if found.profile is not None:
-        blocks += [Heading("Latency and memory"), tradeoff.table(found.profile)]
-    if found.points:
-        blocks += decoding.section(found)
-        blocks += _of_the_best_run(found, choice)
-    blocks += [*_diagnostics(found), *method(found)]
-    return blocks, [*table, *words, *controlled, *of_tests, *overview, recommended(choice), *lead]
+        costs += [tradeoff.table(found.profile), figures.cost(found)]
+        costs += [figures.by_length(found, found.profile)] if found.study.profile.lengths else []
+    return {
+        found.metric.words.capitalize(): scores,
+        "Latency and memory": [*costs, *decoding.section(found)],
+        "Mistakes and confidence": _of_the_best_run(found, choice),
+    }
 
 
 def check_can_report_tests(out: StudyFolder, is_a_study: bool) -> None:
@@ -122,13 +142,15 @@ def report_tests(groups: list[Group], keys: list[str], out: StudyFolder) -> None
 def _title(found: Findings) -> str:
     data = found.study.data
     name = PurePath(data.path).name if data.path else ""
+    if found.study.train.heals:
+        return f"A shallower {PurePath(str(found.study.model.pretrained)).name}, on {name}"
     return f"Wide or deep on {name or data.task}: {found.study.name}"
 
 
 def _terms(found: Findings) -> str:
     shape = found.outcomes[0].run.shape
     words = (
-        f"This study trained Transformers of several shapes on the same data. {shape} has "
+        f"This study compares Transformers of several shapes on the same data. {shape} has "
         f"{counted(shape.layers, 'layer')} of {counted(shape.heads, 'attention head')} each. "
         "A baseline is a simpler model, which a Transformer should beat to be worth its cost."
     )
@@ -144,21 +166,13 @@ def _of_the_best_run(found: Findings, choice: Recommendation) -> list[Block]:
     return [*classes.mistakes(run), *classes.trust(run)]
 
 
-def _diagnostics(found: Findings) -> list[Block]:
-    if not found.points:
-        return []
-    sections: list[Block] = []
-    if found.profile is not None:
-        drawn: list[Block] = [figures.accuracy(found), figures.cost(found)]
-        if found.study.profile.lengths:
-            drawn.append(figures.by_length(found, found.profile))
-        sections.append(Folded("Each seed, readout and length", drawn))
-    curves: list[Block] = [figures.learning_curves(found), figures.compute(found)]
-    return [
-        *sections,
-        Folded("The data, and scores by part of it", breakdowns(found)),
-        Folded("Training", curves + collapse.section(records.correlations(found))),
-    ]
+def _diagnostics(found: Findings) -> dict[str, list[Block]]:
+    training: list[Block] = []
+    if any(entry.facts["steps"] for entry in found.entries):
+        training.append(figures.learning_curves(found))
+    if not found.study.train.heals:
+        training += [figures.compute(found), *collapse.section(records.correlations(found))]
+    return {"The data, and scores by part of it": breakdowns(found), "Training": training}
 
 
 def summary(folders: list[StudyFolder], out: StudyFolder) -> None:

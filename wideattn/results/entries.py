@@ -73,12 +73,29 @@ class Entry:
     def shape(self) -> Shape:
         return self.run.shape
 
+    @property
+    def label(self) -> str:
+        """The shape, with its width if that was chosen for it."""
+        study = self.run.study
+        width = f" of width {study.model.width:,}" if study.has_equal_weights else ""
+        return f"{self.shape}{width}"
+
     def scores(self, seeds: Sequence[int] | None = None) -> Scores:
         return np.stack([self.seeds[seed].scores for seed in seeds or self.seeds])
 
     @cached_property
     def test(self) -> Estimate:
-        return statistics.estimate(self.scores())
+        return self.estimate(self.scores())
+
+    @property
+    def stands_alone(self) -> bool:
+        """A reshaped model of one seed is the very model that will be used, and no sample."""
+        return self.run.study.train.heals and len(self.seeds) == 1
+
+    def estimate(self, scores: Scores, comparisons: int = 1) -> Estimate:
+        """Of its own scores, or of their differences from another's."""
+        over = statistics.over_examples if self.stands_alone else statistics.estimate
+        return over(scores, comparisons)
 
     @property
     def sign(self) -> int:
@@ -148,7 +165,7 @@ class Comparison(NamedTuple):
     def ratios(self) -> dict[str, float]:
         """Its weights, FLOPs and tokens, over the other's."""
         others = self.other.costs if self.other else {}
-        return {name: own / others.get(name, np.nan) for name, own in self.entry.costs.items()}
+        return {name: own / (others.get(name) or np.nan) for name, own in self.entry.costs.items()}
 
     @property
     def advantages(self) -> list[str]:
@@ -163,7 +180,7 @@ def compared(
     """`entry` minus `other`, as one of so many comparisons."""
     paired = entry.minus(other) if other else None
     nothing = Estimate(np.nan, np.nan, np.nan)
-    difference = nothing if paired is None else statistics.estimate(paired, comparisons)
+    difference = nothing if paired is None else entry.estimate(paired, comparisons)
     gain = difference._replace(mean=entry.sign * difference.mean)
     verdict = statistics.verdict(gain, margin, learned)
     return Comparison(entry, difference, 0 if paired is None else len(paired), verdict, other)

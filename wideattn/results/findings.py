@@ -12,7 +12,7 @@ import pandas as pd
 from wideattn.config.keys import Settings, show
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
-from wideattn.config.sweep import TUNED, Run, expand, shapes_at, untuned
+from wideattn.config.sweep import TUNED, Run, as_typed, expand, shapes_at, untuned
 from wideattn.data.metrics import METRICS, Metric
 from wideattn.results import statistics, trials
 from wideattn.results.entries import Comparison, Entry, Outcome, PerExample, compared
@@ -44,6 +44,11 @@ class Point:
         return next(iter(self.baselines))
 
     @property
+    def best_baseline(self) -> tuple[str, PerExample]:
+        sign = self.entries[0].sign
+        return max(self.baselines.items(), key=lambda item: sign * item[1].mean())
+
+    @property
     def has_labels(self) -> bool:
         return self.entries[0].best_on_validation.has_labels
 
@@ -57,7 +62,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key} = {show(value)}" for key, value in self.settings.items())
+        return ", ".join(f"{key} = {show(as_typed(key, v))}" for key, v in self.settings.items())
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,11 @@ class Findings:
     """Those of learning rates."""
     scored: Scored
     """What `evaluate` has added."""
+
+    @property
+    def argument(self) -> str:
+        """Its folder, as a command takes it."""
+        return StudyFolder(storage.path_of(self.path)).argument
 
     @property
     def metric(self) -> Metric:
@@ -146,11 +156,25 @@ class Findings:
         """The latency at batch 1, with the fast readout if the model has it."""
         return self.cost(entry, "fast", column) or self.cost(entry, "full", column)
 
+    def token_cost(self, entry: Entry, column: str = "latency_ms") -> float | None:
+        """Of writing one token of one text, with a cache of `data.length`."""
+        if self.profile is None:
+            return None
+        rows = self.profile.query("mode == 'decode' and batch == 1 and status == 'measured'")
+        rows = rows[rows.model == entry.run.model_name]
+        rows = rows[rows.length == entry.run.study.data.positions]
+        return float(rows[column].iloc[0]) if len(rows) else None
+
     def typical_latency(self, entry: Entry) -> float | None:
         """The latency at the data's mean length if that was timed, as baselines are."""
         length = self.study.profile.typical_length
         fast, full = (self.cost(entry, readout, length=length) for readout in ("fast", "full"))
         return fast or full or self.latency(entry)
+
+    def serving_ms(self, entry: Entry) -> float | None:
+        """The time by which it is chosen: a language model's token, or any other's input."""
+        writes = self.study.compare.metric == "bits_per_byte"
+        return (self.token_cost(entry) if writes else None) or self.typical_latency(entry)
 
     def seconds(self, entry: Entry) -> float | None:
         """The time to train one run, from the profile's median step."""

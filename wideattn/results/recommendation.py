@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from wideattn.results import choice, statistics
 from wideattn.results.choice import Candidate
-from wideattn.results.entries import Entry, Outcome
+from wideattn.results.entries import Comparison, Entry, Outcome
 from wideattn.results.findings import Findings, Point
 from wideattn.results.teachers import taught_by_a_worse_run
 from wideattn.results.tests.verdicts import against_the_loss
@@ -23,13 +24,29 @@ _CAVEAT = (
 class Recommendation(NamedTuple):
     choice: str | None
     """A shape, or a baseline's name."""
-    reason: str
+    sentence: str
     outcome: Outcome | None = None
     needs: choice.Needs | None = None
+    notes: tuple[str, ...] = ()
+    """What qualifies the sentence."""
+    point: Point | None = None
+    """That of the sweep which it is for."""
     best_shape: Outcome | None = None
     """The best run of the shape that was best on validation, where a baseline is the choice."""
     pending: tuple[str, ...] = ()
     """Why the choice may yet change."""
+
+    @property
+    def qualifications(self) -> list[str]:
+        provisional = [f"This is provisional: {'; '.join(self.pending)}."] if self.pending else []
+        return [*provisional, *self.notes]
+
+    @property
+    def reason(self) -> str:
+        return " ".join([self.sentence, *self.qualifications])
+
+    def noting(self, note: str) -> "Recommendation":
+        return self._replace(notes=(*self.notes, note))
 
     def as_json(self) -> dict[str, Any]:
         run, best = self.outcome, self.best_shape or self.outcome
@@ -54,7 +71,7 @@ _NOISY_TAIL = 2
 def standing(entry: Entry, findings: Findings) -> Standing:
     """Whether its 95th percentile of latency is within the budget, as far as timings tell."""
     budget, median = findings.study.profile.budget_ms, findings.latency(entry)
-    if not budget:
+    if not budget or findings.study.train.heals:
         return "within"
     tail = findings.latency(entry, "latency_p95_ms")
     if median is None or tail is None:
@@ -71,14 +88,11 @@ def standing(entry: Entry, findings: Findings) -> Standing:
 
 
 def recommend(findings: Findings) -> Recommendation:
-    found, pending = _as_things_stand(findings), tuple(_pending(findings))
+    found = _as_things_stand(findings)._replace(pending=tuple(_pending(findings)))
     if contrary := list(against_the_loss(findings)):
         shown = f"The {findings.metric.words} on the study's own data does not show that "
-        found = found._replace(reason=f"{found.reason} {shown}{some(contrary, '; ', most=4)}.")
-    if not pending:
-        return found
-    reason = f"This is provisional: {'; '.join(pending)}. {found.reason}"
-    return found._replace(reason=reason, pending=pending)
+        return found.noting(f"{shown}{some(contrary, '; ', most=4)}.")
+    return found
 
 
 def _pending(findings: Findings) -> Iterator[str]:
@@ -112,6 +126,8 @@ def _pending(findings: Findings) -> Iterator[str]:
 def _as_things_stand(findings: Findings) -> Recommendation:
     if not findings.points:
         return Recommendation(None, "Every run failed.")
+    if findings.study.train.heals:
+        return _of_reshaped(findings)
     if findings.profile is None and findings.study.profile.budget_ms:
         return Recommendation(None, "Nothing can be held to the budget before it is timed.")
     same_data = len({point.data["fingerprint"] for point in findings.points}) == 1
@@ -119,16 +135,54 @@ def _as_things_stand(findings: Findings) -> Recommendation:
         reason = "The sweep's points have different held-out examples, so see the verdict on each."
         return Recommendation(None, reason)
     point = max(findings.points, key=lambda one: _rank(one, findings))
-    found = _at(point, findings)
+    found = _at(point, findings)._replace(point=point)
     if found.choice and not found.outcome:
         best = max(_eligible(point, findings) or point.entries, key=lambda entry: entry.merit)
-        score, run = findings.metric.with_unit(best.test.mean), best.best_on_validation
-        named = f" The best shape on validation is {best.shape}, which scores {score}."
-        found = found._replace(reason=found.reason + named, best_shape=run)
+        score = findings.metric.with_unit(best.test.mean)
+        named = f"The best shape on validation is {best.label}, which scores {score}."
+        found = found.noting(named)._replace(best_shape=best.best_on_validation)
     if len(findings.points) == 1:
         return found
-    where = f" This is for {point.label}, the sweep's best point on validation."
-    return found._replace(reason=found.reason + where)
+    return found.noting(f"This is for {point.label}, the sweep's best point on validation.")
+
+
+def _of_reshaped(findings: Findings) -> Recommendation:
+    """The fastest that is shown to be within the margin of its source, which may be that."""
+    margin, name = (
+        findings.study.compare.margin,
+        PurePath(str(findings.study.model.pretrained)).name,
+    )
+    pairs = [(p, one) for p in findings.points for one in p.comparisons if one.other and one.seeds]
+    is_timed = all(map(findings.token_cost, findings.entries))
+
+    def cost(entry: Entry | None) -> float:
+        assert entry
+        return (findings.token_cost(entry) if is_timed else None) or entry.facts["forward_flops"]
+
+    def trade(one: Comparison) -> str:
+        gap = one.difference
+        loses = f"loses {gap.mean:.3f} bits a byte (95% interval {gap.low:.3f} to {gap.high:.3f})"
+        speed = f" and writes {cost(one.other) / cost(one.entry):.2f} times as fast"
+        return loses + speed if is_timed else loses
+
+    if not pairs:
+        return Recommendation(None, f"No reshaped model can be compared with {name} yet.")
+    faster = [(point, one) for point, one in pairs if cost(one.entry) < cost(one.other)]
+    if within := [(point, one) for point, one in faster if one.difference.high <= margin]:
+        point, best = min(within, key=lambda pair: cost(pair[1].entry))
+        sentence = f"Use {best.entry.run.model_name}, which against {name} {trade(best)}."
+        note = f"No faster shape is shown to be within compare.margin = {margin:g} bits a byte."
+        run = best.entry.best_on_validation
+        return Recommendation(str(run.run.shape), sentence, run, notes=(note,), point=point)
+    point, nearest = min(faster or pairs, key=lambda pair: pair[1].difference.high)
+    assert nearest.other
+    sentence = f"Keep {name}, since no faster shape is shown to be within {margin:g} bits a byte."
+    notes = (
+        f"The nearest, {nearest.entry.run.model_name}, {trade(nearest)}.",
+        "More train.tokens heal more, and a larger compare.margin accepts more.",
+    )
+    source = nearest.other.best_on_validation
+    return Recommendation(str(source.run.shape), sentence, source, notes=notes, point=point)
 
 
 def _eligible(point: Point, findings: Findings) -> list[Entry]:
@@ -143,6 +197,8 @@ def _rank(point: Point, findings: Findings) -> tuple[bool, float]:
 
 def _baselines(point: Point, findings: Findings) -> list[str]:
     """The best that learned and is known to be within the budget, then any other timed ones."""
+    if not point.has_labels:  # n-grams are a yardstick for a language model, and no stand-in
+        return []
     sign, limit = findings.metric.sign, findings.study.profile.budget_ms
     floor, names = sign * point.baselines[point.floor], []
     for name, scores in point.baselines.items():
@@ -159,42 +215,39 @@ def _at(point: Point, findings: Findings) -> Recommendation:
     limit, metric = findings.study.profile.budget_ms, findings.metric
     within = f" within the budget of {limit:g} ms" if limit else ""
     if not entries:
-        lack = f"No shape that learned is shown to be{within}."
+        lack = f"no shape that learned is shown to be{within}"
         if not any(map(point.learned, point.entries)):
-            lack = "No shape learned the task."
+            lack = "no shape learned the task"
         if not baselines:
-            timed = " No baseline is shown to be within it either." if limit else ""
-            return Recommendation(None, lack + timed)
-        baseline = baselines[0]
-        score = metric.with_unit(point.baselines[baseline].mean())
-        return Recommendation(baseline, f"{lack} This baseline scores {score}. {_CAVEAT}")
+            notes = ("No baseline is shown to be within it either.",) if limit else ()
+            return Recommendation(None, f"Nothing can be recommended, since {lack}.", notes=notes)
+        score = metric.with_unit(point.baselines[baselines[0]].mean())
+        sentence = f"Use the baseline, {baselines[0]}, which scores {score}, since {lack}."
+        return Recommendation(baselines[0], sentence, notes=(_CAVEAT,))
 
     candidates, cheapest = _cheapest_first(entries, baselines, point, findings)
     chosen = choice.choose(candidates, findings.study.compare.margin)
-    margin = metric.amount(findings.study.compare.margin)
+    close = f"shown to be at most {metric.amount(findings.study.compare.margin)} behind every other"
     if not chosen:
-        return _undecided(candidates, findings, f"No model{within} is shown to be at most {margin}")
-    score = metric.with_unit(metric.sign * chosen.mean)
-    compared_with = ", ".join(one.name for one in candidates if one is not chosen)
-    reason = f"It scores {score}, and is the only shape{within} that learned."
-    if compared_with:
-        reason = (
-            f"It scores {score}, and is the {cheapest} model{within} that is shown to be at most "
-            f"{margin} behind every other. It was compared with: {compared_with}. "
-        )
-        if cheaper := list(itertools.takewhile(lambda one: one is not chosen, candidates)):
-            names = ", ".join(one.name for one in cheaper)
-            reason += f"These cost less, but may be further behind: {names}. "
-        reason += _CAVEAT
+        return _undecided(candidates, findings, f"no model{within} is {close}")
     entry = next((entry for entry in entries if str(entry.shape) == chosen.name), None)
-    return Recommendation(chosen.name, reason, entry.best_on_validation if entry else None)
+    name, run = (entry.label, entry.best_on_validation) if entry else (chosen.name, None)
+    score = metric.with_unit(metric.sign * chosen.mean)
+    opening = f"Use {name if entry else f'the baseline, {name}'}: it scores {score}, and is the"
+    if len(candidates) == 1:
+        return Recommendation(chosen.name, f"{opening} only shape{within} that learned.", run)
+    found = Recommendation(chosen.name, f"{opening} {cheapest} model{within} {close}.", run)
+    if cheaper := list(itertools.takewhile(lambda one: one is not chosen, candidates)):
+        names = ", ".join(one.name for one in cheaper)
+        found = found.noting(f"These cost less, but may be further behind: {names}.")
+    return found.noting(_CAVEAT)
 
 
 def _cheapest_first(
     entries: list[Entry], baselines: list[str], point: Point, findings: Findings
 ) -> tuple[list[Candidate], str]:
     """The candidates, and the word for the first. An untimed baseline counts as cheapest."""
-    sign, times = findings.metric.sign, [findings.typical_latency(entry) for entry in entries]
+    sign, times = findings.metric.sign, list(map(findings.serving_ms, entries))
     is_timed, priced = all(times), []
     for entry, time in zip(entries, times, strict=True):
         scores = {seed: sign * one.scores for seed, one in entry.seeds.items()}
@@ -209,15 +262,15 @@ def _cheapest_first(
     return [candidate for _, candidate in priced], "quickest" if all_timed else "cheapest"
 
 
-def _undecided(candidates: list[Candidate], findings: Findings, opening: str) -> Recommendation:
+def _undecided(candidates: list[Candidate], findings: Findings, why: str) -> Recommendation:
     leader = max(candidates, key=lambda one: one.mean)
     needs = choice.needs(candidates, findings.study.compare.margin)
-    reason = f"{opening} behind every other. The best mean is that of {leader.name}."
+    sentence = f"This study cannot decide: {leader.name} has the best mean, but {why}."
     if not needs:
         remedy = "An interval takes two seeds that all shapes have finished, and three are better."
         if not findings.study.compare.margin:
             remedy += " A tie can be shown only if compare.margin is above 0."
-        return Recommendation(None, f"{reason} {remedy}")
+        return Recommendation(None, sentence, notes=(remedy,))
     seeds = needs.seeds - min(len(one.by_seed) for one in candidates)
     examples = needs.examples - len(next(iter(leader.by_seed.values())))
     more = []
@@ -226,4 +279,4 @@ def _undecided(candidates: list[Candidate], findings: Findings, opening: str) ->
     if examples > 0:
         more.append(f"{float(f'{examples:.2g}'):,.0f} more test examples")
     remedy = f"If the scores hold, about {' and '.join(more)} would decide it."
-    return Recommendation(None, f"{reason} {remedy}", needs=needs)
+    return Recommendation(None, sentence, needs=needs, notes=(remedy,))

@@ -28,7 +28,7 @@ import pandas as pd
 from etils import epath
 
 from wideattn.report.render import formats
-from wideattn.report.render.document import Block, Bullets, Folded, Paragraph
+from wideattn.report.render.document import Answer, Block, Command, Folded, Paragraph
 from wideattn.report.sections import law
 from wideattn.results import ladder
 from wideattn.results.law.fit import Fit
@@ -88,9 +88,7 @@ class Question:
 
 @dataclass
 class _Report:
-    first: list[Block] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    next_step: list[Block] = field(default_factory=list)
     more: list[Block] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Any] = field(default_factory=dict)
@@ -111,32 +109,33 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
 
     report, recipe = _Report(), recipes.completed(losses.recipe, Family.of(fit.table))
     if asked.flops:
-        _answer(report, _search(fit, recipe, device, asked, asked.flops), asked)
+        answer = _answer(report, _search(fit, recipe, device, asked, asked.flops), asked)
         line = f"wideattn compare {shlex.quote(str(out / 'best.toml'))}"
         if not losses.recipe:
             notes.append(
                 "best.toml has the preset corpus's recipe, at the table's size of embedding."
             )
             line += " --set data.path=DOCUMENTS"
-        report.next_step.append(Paragraph(f"Next, to train it: `{line}`"))
-        report.more += law.figure(fit.effect)
+        answer = answer._replace(next_step=Command("To train it", line))
+        report.more += filter(None, [law.figure(fit.effect)])
     else:
-        report.first += law.lead(fit)
+        answer = law.answer(fit, [], None)
     if not asked.flops and not no_budget:
-        report.next_step.append(
-            Paragraph("Next, add `--flops` to get the best shape for a budget.")
-        )
-        search = _search(fit, recipe, device, asked, ladder.flops_of(fit.table).max())
-        if len(search.allowed):
+        flops = ladder.flops_of(fit.table).max()
+        line = shlex.join(["wideattn", "scaling", *sources, "--flops", f"{flops:.1e}"])
+        answer = answer._replace(next_step=Command("To get the best shape for a budget", line))
+        if len((search := _search(fit, recipe, device, asked, flops)).allowed):
             _valley(report, search, asked.margin)
     if rows is not None:
         predicted = report.files["predictions.csv"] = _predicted(fit, rows)
-        report.first.append(words.table("predictions", predicted.head(10), "Ten rows at most."))
+        report.more += filter(None, [answer.table if asked.flops else None])
+        shown = words.table("predictions", predicted.head(10), "Ten rows at most.")
+        answer = answer._replace(table=shown)
         report.notes.append(words.of_predictions(fit.table, predicted))
     report.notes += [*law.qualifications(fit, asked.margin), *notes]
-    start = [*report.first, Bullets(report.notes), *report.next_step]
-    _write(out, report, fit, start)
-    return [*start, Paragraph(f"\nReport: {out / 'report.html'}")]
+    answer = answer._replace(qualifications=[*answer.qualifications, *report.notes])
+    _write(out, report, fit, answer)
+    return [answer, Paragraph(f"Report: {out / 'report.html'}")]
 
 
 def _has_known_budgets(fit: Fit, asked: pd.DataFrame) -> bool:
@@ -190,7 +189,7 @@ def _search(
     return search
 
 
-def _answer(report: _Report, search: Search, asked: Question) -> None:
+def _answer(report: _Report, search: Search, asked: Question) -> Answer:
     search.check()
     valley = _valley(report, search, asked.margin)
     listed, fronts = search.shortlist(valley), search.fronts()
@@ -206,17 +205,18 @@ def _answer(report: _Report, search: Search, asked: Question) -> None:
     if asked.target and devices.is_a_cluster(asked.target):
         listed = listed.join(recipes.training(listed, search.recipe, asked.target))
         report.notes.append(words.of_training(listed, asked.target))
-    caption = "The choice, and then other shapes that are as good within the margin."
-    report.first += [
-        Paragraph(words.headline(search, best), strong=True),
-        figures.front(fronts, best, search.limits, search.device.name),
-        words.table("shapes", listed.drop(columns=["low", "high"]), caption),
-    ]
     report.files |= {"shapes.csv": listed, "front.csv": fronts, "best.toml": recipes.as_toml(study)}
     report.facts["best"] = {"flops": search.flops, "context": search.context}
     report.facts["best"] |= best.drop("as_good").astype(float).to_dict()
     report.facts["binding"] = search.binding
     report.facts["cost_of_limits"] = search.cost_of_limits
+    caption = "The choice, and then other shapes that are as good within the margin."
+    report.more.append(words.table("shapes", listed.drop(columns=["low", "high"]), caption))
+    brief = listed[["layers", "width", "predicted", "token_ms", "cache_mb"]].head(4)
+    figure = figures.front(fronts, best, search.limits, search.device.name)
+    return Answer(
+        words.headline(search, best), figure, words.table("answer", brief, caption), [], None
+    )
 
 
 def _valley(report: _Report, search: Search, margin: float) -> pd.DataFrame:
@@ -227,7 +227,7 @@ def _valley(report: _Report, search: Search, margin: float) -> pd.DataFrame:
     return valley
 
 
-def _write(out: epath.Path, report: _Report, fit: Fit, start: list[Block]) -> None:
+def _write(out: epath.Path, report: _Report, fit: Fit, answer: Answer) -> None:
     facts, table = fit.as_json(), fit.table.drop(columns=["size", "place"])
     fitted = table.assign(predicted=fit.law(table))
     for name, of_the_smaller in fit.of_the_smaller.items():
@@ -242,7 +242,10 @@ def _write(out: epath.Path, report: _Report, fit: Fit, start: list[Block]) -> No
         "They nearly follow from width and layers, so the exponents are far less certain than the "
         "predictions. law.json has their intervals."
     )
-    blocks = [*start, *([Folded("Loss against shape", report.more)] if report.more else [])]
+    blocks: list[Block] = [
+        answer,
+        *([Folded("Loss against shape", report.more)] if report.more else []),
+    ]
     checks = [figures.fit(fitted), figures.compute(compute)]
     blocks.append(Folded("The law and its check", [law.formula(fit), about, *checks]))
 

@@ -6,7 +6,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
+from wideattn.report.render.canvas import COLOURS, NARROW, STYLE, canvas, captioned, plain_ticks
 from wideattn.report.render.document import Figure
 
 
@@ -14,7 +14,7 @@ from wideattn.report.render.document import Figure
 def front(
     fronts: pd.DataFrame, best: pd.Series, limits: Mapping[str, float], device: str
 ) -> Figure:
-    figure, ((axes,),) = canvas(1, 1, 2.8)
+    figure, ((axes,),) = canvas(1, 1, 2.7, NARROW)
     every, within = fronts[~fronts.within_limits], fronts[fronts.within_limits]
     if not every.index.equals(within.index):
         axes.plot(every.token_ms, every.predicted, color="0.7", label="without limits")

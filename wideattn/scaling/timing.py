@@ -61,7 +61,7 @@ def token_seconds(
     for row in shapes.itertuples():
         case = calls.Case(expand(study_for(row, recipe))[0], "decode", 1, row.context, fast=False)
         programs = case.programs()
-        timed.append(calls.prepared(case, programs, initialise=False))
+        timed.append(calls.prepared(case, programs))
         tokens.append(calls.tokens_a_call(programs.architecture))
     times = latency.interleaved("Timing a token on this machine", timed, _REPEATS, _SECONDS)
     return np.median(times, axis=1) / tokens / 1e3, programs

@@ -8,17 +8,20 @@
   with denoising `token_loss`, and validation scores. `tokens_per_second` leaves out padding, and is
   the mean since the last validation or checkpoint. TensorBoard's events stand beside it.
 - `predictions.csv`: A row a test example: `example`, its label, the prediction, its probability,
-  and that probability `calibrated`; or with a target at every position, its mean scores. `example`
-  counts from 0 in its own file, skipped rows included, so it is the row's index in pandas. Shards
-  count as one table. For IMDb and generated data it counts the prepared data, and for Pathfinder
-  the metadata.
+  and that probability `calibrated`; or with a target at every position, its mean scores, and if it
+  is reshaped its `divergence` from the source and its `agreement`. `example` counts from 0 in its
+  own file, skipped rows included, so it is the row's index in pandas. Shards count as one table.
+  For IMDb and generated data it counts the prepared data, and for Pathfinder the metadata.
 - `result.json`: Scores, the temperature and a language model's probes, or the reason for failure,
-  and the processor's model. It is written last.
+  and the processor's model. A reshaped model's has `reshaping`, with the method that was chosen and
+  the source's layers that each new one stands for. It is written last.
 - `progress.json`: The step and the speed, every 2 seconds, or every 15 in a bucket. No result
   depends on it.
 - `training-hashes.bin`: Eight bytes for each training text, by which `evaluate --file` knows it.
 - `vocabulary.json`, `tokenizer.json`, `tokenizer_config.json`: The words, or the tokeniser and the
   token that ends a document, if it does not read bytes.
+- `pretrained.json`: Of a pretrained language model, what its exports keep: the longest context, the
+  tokeniser's own files, and any chat template.
 - `teacher.json`: The fingerprints of a student's teacher and texts.
 - `checkpoints/`: One Orbax checkpoint, with the latest state and the best weights.
 - `stable/`: The checkpoint from which a longer run of a ladder branches off.
@@ -41,7 +44,11 @@ from wideattn.system.errors import DoesNotFit, NoTeacher, UserError
 
 TRAINING_HASHES = "training-hashes.bin"
 """Eight bytes for each training text, which recognise it and do not reveal it."""
-_OF_SOME_RUNS = (TRAINING_HASHES, "vocabulary.json", "tokenizer.json", "tokenizer_config.json")
+PRETRAINED = "pretrained.json"
+_OF_SOME_RUNS = (
+    *(TRAINING_HASHES, PRETRAINED),
+    *("vocabulary.json", "tokenizer.json", "tokenizer_config.json"),
+)
 # In the order of their removal, so that a crash leaves no false claim. The folder may hold others.
 _OWN = (
     *("result.json", "stable/metrics.jsonl", "stable/checkpoints/[0-9]*", "checkpoints/[0-9]*"),

@@ -1,7 +1,7 @@
 """A study's output folder, and the checks that keep two studies out of one.
 
-- `report.html`, `report.md`: The recommendation, the score against latency, the verdict and its
-  tables, and then diagnostics. The page is self-contained.
+- `report.html`, `report.md`: The answer, what qualifies it and the next command, and then folded
+  the verdict, its tables and diagnostics. The page is self-contained.
 - `figures/`, `tables/`: Each figure as PNG and PDF, and each table as LaTeX.
 - `recommendation.json`: The model to use: `choice` (a shape, a baseline's name, or null), `run`
   (its folder, or null), `run_name`, `reason`, and if undecided `needs`, the seeds and test examples
@@ -24,6 +24,13 @@
 - `copying.csv`, `context.csv`: A language model's probes: copying, with the columns of
   `tests.csv`, and each shape's loss by position in the window.
 - `law.json`: A ladder's law, as `wideattn scaling` writes it.
+- `layers.csv`: A row a `layer` of a pretrained source, from 0: the `turn` that it gives the stream,
+  as 1 − the mean cosine, and in nats the `loss_without` it, what that adds as `cost`, and the
+  `divergence` from the whole model.
+- `reshaping.csv`: A row a reshaped model and its source: the `method` chosen, the test `loss` in
+  nats, that of `plain_dropping` and that `before_healing`, the `divergence` from the source, their
+  `agreement` on the likeliest token, `token_ms` and `cache_mb`. Columns that end in `_low` and
+  `_high` are 95% intervals, and `extra_loss` is over the source's.
 - `scores.csv`: Each shape's and baseline's score.
 - `likeness.csv`: The tokens' correlation and effective rank, by layer.
 - `positions.csv`, `depths.csv`: Accuracy by position, for a5; and by hops, nesting or path length.
@@ -32,6 +39,7 @@
 - `study.toml`: The resolved study, which `wideattn compare DIR` goes on with.
 - `baselines/`: Each baseline's test predictions, and the latency and size of those that read texts.
 - `teaching/`: Teachers' logits, in chunks of 4,096 texts. It may go once the students are done.
+- `reshaped/`: The layers of each reshaped model before it heals. It may go once the runs are done.
 - `scored/`: Every score that `evaluate` has finished. To take a test out of the report, delete its
   file in `scored/tests/`.
 - `runs/`: A folder a run.
@@ -64,12 +72,12 @@ from wideattn.store.run_folder import RunFolder
 from wideattn.system.errors import UserError
 
 _CSV = "results comparison scores likeness positions depths effects rates "
-_CSV += "tests items copying context"
-_FIGURES = """accuracy aspect-ratio by-length by-position compute cost differences effective-length
-    effects learning-curves likeness tests time-a-token trade-off"""
-_TABLES = """accuracy against-softmax by-class by-depth by-hops by-length by-nesting-depth
-    by-path-length confused-pairs coverage data distillation effective-length effects latency
-    likeness tests time-a-token wide-and-deep widths worst-classes"""
+_CSV += "tests items copying context layers reshaping"
+_FIGURES = """accuracy answer aspect-ratio by-length by-position compute cost differences
+    effective-length effects layers learning-curves likeness shape tests time-a-token trade-off"""
+_TABLES = """accuracy against-softmax answer by-class by-depth by-hops by-length by-nesting-depth
+    by-path-length confused-pairs continuations coverage data distillation effective-length effects
+    latency likeness methods tests time-a-token wide-and-deep widths worst-classes"""
 _OF_THE_REPORT = (
     *("report.html", "report.md", "recommendation.json"),
     *(f"{name}.csv" for name in _CSV.split()),
@@ -77,7 +85,7 @@ _OF_THE_REPORT = (
     *(f"tables/{name}.tex" for name in _TABLES.split()),
 )
 _OF_THE_PROFILE = ("profile.csv", "profiled.toml")
-WORKING_FOLDERS = ("runs", "trials", "baselines", "teaching", "scored", "trace")
+WORKING_FOLDERS = ("runs", "trials", "baselines", "teaching", "reshaped", "scored", "trace")
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ def _suitable(runs: Sequence[Run], plan: Plan) -> int:
     models = distinct_models(list(runs))
     if any(run.own_code for run in models):  # a script may have changed it since importing it
         return 1
-    if any(plan[run].spec.sizes.devices > 1 for run in models):  # a mesh uses the cores
+    specs = [plan[run].spec for run in models]
+    if any(spec.sizes.devices > 1 or spec.source for spec in specs):  # these use all the cores
         return 1
     if sum(plan[run].spec.train.steps * plan[run].step_flops for run in runs) < _LEAST_FLOPS:
         return 1

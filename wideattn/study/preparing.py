@@ -25,8 +25,9 @@ def prepare(study: Study, out: epath.Path | None = None) -> list[Block]:
             warn_unless_given(warning)
         table = pd.DataFrame(sizes(data.card())).map("{:,}".format).reset_index(names="split")
         blocks.append(Table("data", table, f"Prepared in {data.folder}: {data.origin}."))
+    students = [run for run in models if run.study.train.teacher and not run.study.train.heals]
     for config, augment in dict.fromkeys(
-        (run.study.data, run.study.train.augment) for run in models if run.study.train.teacher
+        (run.study.data, run.study.train.augment) for run in students
     ):
         texts = transfer_set(dataset.load(config), augment)
         for warning in texts.warnings:

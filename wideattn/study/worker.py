@@ -9,16 +9,18 @@ from wideattn.config.sweep import Run
 from wideattn.data import dataset
 from wideattn.data.metrics import METRICS
 from wideattn.data.task import Target
+from wideattn.hf import kept
+from wideattn.language.reshaping import choosing, writing
 from wideattn.model import counts
 from wideattn.parallel import hosts, kernel_choice
 from wideattn.profiling import hardware, memory
 from wideattn.store import storage
 from wideattn.store.provenance import code_of, edited_modules
-from wideattn.store.run_folder import TRAINING_HASHES, RunFolder, is_final
+from wideattn.store.run_folder import PRETRAINED, TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import tracking
 from wideattn.study.plan import Plan
 from wideattn.system.errors import Diverged, RunFailed, UserError
-from wideattn.training import loop
+from wideattn.training import loop, testing
 from wideattn.training.history import OnMetrics
 from wideattn.training.programs import Programs
 
@@ -66,12 +68,19 @@ class Worker:
             facts = _facts(programs)
             try:
                 with memory.exhaustion_as_failure():
-                    memory.check(memory.of_a_run(programs), programs, _TO_FIT)
+                    if spec.train.steps:
+                        memory.check(memory.of_a_run(programs), programs, _TO_FIT)
                     devices = list(programs.layout.mesh.devices.flat)
                     data, of_data = spec.objective.prepared(plan.place(run, data), devices)
-                    facts |= of_data
+                    start, of_start = choosing.start_of(run, programs, data, plan.folder)
+                    facts |= of_data | of_start
                     observe = _giving_up(run, plan, watched.observe)
-                    scores = loop.train(spec, programs, data, folder, observe, shorter, on_metrics)
+                    trained = loop.train(
+                        spec, programs, data, folder, observe, shorter, on_metrics, start
+                    )
+                    scores = testing.scores_of(spec, programs, data, folder, trained)
+                    if spec.teacher:
+                        scores["continuations"] = writing.samples(programs, trained.best, data)
                 result = {"status": "done"} | scores
                 watched.trained()
             except RunFailed as error:
@@ -138,6 +147,8 @@ def record(run: Run, data: dataset.Dataset, plan: Plan, shorter: RunFolder | Non
     if data.task.text or data.target is Target.NEXT_TOKEN:
         files[TRAINING_HASHES] = data.train.text_keys.astype("<u8").tobytes()
     card, spec = data.card(), plan[run].spec
+    if spec.source and spec.checkpoint:
+        files[PRETRAINED] = kept.of(spec.checkpoint).model_dump_json()
     card["notes"] += data.as_notes(spec.objective.warnings(data, spec.train))
     code = [*(shorter.record()["code"] if shorter else []), plan[run].code]
     plan.folder.run(run).begin(run.study, card, code, spec.architecture.dtype, files)
@@ -150,7 +161,7 @@ def _facts(programs: Programs) -> dict:
         "embedding_parameters": counts.embedding_parameters(config),
         "block_weights": counts.block_weights(config),
         "forward_flops": counts.forward_flops(config, fast=False),
-        "step_flops": counts.step_flops(config, programs.train.batch),
+        "step_flops": programs.spec.step_flops,
         "depth": len(config.order),
         "dtype": config.dtype,
         "kernel": kernel_choice.used(config, programs.execution, training=True),

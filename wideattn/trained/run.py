@@ -26,6 +26,7 @@ from wideattn.data.tokens import tokenisers
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.data.tokens.vocabulary import as_tokens, token_type
 from wideattn.hf import hub
+from wideattn.hf.kept import Kept
 from wideattn.inference import evaluation, generation
 from wideattn.inference.programs import Decoding, Inference
 from wideattn.model.transformer import Transformer
@@ -34,7 +35,7 @@ from wideattn.parallel.sharded import ShardedModel
 from wideattn.parallel.sizes import Machine, Sizes
 from wideattn.store import migrate, storage
 from wideattn.store.provenance import edited_modules
-from wideattn.store.run_folder import TRAINING_HASHES, RunFolder
+from wideattn.store.run_folder import PRETRAINED, TRAINING_HASHES, RunFolder
 from wideattn.system.console import warn
 from wideattn.system.errors import UserError
 from wideattn.training import checkpoints
@@ -104,6 +105,14 @@ class TrainedRun:
     def model(self) -> Transformer:
         """An nnx.Module from tokens to logits, with dropout off."""
         return self.inference.model.blueprint.model(self.weights)
+
+    @cached_property
+    def of_source(self) -> Kept | None:
+        """Of the pretrained language model that it was made from."""
+        if not self.study.model.pretrained_sizes:
+            return None
+        with storage.reading(self.folder.path / PRETRAINED) as file:
+            return Kept.model_validate_json(file.read())
 
     @property
     def opening(self) -> int:

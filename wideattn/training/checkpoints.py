@@ -39,8 +39,15 @@ class Checkpoints:
             self._manager = _Manager(storage.absolute(folder), options=options)
 
     def save(self, step: int, snapshot: Snapshot) -> None:
+        self._save(step, snapshot._asdict())
+
+    def save_untrained(self, weights: Weights) -> None:
+        """For a run of no steps, which has no optimiser and no other weights."""
+        self._save(0, {"state": {"weights": weights}})
+
+    def _save(self, step: int, trees: dict[str, Any]) -> None:
         if step != self._manager.latest_step():
-            items = {name: ocp.args.StandardSave(tree) for name, tree in snapshot._asdict().items()}
+            items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
             with self._writing():
                 self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 

@@ -24,8 +24,14 @@ class History:
     """A run's rows. They are written before each checkpoint, and cut back to it on resuming."""
 
     def __init__(
-        self, folder: RunFolder, step: int, metric: str, on_metrics: OnMetrics | None = None
+        self,
+        folder: RunFolder,
+        step: int,
+        metric: str,
+        on_metrics: OnMetrics | None = None,
+        start: dict[str, Any] | None = None,
     ) -> None:
+        """`start` is a row for step 0, if the weights there are worth keeping."""
         self._folder, self._metric = folder, f"validation_{metric}"
         self._sign = METRICS[metric].sign
         self.rows: list[dict[str, Any]] = hosts.on_main(lambda: folder.metrics()[:step])
@@ -34,7 +40,7 @@ class History:
                 f"{folder.metrics_file} ends before step {step}, where the checkpoint is. "
                 f"Train the run afresh with --rerun {folder.name}"
             )
-        self.best: dict[str, Any] | None = None
+        self.best = start
         self.since_best = 0
         for row in self.rows:
             if self._metric in row:

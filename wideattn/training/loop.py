@@ -1,11 +1,11 @@
-"""Training one run from wherever it stands, and testing the weights chosen on validation."""
+"""Training one run from wherever it stands, to the weights that are best on validation."""
 
 import itertools
 import math
 import time
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,12 @@ import numpy as np
 
 from wideattn.data.batches import batches_for, padded_lengths
 from wideattn.data.dataset import Dataset
-from wideattn.data.examples import Batch, Split
-from wideattn.inference import diagnostics, evaluation, probes
+from wideattn.data.examples import Batch
+from wideattn.inference import evaluation
 from wideattn.model.weights import Weights
 from wideattn.parallel import hosts, stopping
 from wideattn.store.run_folder import RunFolder
-from wideattn.system.console import progress, say, warn
+from wideattn.system.console import progress, say
 from wideattn.system.errors import Diverged, Stopped, UserError
 from wideattn.training.checkpoints import Checkpoints, Snapshot
 from wideattn.training.history import History, OnMetrics
@@ -35,6 +35,24 @@ It is called before the first step, and then whenever steps have been taken and 
 """
 
 
+class Start(NamedTuple):
+    """Weights that were made for a run. It keeps them if training finds no better ones."""
+
+    weights: Callable[[], Weights]
+    validation: dict[str, float]
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return {"step": 0} | _named("validation", self.validation)
+
+
+class Trained(NamedTuple):
+    best: Weights
+    chosen: dict[str, Any]
+    """Their row of the metrics."""
+    steps: int
+
+
 def train(
     run: RunSpec,
     programs: Programs,
@@ -43,9 +61,12 @@ def train(
     observe: Observer,
     shorter: RunFolder | None = None,
     on_metrics: OnMetrics | None = None,
-) -> dict[str, Any]:
-    """The run's scores. Its test predictions are written too. It may branch off a `shorter` run."""
+    start: Start | None = None,
+) -> Trained:
+    """The weights that are best on validation. The run may branch off a `shorter` one."""
     with stopping.deferred() as check, Checkpoints(folder.checkpoints) as checkpoints:
+        if not run.train.steps:
+            return _untrained(run, programs, data, checkpoints, start)
         snapshot = checkpoints.restore(programs.training.abstract_state)
         if snapshot:
             say(f"{run.name}: resuming from step {snapshot.state.step}")
@@ -53,11 +74,15 @@ def train(
             snapshot = _branch_off(shorter, folder, programs)
             say(f"{run.name}: branching off {shorter.name} at step {snapshot.state.step}")
         else:
-            state = programs.initial_state(run.seed)
+            if start:
+                state = programs.training.starting_from(start.weights())
+            else:
+                state = programs.initial_state(run.seed)
             snapshot = Snapshot(state, _copy(state.weights))
-        metric = run.metric
-        with History(folder, int(snapshot.state.step), metric, on_metrics) as history:
+        step = int(snapshot.state.step)
+        with History(folder, step, run.metric, on_metrics, start.row if start else None) as history:
             loop = _Loop(run, programs, data, folder.stable, history, checkpoints, check, snapshot)
+            del snapshot  # or its best weights would be held beside every later best
             try:
                 loop.to_the_end(observe)
             except Stopped:
@@ -65,31 +90,19 @@ def train(
                 history.announce()
                 say(f"{run.name}: saved at step {loop.step}")
                 raise
+    assert history.best
+    return Trained(loop.best, history.best, loop.step)
 
-        def tested(examples: int) -> None:
-            update(examples)
-            check()
 
-        inference = programs.inference
-        temperature = evaluation.fitted_temperature(inference, loop.best, data.validation)
-        with progress(f"{run.name} test", len(data.test)) as update:
-            test = evaluation.score(inference, loop.best, data.test, metric, tested, temperature)
-        probed = probes.measured(inference, loop.best, data)
-    hosts.on_main(lambda: folder.write_predictions(test.examples))
-    del snapshot, loop.state  # makes room for the initial state
-    chosen = history.best
-    assert chosen
-    return {
-        "metric": metric,
-        "steps": loop.step,
-        "best_step": chosen["step"],
-        **{name: value for name, value in chosen.items() if name.startswith("validation_")},
-        **_named("test", test.scores),
-        "test_examples": len(data.test),
-        "temperature": temperature,
-        "likeness": _token_correlation(run, programs, loop.best, data.validation),
-        **({"probes": probed} if probed else {}),
-    }
+def _untrained(
+    run: RunSpec, programs: Programs, data: Dataset, checkpoints: Checkpoints, start: Start | None
+) -> Trained:
+    weights = start.weights() if start else programs.pretrained_weights()
+    if not start:
+        scores, _ = evaluation.score(programs.inference, weights, data.validation, run.metric)
+        start = Start(lambda: weights, scores)
+    checkpoints.save_untrained(weights)
+    return Trained(weights, start.row, 0)
 
 
 def _branch_off(shorter: RunFolder, folder: RunFolder, programs: Programs) -> Snapshot:
@@ -99,19 +112,6 @@ def _branch_off(shorter: RunFolder, folder: RunFolder, programs: Programs) -> Sn
         raise UserError(f"{shorter.stable.path} is damaged. Delete it, and run this again.")
     hosts.on_main(lambda: folder.write_metrics(shorter.stable.metrics()))
     return snapshot
-
-
-def _token_correlation(
-    run: RunSpec, programs: Programs, best: Weights, split: Split
-) -> dict | None:
-    """A diagnostic, which must not cost a run its result."""
-    tokens = split.tokens(np.linspace(0, len(split) - 1, diagnostics.EXAMPLES, dtype=int))
-    try:
-        both = {"initial": programs.initial_state(run.seed).weights, "trained": best}
-        return {when: programs.token_correlation(one, tokens) for when, one in both.items()}
-    except (jax.errors.JaxRuntimeError, MemoryError) as error:
-        warn(f"{run.name}: the tokens' correlation was not measured ({str(error)[:200]})")
-        return None
 
 
 @dataclass
@@ -135,7 +135,9 @@ class _Loop:
 
     def to_the_end(self, observe: Observer) -> None:
         config, seed = self.config, self.run.seed
-        scalars = self.training.scalars(seed, float(config.learning_rate))
+        scalars: tuple[Any, ...] = self.training.scalars(seed, float(config.learning_rate))
+        if self.run.teacher:
+            scalars += (self.programs.source_weights(),)
         steps, own = range(self.step, config.steps), self.programs.layout.own_rows(config.batch)
         self.validate_if_due()  # a stop may have cut one short
         self.keep_if_stable()
@@ -168,7 +170,7 @@ class _Loop:
         self.save()
         self.history.announce()
 
-    def advance(self, batches: list[Batch], scalars: tuple[jax.Array, ...]) -> None:
+    def advance(self, batches: list[Batch], scalars: tuple[Any, ...]) -> None:
         if not self.unfetched:
             self.began, self.tokens = time.monotonic(), 0.0
         self.state, metrics = self.training.advance(self.state, batches, *scalars)

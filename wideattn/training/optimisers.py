@@ -154,8 +154,8 @@ def muon(
         adam_b1=adam_b1,
         adam_b2=adam_b2,
         adam_weight_decay=train.weight_decay,
-        muon_weight_dimension_numbers={
-            name: _matrix_axes(blueprint, name) for name in blueprint.trainable
+        muon_weight_dimension_numbers=lambda weights: {
+            name: _matrix_axes(blueprint, name) for name in weights
         },
         consistent_rms=_ADAMW_RMS,  # so that one rate suits both
     )

@@ -16,6 +16,7 @@ from jaxtyping import Array, Int
 from wideattn.config.schema import Study
 from wideattn.config.shapes import Shape
 from wideattn.config.sweep import single_run
+from wideattn.config.train import TrainConfig
 from wideattn.data.examples import Batch
 from wideattn.data.tokens import encoders
 from wideattn.hf import checkpoint, folding, language_config
@@ -28,6 +29,7 @@ from wideattn.model.execution import Execution, Layout
 from wideattn.model.settings.section import is_own
 from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint, Weights
+from wideattn.objectives import Objective
 from wideattn.parallel import kernel_check, mesh
 from wideattn.parallel.sharded import Program, ShardedModel, shardings_of
 from wideattn.parallel.sizes import Machine
@@ -42,6 +44,10 @@ def build_model(study: Study, shape: str, seed: int = 0) -> Transformer:
     """The untrained model that a run of this shape and seed starts from. Dropout is off."""
     run, device = single_run(study, Shape.parse(shape), seed, {}), jax.local_devices()[0]
     spec = resolve(run.for_inference(), Machine.of([device]))
+    if spec.is_reshaped:
+        raise UserError(
+            f"{shape} is fitted to the study's text. `wideattn.train` at 0 steps gives it."
+        )
     blueprint = Blueprint(spec.architecture, replace(execution_on([device], spec), layout=Layout()))
     here = jax.sharding.SingleDeviceSharding(device)
     like = {
@@ -89,23 +95,43 @@ class Programs(ShardedModel):
         execution = execution_on(devices or mesh.devices_of(spec.execution.platform), spec)
         super().__init__(config, execution, compiler_options)
         self.train = train
-        self.training = Training(self, Trainer(self.blueprint, spec.objective, train))
+        self.source: ShardedModel | None = None
+        if spec.source:
+            self.source = ShardedModel(spec.source, execution, compiler_options, spec.source.dtype)
+        self.training = Training(self, spec.objective, train, self.source if spec.teacher else None)
         # As many examples as training holds at a time, so that it fits wherever training does.
         self.inference = Inference(self, spec.objective, train.batch // train.accumulate)
         self.decoding = Decoding(self)
         self.token_correlation = diagnostics.token_correlation(self.blueprint, self.layout)
 
     def initial_state(self, seed: int) -> State:
-        given = _pretrained_weights(self.spec, self.abstract_weights)
+        given = self.pretrained_weights()
         if len(given) == len(self.abstract_weights):
             return self.training.starting_from(given)
         state = self.training.initial(np.int32(seed))
         return self.training.starting_from(state.weights | given) if given else state
 
+    def pretrained_weights(self) -> Weights:
+        return _pretrained_weights(self.spec, self.abstract_weights)
+
+    def source_weights(self) -> Weights:
+        assert self.source
+        return _pretrained_weights(self.spec, self.source.abstract_weights)
+
 
 class Training:
-    def __init__(self, model: ShardedModel, trainer: Trainer) -> None:
-        self.model, self.trainer, self.config = model, trainer, trainer.config
+    def __init__(
+        self,
+        model: ShardedModel,
+        objective: Objective,
+        config: TrainConfig,
+        teacher: ShardedModel | None = None,
+    ) -> None:
+        self.model, self.config = model, config
+        of_teacher = teacher.blueprint if teacher else None
+        self.trainer = Trainer(model.blueprint, objective, config, of_teacher)
+        self.abstract_teacher = [teacher.abstract_weights] if teacher else []
+        """What a step takes after its `scalars`."""
         self.steps_per_call = self.config.steps_per_call or 1
         self.step, self.steps = cache(self._step), cache(self._steps)
 
@@ -129,7 +155,7 @@ class Training:
         return batch
 
     def scalars(self, seed: int, peak_rate: float) -> tuple[Array, Array]:
-        """The last arguments of a step."""
+        """The arguments of a step that follow its batch."""
         return jax.device_put((np.int32(seed), np.float32(peak_rate)), self.model.layout.sharding())
 
     def _making_state(self, function: Callable[..., State], argument: Any, **jit: Any) -> Program:
@@ -149,7 +175,8 @@ class Training:
 
     def _updating(self, function: Callable[..., Any], *inputs: Any) -> Program:
         model, state = self.model, self.abstract_state
-        arguments = state, *inputs, model.abstract((), np.int32), model.abstract((), np.float32)
+        scalars = model.abstract((), np.int32), model.abstract((), np.float32)
+        arguments = state, *inputs, *scalars, *self.abstract_teacher
         outputs = shardings_of(state), model.layout.sharding()
         return model.program(function, *arguments, out_shardings=outputs, donate_argnums=0)
 
@@ -174,7 +201,7 @@ class Training:
         return self._updating(self._take_steps, batches, self.model.abstract((), np.int32))
 
     def _take_steps(
-        self, state: State, batches: Batch, count: Int[Array, ""], *scalars: Array
+        self, state: State, batches: Batch, count: Int[Array, ""], *scalars: Any
     ) -> tuple[State, Metrics]:
         @jax.jit  # so that the loop and `eval_shape` share one trace
         def step(state: State, index: Array) -> tuple[State, Metrics]:
@@ -192,7 +219,7 @@ class Training:
         """The program that `advance` calls."""
         return self.step(length) if self.steps_per_call == 1 else self.steps(length)
 
-    def advance(self, state: State, batches: list[Batch], *scalars: Array) -> tuple[State, Metrics]:
+    def advance(self, state: State, batches: list[Batch], *scalars: Any) -> tuple[State, Metrics]:
         """One call of the device, for this host's rows of up to `steps_per_call` batches."""
         program, put = self.program(batches[0]["tokens"].shape[-1]), self.model.layout.as_argument
         if self.steps_per_call == 1:

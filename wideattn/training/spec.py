@@ -40,6 +40,8 @@ class RunSpec:
     architecture: Architecture
     checkpoint: str | None
     """Where the pretrained weights that it starts from are."""
+    source: Architecture | None
+    """That of the pretrained language model that it is made from."""
     objective: Objective
     train: TrainConfig
     """Its budget is `steps`."""
@@ -60,7 +62,20 @@ class RunSpec:
 
     @property
     def step_flops(self) -> int:
-        return counts.step_flops(self.architecture, self.train.batch)
+        flops = counts.step_flops(self.architecture, self.train.batch)
+        if self.teacher:  # whose head takes as many as the gradient of ours would have
+            head = 2 * self.teacher.length * self.teacher.width * self.teacher.classes
+            flops += self.train.batch * (counts.forward_flops(self.teacher, fast=False) - head)
+        return flops
+
+    @property
+    def is_reshaped(self) -> bool:
+        return bool(self.source and self.shape != (self.source.layers, self.source.heads))
+
+    @property
+    def teacher(self) -> Architecture | None:
+        """The source, if a step computes its predictions too."""
+        return self.source if self.train.heals else None
 
     def of(self, run: Run) -> "RunSpec":
         """That of another run of the same model, whose seed and rate may be others."""
@@ -97,6 +112,7 @@ def resolve(
         study.data,
         config,
         model.checkpoint,
+        _source(run, config, machine),
         objective,
         train.model_copy(update=decided),
         study.compare.metric,
@@ -129,6 +145,16 @@ def _architecture(
     )
     load_own_parts(config)
     return config
+
+
+def _source(run: Run, config: Architecture, machine: Machine) -> Architecture | None:
+    if not (sizes := run.study.model.pretrained_sizes):
+        return None
+    layers, heads, mlp_dim = sizes
+    own = run.changed(model={"mlp_dim": mlp_dim}).study
+    on_its_mesh = Run({}, own.model_copy(update={"shapes": [f"{layers}x{heads}"]}))
+    sizes_for(on_its_mesh, machine.devices, machine.spans_hosts)
+    return config.model_copy(update={"layers": layers, "heads": heads, "mlp_dim": mlp_dim})
 
 
 def usual_dtype(platform: str) -> str:

@@ -31,6 +31,8 @@ class Trainer:
     blueprint: Blueprint
     objective: Objective
     config: TrainConfig
+    teacher: Blueprint | None = None
+    """A model whose features each batch gets. Its weights are the last argument of a step."""
 
     def initial(self, seed: Int[Array, ""]) -> State:
         return self.starting_from(self.blueprint.initial(seed))
@@ -40,8 +42,15 @@ class Trainer:
         return State(jnp.zeros((), jnp.int32), weights, optimiser.init(self._trainable(weights)))
 
     def step(
-        self, state: State, batch: Batch, seed: Int[Array, ""], peak_rate: Float[Array, ""]
+        self,
+        state: State,
+        batch: Batch,
+        seed: Int[Array, ""],
+        peak_rate: Float[Array, ""],
+        teacher: Weights | None = None,
     ) -> tuple[State, Metrics]:
+        if self.teacher and teacher:
+            batch = batch | {"teacher": self.teacher.model(teacher).backbone(batch["tokens"])}
         config = self.blueprint.architecture
         if self.config.sparse_rows is not True:
             return self._update(state, batch, seed, peak_rate)
@@ -93,5 +102,6 @@ class Trainer:
         return jax.tree.map(jnp.sum, losses), gradients
 
     def _trainable(self, weights: Weights) -> Weights:
-        """The weights without buffers, such as BigBird's random blocks."""
-        return {name: weights[name] for name in self.blueprint.trainable}
+        """The weights without buffers, such as BigBird's random blocks, and the frozen ones."""
+        frozen = self.objective.frozen
+        return {name: weights[name] for name in self.blueprint.trainable if name not in frozen}

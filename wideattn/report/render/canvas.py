@@ -1,6 +1,7 @@
 """How every figure looks, and its two forms: PNG for the page and PDF for a paper."""
 
 import io
+import textwrap
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,9 @@ STYLE: Any = {
 }
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
+NARROW = 4.8
+"""The width in inches of a first screen's figure, whose text a phone shows legibly."""
+_TITLE_LETTERS = 96  # across a whole figure
 
 
 class Drawing(matplotlib.figure.Figure):
@@ -40,8 +44,10 @@ class Drawing(matplotlib.figure.Figure):
         return self.saved("png")
 
 
-def canvas(rows: int, columns: int, height: float = 2.9, **shared: Any) -> tuple[Any, np.ndarray]:
-    figure = Drawing((8, height * rows), layout="constrained")
+def canvas(
+    rows: int, columns: int, height: float = 2.9, width: float = 8, **shared: Any
+) -> tuple[Any, np.ndarray]:
+    figure = Drawing((width, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -50,7 +56,13 @@ def captioned(figure: Any, name: str, caption: str) -> Figure:
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
-    if legend:
+        grid = axes.get_gridspec()
+        if grid and len(axes.get_title()) > (letters := _TITLE_LETTERS // grid.ncols):
+            lines = (textwrap.fill(part, letters) for part in axes.get_title().split(", "))
+            axes.set_title(",\n".join(lines), fontsize=8)
+    if legend and figure.get_figwidth() == NARROW:
+        figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=2)
+    elif legend:
         figure.legend(legend.values(), legend.keys(), loc="outside right center")
     return Figure(name, figure, caption)
 

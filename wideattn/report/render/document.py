@@ -1,4 +1,4 @@
-"""What a report is made of. All text here is plain; each format escapes it in its own way."""
+"""What a report is made of. Text is plain, but for `commands`, and each format escapes it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,10 +19,17 @@ class Bullets(NamedTuple):
     items: list[str]
 
 
+class Command(NamedTuple):
+    purpose: str
+    line: str
+
+
 class Table(NamedTuple):
     name: str
     cells: pd.DataFrame
     caption: str
+    is_prose: bool = False
+    """Its cells are texts, which wrap."""
 
     def header(self) -> list[str]:
         return [str(column) for column in self.cells.columns]
@@ -30,6 +37,11 @@ class Table(NamedTuple):
     def body(self) -> list[list[str]]:
         rows = self.cells.itertuples(index=False)
         return [["" if pd.isna(cell) else str(cell) for cell in row] for row in rows]
+
+    def letters(self) -> int:
+        """About how wide it is, if only its header wraps."""
+        words = [max(name.split() or [""], key=len) for name in self.header()]
+        return sum(max(map(len, column)) + 2 for column in zip(words, *self.body(), strict=True))
 
 
 class Figure(NamedTuple):
@@ -50,7 +62,22 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,g} {noun}" if number == 1 else f"{number:,g} {noun}s"
 
 
-Block = Heading | Paragraph | Bullets | Table | Figure | Folded
+class Answer(NamedTuple):
+    """A report's first screen, with which its command also ends."""
+
+    sentence: str
+    figure: Figure | None
+    table: Table | None
+    qualifications: list[str]
+    next_step: Command | None
+
+    def parts(self) -> list["Block"]:
+        notes = Bullets(self.qualifications) if self.qualifications else None
+        parts = Paragraph(self.sentence, strong=True), self.figure, self.table, notes
+        return [part for part in (*parts, self.next_step) if part is not None]
+
+
+Block = Heading | Paragraph | Bullets | Command | Table | Figure | Folded | Answer
 
 
 def unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
@@ -58,5 +85,7 @@ def unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
         if isinstance(block, Folded):
             yield Heading(block.title)
             yield from unfolded(block.blocks)
+        elif isinstance(block, Answer):
+            yield from block.parts()
         else:
             yield block

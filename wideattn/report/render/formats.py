@@ -2,18 +2,22 @@
 
 import base64
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 
 import jinja2
 import rich.box
 import rich.table
+from markupsafe import Markup, escape
 from rich.console import Console
 from rich.text import Text
 
 from wideattn.report.render.document import (
     Block,
     Bullets,
+    Command,
     Figure,
+    Folded,
     Heading,
     Paragraph,
     Table,
@@ -39,6 +43,15 @@ _LATEX = str.maketrans(
 )
 
 
+# Only our own commands and settings, so that other backticks in a user's text stay as they are.
+_CODE = re.compile(r"`((?:wideattn |--|compare|aspect_ratios = )[\w =.,/\[\]-]*)`")
+
+
+def _with_code(text: str, plain: Callable[[str], str], code: Callable[[str], str]) -> str:
+    parts = _CODE.split(text)
+    return "".join(code(part) if n % 2 else plain(part) for n, part in enumerate(parts))
+
+
 def template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("wideattn.report.render", "."),
@@ -47,6 +60,9 @@ def template(name: str) -> jinja2.Template:
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
     templates.filters["kind"] = lambda block: type(block).__name__
+    templates.filters["prose"] = lambda text: Markup(
+        _with_code(text, escape, Markup("<code>{}</code>").format)
+    )
     return templates.get_template(name)
 
 
@@ -55,21 +71,28 @@ def html(title: str, blocks: Sequence[Block]) -> str:
 
 
 def markdown(title: str, blocks: Sequence[Block]) -> str:
-    def text(plain: str) -> str:
+    def escaped(plain: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(plain.splitlines()))
 
+    def text(words: str) -> str:
+        return _with_code(words, escaped, "`{}`".format)
+
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(map(text, cells)) + " |"
+        return "| " + " | ".join(map(escaped, cells)) + " |"
 
     parts = [f"# {text(title)}"]
+    folds = [block.title for block in blocks if isinstance(block, Folded)]
     for block in unfolded(blocks):
         match block:
             case Heading(heading):
-                parts.append(f"## {text(heading)}")
+                level = "##" if heading in folds or not folds else "###"
+                parts.append(f"{level} {text(heading)}")
             case Paragraph(words, strong):
                 parts.append(f"**{text(words)}**" if strong else text(words))
             case Bullets(items):
                 parts.append("\n".join(f"- {text(item)}" for item in items))
+            case Command(purpose, command):
+                parts += [f"{text(purpose)}:", textwrap.indent(command, "    ")]
             case Table(caption=caption):
                 rows = [block.header(), ["---"] * len(block.header()), *block.body()]
                 parts += ["\n".join(map(line, rows)), text(caption)]
@@ -93,6 +116,7 @@ def latex(table: Table) -> str:
         r"\bottomrule",
         r"\end{tabular}",
         rf"\caption{{{table.caption.translate(_LATEX)}}}",
+        rf"\label{{tab:{table.name}}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -111,6 +135,8 @@ def show(blocks: Sequence[Block]) -> None:
                 console.print(words, soft_wrap=True)
             case Bullets(items):
                 console.print("\n".join(f"- {item}" for item in items), soft_wrap=True)
+            case Command(purpose, command):
+                console.print(f"{purpose}:\n  {command}", soft_wrap=True)
             case Table():
                 table = rich.table.Table(box=rich.box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
                 for name in block.header():

@@ -9,7 +9,7 @@ import pandas as pd
 
 from wideattn.config.blind_spots import blind_spot
 from wideattn.config.keys import show
-from wideattn.config.sweep import at_point, identity, parameter_budget, untuned
+from wideattn.config.sweep import as_columns, at_point, identity, parameter_budget, untuned
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.sections.verdict import interval
@@ -121,7 +121,9 @@ def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
     parts: list[str] = [study.data.task]
     if sum(other.study.data.task == study.data.task for other in studies) > 1:
         parts.append(findings.folder)
-    parts += [f"{k} = {show(v)}" for k, v in point.settings.items() if k != "model.attention"]
+    parts += [
+        f"{k} = {show(v)}" for k, v in as_columns(point.settings).items() if k != "model.attention"
+    ]
     return ", ".join(parts)
 
 

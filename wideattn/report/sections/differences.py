@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from wideattn.config.keys import show
-from wideattn.config.sweep import as_columns
+from wideattn.config.sweep import as_columns, as_typed
 from wideattn.report.render.canvas import COLOURS, canvas, captioned
-from wideattn.report.render.document import Block, Figure, Heading, Paragraph, Table, counted
+from wideattn.report.render.document import Block, Figure, Paragraph, Table, counted
 from wideattn.report.sections.verdict import costs, interval, margin
 from wideattn.results import effects
 from wideattn.results.entries import Comparison
@@ -31,8 +31,8 @@ def from_control(findings: Findings) -> list[Block]:
     if not (control := findings.study.compare.control):
         return []
     found = [effect for effect in effects.effects(findings) if effect.comparison.seeds]
-    named = ", ".join(f"{key} = {show(value)}" for key, value in control.items())
-    blocks: list[Block] = [Heading("Against the control")]
+    named = ", ".join(f"{key} = {show(as_typed(key, v))}" for key, v in control.items())
+    blocks: list[Block] = []
     blocks += [Paragraph(f"Not paired: {which}.") for which in effects.unpaired(findings)]
     if not found:
         return [*blocks, Paragraph(f"No run can be paired with one of the control, {named}.")]

@@ -1,13 +1,13 @@
 """Whether shape matters in a ladder, and how well its law predicts."""
 
-import shlex
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
-from wideattn.report.render.document import Block, Bullets, Figure, Paragraph, counted
+from wideattn.report.render.canvas import COLOURS, NARROW, STYLE, canvas, captioned, plain_ticks
+from wideattn.report.render.document import Answer, Command, Figure, Paragraph, Table, counted
 from wideattn.results import ladder
 from wideattn.results.findings import Findings
 from wideattn.results.law import losses
@@ -19,31 +19,33 @@ from wideattn.system.errors import UserError
 MARGIN = 0.005
 """The share of the loss within which shapes tie, by default."""
 _MOST_SIZES = 8  # that are advised
+_SIZES_SHOWN = 4
 _NEXT_BUDGET = 4  # times a ladder's largest
 
 
-class Lead(NamedTuple):
-    blocks: list[Block]
+class Ladder(NamedTuple):
+    answer: Answer
     facts: dict[str, Any] | None = None
     """The content of law.json."""
 
 
-def of_a_ladder(found: Findings) -> Lead:
-    """The start of a ladder's report. Any other study has none."""
+def of_a_ladder(found: Findings) -> Ladder | None:
     sizes = found.study.grid.get("parameters", [])
     if len(sizes) < 2 or found.study.compare.metric != "bits_per_byte" or not found.points:
-        return Lead([])
+        return None
+    step = Command("To finish the ladder", f"wideattn compare {found.argument}")
     try:
         fit, notes = screened(losses.of_studies([found]))
     except UserError as error:
-        return Lead([Paragraph(f"This ladder has no law. {error}")])
+        sentence, left = "This ladder has no law.", step if found.unfinished else None
+        return Ladder(Answer(sentence, None, None, [str(error)], left))
     notes = [*qualifications(fit, MARGIN), *notes]
-    blocks = [*lead(fit), Bullets(notes)]
-    if not ladder.why_no_budget(fit.table):
-        flops, folder = _NEXT_BUDGET * fit.table.flops.max(), shlex.quote(found.path)
-        line = f"wideattn scaling {folder} --flops {flops:.1e}"
-        blocks.append(Paragraph(f"Next, to choose a larger model: `{line}`"))
-    return Lead(blocks, fit.as_json() | {"notes": notes})
+    if not found.unfinished:
+        flops, line = _NEXT_BUDGET * fit.table.flops.max(), f"wideattn scaling {found.argument}"
+        step = Command("To choose a larger model", f"{line} --flops {flops:.1e}")
+        if ladder.why_no_budget(fit.table):
+            step = Command("To predict other models", f"{line} --predict MODELS.csv")
+    return Ladder(answer(fit, notes, step), fit.as_json() | {"notes": notes})
 
 
 def matters(effect: Effect) -> str:
@@ -62,16 +64,31 @@ def matters(effect: Effect) -> str:
     )
 
 
-def lead(fit: Fit) -> list[Block]:
-    words = matters(fit.effect)
+def answer(fit: Fit, notes: list[str], step: Command | None) -> Answer:
+    """The first screen of a law that has been asked for no budget."""
     if fit.effect.is_shown:
         largest = fit.table[fit.held_out]
         best = largest.iloc[(fit.law(largest) / fit.laws["without_shape"](largest)).argmin()]
-        words += (
-            f" Of the largest models, the law favours {counted(best.layers, 'layer')} of width "
-            f"{best.width:,.0f}."
+        favoured = f"{counted(best.layers, 'layer')} of width {best.width:,.0f}"
+        notes = [f"Of the largest models, the law favours {favoured}.", *notes]
+    else:
+        notes = ["So within that range, take the shape that is fastest.", *notes]
+    return Answer(matters(fit.effect), figure(fit.effect), _best_by_size(fit), notes, step)
+
+
+def _best_by_size(fit: Fit) -> Table:
+    rows, table = [], fit.table
+    for _, own in table.groupby(ladder.rungs(table["size"])):  # the largest first
+        means = own.groupby(["layers", "width", "tokens"], as_index=False)[
+            ["parameters", "loss"]
+        ].mean()
+        best = means.loc[means.loss.idxmin()]
+        rows.append(
+            {name: f"{best[name]:,.0f}" for name in ("parameters", "layers", "width")}
+            | {"loss": f"{best.loss:.3f}"}
         )
-    return [Paragraph(words, strong=True), *figure(fit.effect)]
+    caption = "The lowest loss that was measured at each of the largest sizes, in nats."
+    return Table("answer", pd.DataFrame(rows[:_SIZES_SHOWN]), caption)
 
 
 def qualifications(fit: Fit, margin: float) -> list[str]:
@@ -117,10 +134,10 @@ def formula(fit: Fit) -> Paragraph:
 
 
 @mpl.rc_context(STYLE)
-def figure(effect: Effect) -> list[Figure]:
+def figure(effect: Effect) -> Figure | None:
     if effect.models.empty:
-        return []
-    drawing, ((axes,),) = canvas(1, 1, 2.8)
+        return None
+    drawing, ((axes,),) = canvas(1, 1, 2.7, NARROW)
     rungs = ladder.rungs(effect.models["size"])
     for rung, own in effect.models.groupby(rungs):
         colour = mpl.colormaps["viridis"](0.85 * rung / max(rungs.max(), 1))
@@ -131,4 +148,4 @@ def figure(effect: Effect) -> list[Figure]:
     axes.set(xscale="log", xlabel="width / layers, from deep to wide", ylabel="extra loss, %")
     plain_ticks(axes)
     caption = "Each shape's loss, against that of the others of its size and budget."
-    return [captioned(drawing, "shape", caption)]
+    return captioned(drawing, "shape", caption)

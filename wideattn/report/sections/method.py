@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from wideattn.config.keys import settings_of, show
-from wideattn.config.sweep import TUNED
+from wideattn.config.sweep import TUNED, as_typed
 from wideattn.model.settings.attention import only_options_of
 from wideattn.report.render.document import Block, Bullets, Folded
 from wideattn.results.findings import Findings, Point
@@ -18,10 +18,10 @@ _EQUAL = {
 
 
 def method(findings: Findings) -> list[Block]:
-    return [
-        Folded("What was held equal", [Bullets(list(_held(findings)))]),
-        Folded("How the study was run", [Bullets(list(_procedure(findings)))]),
-    ]
+    procedure = Folded("How the study was run", [Bullets(list(_procedure(findings)))])
+    if findings.study.train.heals:  # whose shapes are not meant to be equal
+        return [procedure]
+    return [Folded("What was held equal", [Bullets(list(_held(findings)))]), procedure]
 
 
 def _held(findings: Findings) -> Iterator[str]:
@@ -76,7 +76,7 @@ def _procedure(findings: Findings) -> Iterator[str]:
         unused |= {"model.width", "model.mlp_dim"}
     for section in ("model", "train"):
         listed = (
-            f"{key.partition('.')[2]} = {show(findings.study.sweep.get(key, value))}"
+            f"{key.partition('.')[2]} = {show(_values(findings, key, value))}"
             for key, value in settings.items()
             if key.startswith(f"{section}.") and value is not None and key not in unused
         )
@@ -91,3 +91,8 @@ def _procedure(findings: Findings) -> Iterator[str]:
 
 def _distinct(texts: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(texts))
+
+
+def _values(findings: Findings, key: str, usual: object) -> object:
+    swept = findings.study.sweep.get(key)
+    return [as_typed(key, value) for value in swept] if swept else usual

@@ -58,6 +58,7 @@ def _accuracy_row(entry: Entry, point: Point, metric: Metric, is_tuned: bool) ->
         sizes["without embeddings"] = sizes["parameters"] - entry.facts["embedding_parameters"]
     return {
         "shape": str(entry.shape),
+        **({"width": entry.run.study.model.width} if entry.run.study.has_equal_weights else {}),
         **{name: f"{size:,}" for name, size in sizes.items()},
         **({"rate": f"{entry.run.study.train.learning_rate:g}"} if is_tuned else {}),
         "seeds": len(entry.seeds),

@@ -11,7 +11,7 @@ from wideattn.report.sections import collapse
 from wideattn.results import coverage, records
 from wideattn.results.entries import Comparison, Entry
 from wideattn.results.findings import Findings, Point
-from wideattn.results.recommendation import Recommendation, standing
+from wideattn.results.recommendation import standing
 from wideattn.results.statistics import Estimate
 from wideattn.system.console import some
 
@@ -51,22 +51,16 @@ def verdict(findings: Findings) -> list[Block]:
         blocks.append(Bullets([*details, *_within_budget(point, findings)]))
     if not findings.points:
         blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
-    if notes := _reading_notes(findings):
+    if notes := reading_notes(findings):
         blocks.append(Bullets([f"In reading the data: {note}" for note in notes]))
-    if warnings := list(_warnings(findings)):
-        blocks.append(Bullets([f"Warning: {warning}" for warning in warnings]))
-    return blocks
+    failed = [one for one in findings.outcomes if not one.done]
+    gaps = [f"{one.run.name} failed and is left out ({one.result['reason']})." for one in failed]
+    gaps += [f"Not finished: {_some(findings.unfinished)}."] if findings.unfinished else []
+    gaps += [f"Warning: {warning}" for warning in warnings(findings)]
+    return [*blocks, Bullets(gaps)] if gaps else blocks
 
 
-def recommended(found: Recommendation) -> Paragraph:
-    if found.outcome:
-        opening = f"Recommendation: {found.choice}, and of its runs {found.outcome.run.name}"
-        return Paragraph(f"{opening}, the best on validation. {found.reason}", strong=True)
-    what = f"the baseline, {found.choice}" if found.choice else "none"
-    return Paragraph(f"Recommendation: {what}. {found.reason}", strong=True)
-
-
-def _reading_notes(findings: Findings) -> list[str]:
+def reading_notes(findings: Findings) -> list[str]:
     """All that was changed or left out, of the data and of a student's further texts."""
     notes = [note for one in findings.outcomes for note in one.record["data"]["notes"]]
     return list(dict.fromkeys(notes))
@@ -111,8 +105,9 @@ def costs(comparison: Comparison) -> str:
     *parts, last = (
         f"the same {name}" if f"{ratio:.2f}" == "1.00" else f"{ratio:#.3g} times the {name}"
         for name, ratio in comparison.ratios.items()
+        if not math.isnan(ratio)  # as against a model that was not trained
     )
-    return f"{', '.join(parts)} and {last}"
+    return f"{', '.join(parts)} and {last}" if parts else last
 
 
 def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
@@ -134,7 +129,7 @@ def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
 
 
 def _against_baselines(point: Point, metric: Metric) -> Iterator[str]:
-    name, best = max(point.baselines.items(), key=lambda item: metric.sign * item[1].mean())
+    name, best = point.best_baseline
     baseline = f"the best baseline ({name}, {metric.with_unit(best.mean())})"
     ahead, level, behind = [], [], []
     for entry in point.entries:
@@ -206,23 +201,18 @@ def _within_budget(point: Point, findings: Findings) -> Iterator[str]:
         yield f"Not timed, and so not held to {limit}: {', '.join(str(e.shape) for e in untimed)}."
 
 
-def _warnings(findings: Findings) -> Iterator[str]:
-    for one in findings.outcomes:
-        if not one.done:
-            yield f"{one.run.name} failed and is left out ({one.result['reason']})."
+def warnings(findings: Findings) -> Iterator[str]:
+    """Why a result may mean less than it seems to."""
     yield from blind_spots(one.run for one in findings.outcomes)
     yield from collapse.warnings(records.correlations(findings))
     if any(point.has_labels and len(point.baselines) == 1 for point in findings.points):
         yield "no baseline but the commonest label has been fitted; `compare` fits them."
     of_texts = [point for point in findings.points if point.has_labels or "documents" in point.data]
     yield from dict.fromkeys(f"{gap}." for point in of_texts for gap in coverage.gaps(point.data))
-    if findings.unfinished:
-        yield f"not finished: {_some(findings.unfinished)}."
     if findings.left_out:
         yield f"in the folder, but no longer listed by the study: {_some(findings.left_out)}."
     if edited := findings.edited_modules:
         yield f"{_some(edited)} changed after the runs were trained. --rerun trains them afresh."
-    yield from (f"{edge}." for edge in findings.rates_at_an_edge)
 
 
 def _some(names: list[str]) -> str:

@@ -25,6 +25,10 @@ class Contender(NamedTuple):
     models: dict[int | None, Model]
     entry: Entry | None = None
 
+    @property
+    def stands_alone(self) -> bool:
+        return None in self.models or bool(self.entry and self.entry.stands_alone)
+
 
 class Group(NamedTuple):
     """Contenders that are compared with the first."""

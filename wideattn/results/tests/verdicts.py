@@ -69,12 +69,15 @@ def _rows(measure: Measure, comparisons: int) -> Iterator[Row]:
         if not (own := measure.scores.get(contender.name)):
             continue
         row = Row(
-            measure, contender, _estimate(np.stack(list(own.values())), None in own, 1, items)
+            measure,
+            contender,
+            _estimate(np.stack(list(own.values())), contender.stands_alone, 1, items),
         )
         if contender is reference or (paired := _minus(own, theirs)) is None:
             yield row._replace(seeds=len(own))
             continue
-        difference = _estimate(paired, None in own and None in theirs, comparisons, items)
+        stand_alone = contender.stands_alone and reference.stands_alone
+        difference = _estimate(paired, stand_alone, comparisons, items)
         gain = difference._replace(mean=sign * difference.mean)
         verdict = statistics.verdict(gain, measure.margin, learned)
         yield row._replace(difference=difference, seeds=len(paired), verdict=verdict)

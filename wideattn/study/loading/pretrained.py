@@ -1,5 +1,6 @@
 """A study of a pretrained model, with the settings that its checkpoint decides."""
 
+import math
 from collections.abc import Collection
 
 from wideattn.config.keys import Settings, flatten, settings_of, show, validate
@@ -9,7 +10,10 @@ from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders, subwords
 from wideattn.hf import checkpoint, hub, language_config
 from wideattn.hf.checkpoint import Checkpoint
+from wideattn.hf.language_config import LanguageConfig
 from wideattn.system.errors import UserError
+
+_SHARES = (0.9, 0.8, 2 / 3)  # of the source's layers, in the shapes that are made by default
 
 
 def with_checkpoint(study: Study, given: Collection[str] = ()) -> Study:
@@ -53,30 +57,60 @@ def _of_language_model(study: Study, source: str, given: Collection[str]) -> tup
 
     found, name = language_config.read(source), study.model.pretrained
     # A preset's sizes give way, and the user's own are refused.
-    asks_for_sizes = {"parameters", "sizes", "depths", "aspect_ratios"} & {*given, *study.sweep}
-    if asks_for_sizes or not (study.chooses_shapes or study.family == [found.shape]):
+    if {"parameters", "sizes", "depths", "aspect_ratios"} & {*given, *study.sweep}:
         raise UserError(
-            f"{name} is {found.shape}, and trains only as that. Leave out the shapes and the sizes."
+            f"{name} is {found.shape}, and keeps its width. Leave out the sizes, and give shapes."
         )
     decided = flatten({"model": found.settings})
+    if study.model.pretrained_sizes:  # as in a run's own settings, which have that run's MLP
+        del decided["model.mlp_dim"]
+    decided["model.pretrained_sizes"] = (*found.shape, found.settings["mlp_dim"])
+    decided["compare.reference"] = str(found.shape)
     _check_agrees(study, decided)
+    shapes = _shapes_from(found, study)
     length = study.data.length if "data.length" in given else 1
     if (asked := max(study.sweep.get("data.length", [length]))) > found.positions:
         raise UserError(
             f"data.length = {asked} is beyond {found.limit} = {found.positions} of {name}."
         )
     decided |= dict.fromkeys((*OF_SHAPES, "parameters", "sizes", "width_multiple"))
-    decided |= {"shapes": [str(found.shape)], "hold": "none", "data.ids": found.ids}
+    decided |= {"shapes": list(map(str, shapes)), "hold": "none", "data.ids": found.ids}
     decided["data.length"] = min(study.data.length, found.positions)
     subwords.of_checkpoint(found)
     return decided, LanguageWeights(found).sha256()
+
+
+def _shapes_from(found: LanguageConfig, study: Study) -> list[Shape]:
+    """The source's own shape, and those that are to be made from it."""
+    source, name, model = found.shape, study.model.pretrained, study.model
+    others = [] if study.chooses_shapes else study.family
+    if study.train.heals and not others:
+        others = [Shape(max(round(share * source.layers), 1), source.heads) for share in _SHARES]
+    others = [shape for shape in dict.fromkeys(others) if shape != source]
+    step = found.settings["queries_per_key"]
+    for shape in others:
+        if shape.layers > source.layers or shape.heads > source.total_heads:
+            raise UserError(
+                f"{shape} cannot be made of {name}, which is {source}: a shape has at most its "
+                "layers, and in each at most all of its heads."
+            )
+        if shape.heads % step:
+            raise UserError(
+                f"{shape} cannot be made of {name}, in which {step} heads share a key: neither "
+                "transformers nor llama.cpp can hold a part of such a group. "
+                f"{shape.layers}x{step * math.ceil(shape.heads / step)} can."
+            )
+    swept = {"model.ngrams", "model.convolution", "model.loop.repeats"} & study.sweep.keys()
+    if others and (model.ngrams or model.convolution or model.loop.repeats != 1 or swept):
+        raise UserError("A reshaped model has no model.ngrams, model.convolution or model.loop.")
+    return [source, *others]
 
 
 def _check_agrees(study: Study, decided: Settings) -> None:
     settings, given = settings_of(study), flatten(study.model_dump(exclude_unset=True))
     for key, value in decided.items():
         own = study.sweep.get(key, [settings[key]] if key in given else [])
-        if other := [one for one in own if one != value]:
+        if other := [one for one in own if one not in (value, None)]:
             raise UserError(
                 f"{key} is {show(other[0])}, and {study.model.pretrained} needs {show(value)}. "
                 "Leave the setting out."

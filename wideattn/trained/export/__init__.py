@@ -24,7 +24,8 @@ class Format(NamedTuple):
 FORMATS = {
     "jax": Format("trained.export.for_jax", "export", "model.jaxexport"),
     "onnx": Format("classify.onnx.export", "export-onnx", "model.onnx"),
-    "hf": Format("trained.export.for_hf", "export-hf", "tokenizer_config.json"),
+    "hf": Format("trained.export.for_hf", "export-hf", "model.safetensors"),
+    "gguf": Format("trained.export.for_gguf", "export-gguf", "model.gguf"),
 }
 
 

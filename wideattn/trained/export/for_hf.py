@@ -1,7 +1,8 @@
 """The export for Hugging Face's transformers: a Llama, a Qwen2 or a Qwen3, and its tokeniser.
 
 The files are those that transformers' `from_pretrained` reads, for the model and for its tokeniser,
-with the weights as safetensors.
+with the weights as safetensors. A model that was pretrained keeps its source's own tokeniser files,
+chat template and longest context.
 """
 
 import safetensors.numpy
@@ -12,12 +13,14 @@ from wideattn.config.keys import show
 from wideattn.data.tasks import lm
 from wideattn.data.tokens.subwords import Subwords
 from wideattn.hf import hub, llama
+from wideattn.model.transformer import Transformer
 from wideattn.model.weights import Blueprint
 from wideattn.store import storage
 from wideattn.store.owned import write_export
 from wideattn.system.errors import UserError
 from wideattn.trained.run import TrainedRun
 
+_INSTEAD = "--format jax takes every model."
 _OF_LLAMA = {
     "block": "llama",
     "attention": "softmax",
@@ -29,21 +32,23 @@ _OF_LLAMA = {
 
 def export(run: TrainedRun, out: epath.Path) -> list[str]:
     """Writes the export, and returns the names of its files."""
-    _check_can_export(run)
-    exact = Blueprint(run.architecture.model_copy(update={"dtype": "float32"})).model(run.weights)
-    end = run.tokeniser.end if isinstance(run.tokeniser, Subwords) else None
-    config, tensors = llama.checkpoint_of(exact, run.opening, end)
-    files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
-    return write_export(out, files | _tokeniser_files(run), config)
-
-
-def _check_can_export(run: TrainedRun) -> None:
-    config, instead = run.architecture, "--format jax takes every model."
     if not (isinstance(run.tokeniser, Subwords) or run.task is lm.TASK):
         raise UserError(
             f"--format hf is for language models of the tasks corpus and lm, and {run.name} has "
-            f'data.task = "{run.study.data.task}". {instead}'
+            f'data.task = "{run.study.data.task}". {_INSTEAD}'
         )
+    end = run.tokeniser.end if isinstance(run.tokeniser, Subwords) else None
+    config, tensors = llama.checkpoint_of(as_a_llama(run), run.opening, end)
+    files = {hub.WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
+    if not run.of_source:
+        return write_export(out, files | _tokeniser_files(run), config)
+    files |= {name: text.encode() for name, text in run.of_source.files.items()}
+    return write_export(out, files, config | run.of_source.special_ids)
+
+
+def as_a_llama(run: TrainedRun) -> Transformer:
+    """The run's model in float32, with all the context that its source had."""
+    config = run.architecture
     faults = [
         f"model.{name} = {show(getattr(config, name))}, where it needs {show(needed)}"
         for name, needed in _OF_LLAMA.items()
@@ -52,7 +57,14 @@ def _check_can_export(run: TrainedRun) -> None:
     if config.head_dim % 2:
         faults.append(f"model.head_dim = {config.head_dim}, where it needs an even number")
     if faults:
-        raise UserError(f"Llama's format cannot hold {'; nor '.join(faults)}. {instead}")
+        raise UserError(f"Llama's format cannot hold {'; nor '.join(faults)}. {_INSTEAD}")
+    changes = {
+        "dtype": "float32",
+        "length": run.of_source.positions if run.of_source else config.length,
+    }
+    if config.loop.repeats != 1:  # whose number may follow from the length
+        changes["length"] = config.length
+    return Blueprint(config.model_copy(update=changes)).model(run.weights)
 
 
 def _tokeniser_files(run: TrainedRun) -> dict[str, bytes]:

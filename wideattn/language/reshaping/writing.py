@@ -1,0 +1,67 @@
+"""Text that a run's model or its source writes, on the run's own mesh."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from wideattn.data.dataset import Corpus, Dataset
+from wideattn.data.tokens.vocabulary import token_type
+from wideattn.inference.programs import Decoding
+from wideattn.model import decoding
+from wideattn.model.dropout import fold
+from wideattn.model.weights import Weights
+from wideattn.parallel import stopping
+from wideattn.system.console import progress
+from wideattn.training.programs import Programs
+
+Windows = Int[np.ndarray, "windows length"]
+_AT_A_TIME = 32
+_SAMPLES, _PROMPT, _CONTINUATION = 3, 16, 32
+
+
+def own_text(programs: Programs, data: Corpus, count: int) -> Windows:
+    """Documents that the source makes up, which are of all the kinds that it has learned."""
+    assert programs.source
+    writer, weights = Decoding(programs.source, data.tokeniser.fillers), programs.source_weights()
+    length, found = programs.architecture.length, list[Windows]()
+    opening = np.full((min(count, _AT_A_TIME), 1), data.tokeniser.end + 1)
+    with progress("The source writes text of its own", count) as update:
+        for first in range(0, count, len(opening)):
+            stopping.check_hosts()
+            found.append(_written(writer, weights, opening, length, 1, first))
+            update(min(first + len(opening), count))
+    return np.concatenate(found)[:count]
+
+
+def samples(programs: Programs, weights: Weights, data: Dataset) -> dict[str, str]:
+    """The likeliest continuations of the starts of a few test windows, by their prompts."""
+    assert isinstance(data, Corpus)
+    length, tokeniser = programs.architecture.length, data.tokeniser
+    prompts = data.test.tokens(np.arange(_SAMPLES) * len(data.test) // _SAMPLES)
+    prompts = prompts[:, : min(_PROMPT, max(length // 2, 1))]
+    count = min(_CONTINUATION, length - prompts.shape[1] + 1)
+    written = _written(Decoding(programs, tokeniser.fillers), weights, prompts, count, 0, 0)
+    return {
+        tokeniser.whole_text(prompt[prompt != 0]): tokeniser.text_of(own, prompt[prompt != 0])
+        for prompt, own in zip(prompts, written, strict=True)
+    }
+
+
+def _written(
+    writer: Decoding, weights: Weights, prompts: Windows, count: int, temperature: float, first: int
+) -> Windows:
+    """`count` tokens after each prompt. The draws follow from its number, counted from `first`."""
+    config, layout = writer.model.architecture, writer.model.layout
+    parts, capacity = layout.parts("batch"), prompts.shape[1] + count - 1
+    size = parts * math.ceil(len(prompts) / parts)
+    own = layout.own_rows(size)
+    tokens = prompts[own % len(prompts)].astype(token_type(config.vocabulary))
+    given = tokens, np.asarray(fold(0, first + own)), np.zeros(len(own), np.int32)
+    (tokens, keys, drawn), everywhere = layout.put(given, size), layout.sharding()
+    steps, heat = jax.device_put((np.int32(count), np.float32(temperature)), everywhere)
+    text = writer.reading(size, prompts.shape[1], capacity, True)(weights, tokens)
+    sampling = decoding.Sampling(heat, keys, drawn)
+    _, written = writer.writing(size, capacity, True)(weights, text, steps, sampling)
+    return np.asarray(written)[: len(prompts), :count]
