@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from wideattn.report import theory
-from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned, plain_ticks
+from wideattn.report.render.canvas import COLOURS, STYLE, canvas, captioned
 from wideattn.report.render.document import Figure
 
 RESULTS = Path(__file__).parent / "results"
@@ -56,25 +56,6 @@ def folding() -> Figure:
     return captioned(figure, "folding", "")
 
 
-def aspect_ratio() -> Figure:
-    shapes, (figure, (row,)) = (
-        read("lm-small")["scores"].dropna(subset="shape"),
-        canvas(1, 3, sharey=True),
-    )
-    layers = shapes["shape"].str.partition("x")[0].astype(int)
-    against = {
-        "width / layers": shapes.width / layers,
-        "training TFLOPs": shapes.training_tflops,
-        "training time, s": shapes.training_s,
-    }
-    for axes, (label, x) in zip(row, against.items(), strict=True):
-        marks(axes, shapes, x)
-        axes.set_xlabel(label)
-    row[0].set(xscale="log", ylabel="test bits per byte")
-    plain_ticks(row[0])
-    return captioned(figure, "aspect-ratio", "")
-
-
 def a5() -> Figure:
     figure, ((axes,),) = canvas(1, 1)
     unchained = read("depth-or-chain")["positions"].query("`data.chain` == 0")
@@ -95,5 +76,5 @@ def of_theory() -> Iterator[Figure]:
 if __name__ == "__main__":
     OUT.mkdir(exist_ok=True)
     with mpl.rc_context(STYLE):
-        for one in (imdb(), folding(), aspect_ratio(), a5(), *of_theory()):
+        for one in (imdb(), folding(), a5(), *of_theory()):
             (OUT / f"{one.name}.png").write_bytes(one.png)

@@ -2,7 +2,12 @@
 
 Position j holds T[token] + P[j]. LayerNorm centres that sum and divides it by a number, so both
 the scores and the weighted sum split into a part for the tokens and a part for the positions.
-docs/guides/model.md has the derivation.
+Let T' and P' be the tables without each row's mean, g and b LayerNorm's scale and bias, u the query
+times the key matrix, a the attention weights, and t the tokens:
+
+    r[j] = rsqrt(mean((T'[t[j]] + P'[j])²) + eps), from |T'|², |P'|² and the table T' P'ᵀ
+    score[j] = r[j] ((T' (g u))[t[j]] + (P' (g u))[j]) + a constant
+    sum(a z) = g (sum over v of (sum of a r where t = v) T'[v] + sum(a r P')) + b sum(a)
 """
 
 from typing import Any, NamedTuple

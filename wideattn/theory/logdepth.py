@@ -1,5 +1,9 @@
 """`wideattn logdepth`: the longest input that a constructed model solves, by its loops.
 
+The paper's models have (0, 8, 9) layers for languages and (17, 2, 1) for graphs, before, in and
+after the loop. These have (0, 1, 0) and (1, 1, 1), since they are given positions as a table, grow
+wider with the longest input, and have no norm.
+
 `logdepth.csv` holds the numbers of the figure in `report.html`.
 """
 

@@ -1,5 +1,8 @@
 """The SDE that the tokens' covariance follows in time depth / width (arXiv 2306.17759).
 
+With an output projection and H heads the drift is the paper's, the values' noise has the factor 2γ²
+in place of γ²(2 - γ²), and the logits' noise is divided by H.
+
 Everything is NumPy float64, and takes any number of leading axes.
 """
 
