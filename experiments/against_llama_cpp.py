@@ -19,7 +19,6 @@ from etils import epath
 from scipy.special import log_softmax
 
 import wideattn
-from wideattn.hf import kept
 from wideattn.profiling import hardware
 from wideattn.trained.export import export
 from wideattn.trained.run import TrainedRun
@@ -39,20 +38,19 @@ def called(program: Path, *arguments: object) -> subprocess.CompletedProcess[str
     return done
 
 
-def start_of(run: TrainedRun) -> list[int]:
-    return kept.start_ids(run.of_source.files["tokenizer.json"]) if run.of_source else []
-
-
 def gives_the_same_ids(programs: Path, run: TrainedRun, model: Path, text: str = AWKWARD) -> bool:
     (file := model.with_name("text.txt")).write_bytes(text.encode())
     options = "--ids", "--no-parse-special", "--no-escape"
     done = called(programs / "llama-tokenize", "-m", model, "-f", file, *options)
-    return json.loads(done.stdout) == [*start_of(run), *run.tokeniser.ids([text])[0].tolist()]
+    return json.loads(done.stdout) == [
+        *run.study.data.start,
+        *run.tokeniser.ids([text])[0].tolist(),
+    ]
 
 
 def perplexities(programs: Path, run: TrainedRun, model: Path, text: Path) -> tuple[float, float]:
     """Ours and theirs. llama.cpp scores the second half of each window."""
-    n, start = run.architecture.length, start_of(run)
+    n, start = run.architecture.length, run.study.data.start
     options = "-c", n, "-b", n, "--chunks", WINDOWS, "-t", 2, "--no-escape"
     done = called(programs / "llama-perplexity", "-m", model, "-f", text, *options)
     theirs = re.findall(r"PPL = ([\d.]+)", done.stdout + done.stderr)[-1]

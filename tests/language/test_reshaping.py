@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from etils import epath
 from scipy.special import log_softmax
 
 import wideattn
@@ -16,9 +17,11 @@ from tests.language.checkpoints import mild, reshaping, saved
 from tests.studies import cli, outcome
 from tests.trained import plain_llama
 from wideattn.config.shapes import Shape
+from wideattn.config.sweep import expand
+from wideattn.data import dataset
 from wideattn.hf import language_config
 from wideattn.hf.language_weights import LanguageWeights
-from wideattn.language.reshaping import groups, refitting, regression
+from wideattn.language.reshaping import choosing, groups, refitting, regression
 from wideattn.language.reshaping.branches import Layer, units_of
 from wideattn.language.reshaping.groups import Group
 from wideattn.language.reshaping.streams import Streamer
@@ -26,6 +29,7 @@ from wideattn.language.reshaping.survey import Survey
 from wideattn.model.execution import PLAIN
 from wideattn.model.heads import Unembedding
 from wideattn.objectives import chunked
+from wideattn.store.study_folder import StudyFolder
 from wideattn.system.errors import UserError
 from wideattn.trained.export import export
 
@@ -78,6 +82,27 @@ def test_what_cannot_be_made_is_refused_on_loading(tmp_path, changes, words):
     saved(tmp_path / "source")
     with pytest.raises(UserError, match=words):
         study_of(tmp_path / "source", **changes)
+
+
+def test_a_start_token_begins_every_window_and_prompt_and_no_token_goes_unscored(tmp_path):
+    saved(tmp_path / "plain")
+    saved(tmp_path / "source", adds_start=True)
+    file = tmp_path / "source/tokenizer.json"
+    parts = json.loads(file.read_text())
+    parts["post_processor"]["special_tokens"]["<|endoftext|>"]["ids"] = [7]  # not the end token
+    file.write_text(json.dumps(parts))
+    study = study_of(tmp_path / "source", shapes=["1x4"])
+    plain, begun = (
+        dataset.load(one.data).test.batch() for one in (study_of(tmp_path / "plain"), study)
+    )
+    assert (begun["tokens"][:, 0] == 8).all()
+    np.testing.assert_array_equal(begun["tokens"][:, 1:], plain["tokens"][:, 1:])
+    np.testing.assert_array_equal(begun["targets"], plain["targets"])
+
+    run = wideattn.train(study, "1x4", out=tmp_path / "run")
+    (own_text,) = tmp_path.glob("**/own-text.json")
+    assert {(row[0], len(row)) for row in json.loads(own_text.read_text())} == {(8, 16)}
+    assert run.encode("a film")[0].tolist() == [8, *run.tokeniser.tokens("a film")]
 
 
 def test_only_a_pretrained_language_model_takes_no_steps():
@@ -188,6 +213,13 @@ def test_a_reshaping_that_is_cut_short_goes_on_from_its_last_layer(healed, tmp_p
     assert outcome(tmp_path) == outcome(healed[0] / "runs/2x6-seed0")
 
 
+def test_a_rerun_fits_its_shape_afresh_and_no_other(healed, tmp_path):
+    out = shutil.copytree(healed[0], tmp_path / "out")
+    runs = expand(wideattn.load_results(out).study)
+    choosing.forget(runs, {"3x4-seed0"}, StudyFolder(epath.Path(out)))
+    assert [file.parent.name for file in out.glob("reshaped/*/*/chosen.json")] == ["2x6"]
+
+
 def test_the_fastest_shape_within_the_margin_is_recommended_and_may_be_the_source(healed, tmp_path):
     out = shutil.copytree(healed[0], tmp_path / "out")
     profile = pd.read_csv(out / "profile.csv")
@@ -202,6 +234,7 @@ def test_the_fastest_shape_within_the_margin_is_recommended_and_may_be_the_sourc
         (out / "study.toml").write_text(settings.replace("margin = 0.05", f"margin = {margin}"))
         done = cli("report", out)
         assert json.loads((out / "recommendation.json").read_text())["choice"] == shape
+        assert ("--set compare.margin=0.1" in done.stdout) == (shape == "4x4")
     assert "Use 2x6" in done.stdout and "2.00 times as fast" in done.stdout
     assert "Where the source uses its depth" in (healed[0] / "report.html").read_text()
 

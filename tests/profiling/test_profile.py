@@ -12,9 +12,11 @@ from wideattn.profiling import calls, latency, profile, rows
 
 
 @pytest.mark.slow
-def test_a_study_profiles_both_readouts_once(tmp_path):
+def test_a_study_profiles_its_own_readout_and_keeps_a_profile_of_both(tmp_path):
     study = tiny(ONE_RUN | {"profile.enabled": True, "profile.budget_ms": 1e6})
     results = wideattn.compare(study, tmp_path)
+    assert list(pd.read_csv(tmp_path / "profile.csv").readout) == ["fast"] * 3
+    profile.command(study, str(tmp_path))
     table = pd.read_csv(tmp_path / "profile.csv").set_index(["mode", "batch", "readout"])
     kinds = [("inference", 1), ("inference", 8), ("training", 8)]
     assert list(table.index) == [(*kind, readout) for kind in kinds for readout in ("fast", "full")]

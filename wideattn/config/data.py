@@ -56,6 +56,11 @@ class Common(Section):
     """For corpus: a name on the hub, a folder or a tokenizer.json. model.pretrained sets it too."""
     ids: Count | None = None
     """Filled in: the ids of a pretrained language model. Fillers make up its tokeniser's."""
+    start: Annotated[tuple[int, ...], AS_TUPLE] = ()
+    """Filled in: the ids that a pretrained language model's tokeniser puts before every text.
+
+    They take the place of each window's first tokens, since the model attends to them in any use.
+    """
 
 
 class FileFormat(Section):

@@ -199,8 +199,8 @@ class Corpus(Dataset):
 def load_corpus(config: DataConfig, out: epath.Path | None = None) -> Corpus:
     """The corpus, which is prepared into `out`, or else into the cache."""
     found = preparing.prepared(config, out)
-    train = Windows(found, "train", config.length, config.train_examples)
-    validation, test = (Windows(found, n, config.length, config.eval_examples) for n in SPLITS[1:])
+    train = Windows(found, "train", config, config.train_examples)
+    validation, test = (Windows(found, n, config, config.eval_examples) for n in SPLITS[1:])
     if not len(train):
         raise UserError(
             f"{config.path} has too little training text for one window of data.length = "

@@ -29,9 +29,9 @@ def of(source: str) -> Kept:
     )
 
 
-def start_ids(definition: str) -> list[int]:
-    """The ids that a tokenizer.json puts before every text."""
-    library = Tokenizer.from_str(definition)
+def start_ids(source: str) -> list[int]:
+    """The ids that a checkpoint's tokeniser puts before every text."""
+    library = Tokenizer.from_str(hub.file_of(source, hub.TOKENISER).read_text("utf-8-sig"))
     library.no_padding()
     found = library.encode("a")
     return found.ids[: [*found.special_tokens_mask, 0].index(0)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from wideattn.data.dataset import Dataset
+from wideattn.data.source import UNSCORED
 from wideattn.data.task import Target
 from wideattn.data.tasks import lm
 from wideattn.data.tokens import subwords
@@ -65,7 +66,7 @@ def of_run(run: TrainedRun) -> LanguageModel:
         return [run.tokens_of(text) for text in texts]
 
     chosen = _encoder(tokeniser) if isinstance(tokeniser, Subwords) else encode
-    start = _start(run.of_source.files[hub.TOKENISER]) if run.of_source else ()
+    start = tuple(one + 1 for one in run.study.data.start)
     opening = start[0] if start else run.opening + 1
     return LanguageModel(run.name, run.inference.model, run.weights, chosen, opening, start)
 
@@ -75,8 +76,8 @@ def training_text(run: TrainedRun, data: Dataset) -> Iterator[str]:
     spell: Any = run.tokeniser.whole_text if isinstance(run.tokeniser, Subwords) else run.task.spell
     with progress("Looking for the items in training windows", len(data.train)) as update:
         for chunk in data.train.chunks():
-            tokens = data.train.tokens(chunk)
-            yield spell(tokens[tokens != 0])
+            ids = data.train.targets(chunk)  # of which a start token has replaced none
+            yield spell(as_tokens(ids[ids != UNSCORED], len(run.labels)))
             update(min(chunk.stop, len(data.train)))
 
 
@@ -94,7 +95,7 @@ def of_checkpoint(name: str, config: LanguageConfig, devices: Sequence[Any]) -> 
         LanguageWeights(config).placed(model.abstract_weights),
         _encoder(tokeniser),
         _opening(config, tokeniser) + 1,
-        _start(hub.file_of(config.source, hub.TOKENISER).read_text("utf-8-sig")),
+        tuple(one + 1 for one in kept.start_ids(config.source)),
         config.limit == "sliding_window",
     )
 
@@ -111,10 +112,6 @@ def _opening(config: LanguageConfig, tokeniser: Subwords) -> int:
     if config.start is not None and not subwords.named_token(settings, "eos_token"):
         return config.start
     return tokeniser.end
-
-
-def _start(definition: str) -> tuple[int, ...]:
-    return tuple(one + 1 for one in kept.start_ids(definition))
 
 
 def generate(

@@ -12,6 +12,8 @@ from jaxtyping import Array, Int
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run
 from wideattn.data.examples import Batch
+from wideattn.data.task import Target
+from wideattn.data.tasks import target_of
 from wideattn.model import counts
 from wideattn.model.architecture import Architecture
 from wideattn.model.decoding import Sampling, has_cache
@@ -95,15 +97,16 @@ class Case(NamedTuple):
         return (counts.step_flops if self.training else counts.inference_flops)(config, self.batch)
 
 
-def cases(runs: list[Run], study: Study, trained_on: Machine) -> list[list[Case]]:
+def cases(
+    runs: list[Run], study: Study, trained_on: Machine, both_readouts: bool = True
+) -> list[list[Case]]:
     """The cases of the shapes at one sweep point, in groups that are timed together."""
     batch, length = runs[0].study.train.batch, runs[0].study.data.positions
     kinds = dict.fromkeys([("inference", 1), ("inference", batch), ("training", batch)])
     sizes = [(n, *kind) for n in (length, *sorted(study.profile.lengths)) for kind in kinds]
     if typical := study.profile.typical_length:
         sizes += [(min(typical, length), "inference", size) for size in _SERVING_BATCHES]
-    model = runs[0].study.model
-    if model.causal and model.pool == "none":
+    if target_of(runs[0].study.data) in (Target.NEXT_TOKEN, Target.CHAIN):
         sizes += [(n, "decode", size) for n, mode, size in sizes if mode == "inference"]
     if study.train.heals:  # the rest would take minutes, and decide nothing
         sizes = [one for one in sizes if one[1:] == ("decode", 1)]
@@ -111,11 +114,17 @@ def cases(runs: list[Run], study: Study, trained_on: Machine) -> list[list[Case]
         [
             Case(run, mode, size, n, fast, trained_on)
             for run in runs
-            for fast in (True, False)
-            if not fast or _has_fast(run, mode, size)
+            for fast in _readouts(run, mode, size, both_readouts)
         ]
         for n, mode, size in dict.fromkeys(sizes)
     ]
+
+
+def _readouts(run: Run, mode: str, batch: int, both: bool) -> list[bool]:
+    """Whether each is the fast one. Unless both are wanted, it is the one that the run uses."""
+    if not _has_fast(run, mode, batch):
+        return [False]
+    return [True, False] if both else [run.study.model.fast_readout]
 
 
 def _has_fast(run: Run, mode: str, batch: int) -> bool:

@@ -1,7 +1,7 @@
 """profile.csv: latency and memory of every shape, on random full-length inputs.
 
 `profile.csv` has a row a shape, mode, readout and batch. `model` is a run's name without its seed
-and learning rate.
+and learning rate. `compare` times the readout that the runs use, and `wideattn profile` both.
 
 - `latency_ms`, `latency_p25_ms`, `latency_p75_ms`, `latency_p95_ms`: The median and percentiles of
   `calls` calls, after one to warm up. `tokens_per_s` follows from the median.
@@ -19,7 +19,7 @@ and learning rate.
 - `device`, `kernel`, `readout`: What really ran.
 - `compile_s`: Short if the program was in the compilation cache.
 
-A causal model with a target at every position also has rows whose `mode` is `decode`:
+A language model, or one with a chain, also has rows whose `mode` is `decode`:
 
 - `first_token_ms`: The time to read a full-length prompt and write one token, which is linear in
   the length for one layer. It needs more than `memory_mb`, and is empty if that does not fit.
@@ -60,7 +60,7 @@ def ensure(
     if earlier is not None and set(earlier.conditions) == {now}:
         return
     try:
-        table = measure(study, machine, trained_with)
+        table = measure(study, machine, trained_with, both_readouts=False)
     except WorkerDied as death:
         warn(f"the process that profiled {death}. `wideattn profile` tries again")
     else:
@@ -82,13 +82,19 @@ def command(study: Study, out: str | None, trace: bool = False) -> None:
 
 
 def measure(
-    study: Study, machine: Machine, trained_with: rows.TrainedWith, traces: epath.Path | None = None
+    study: Study,
+    machine: Machine,
+    trained_with: rows.TrainedWith,
+    traces: epath.Path | None = None,
+    both_readouts: bool = True,
 ) -> pd.DataFrame:
     """The profile. A process that has left the accelerator alone goes on doing so."""
     models, is_free = models_of(study), machines.is_free()
     # A sweep point at a time: its shapes are what is compared.
     points = itertools.groupby(models, lambda run: untuned(run.point))
-    groups = [one for _, runs in points for one in calls.cases(list(runs), study, machine)]
+    groups = [
+        one for _, runs in points for one in calls.cases(list(runs), study, machine, both_readouts)
+    ]
     on_cpu = [group for group in groups if group[0].platform == "cpu"]
     others = [group for group in groups if group[0].platform != "cpu"]
 

@@ -108,7 +108,8 @@ class Findings:
     def rates_at_an_edge(self) -> Iterator[str]:
         """In words, each best rate that has no worse one on one side, so may not be the best."""
         grid = self.study.sweep.get(TUNED, [])
-        tried = [(e.run.model_name, e.run.study.train.learning_rate, grid) for e in self.entries]
+        trained = [entry.run for entry in self.entries if entry.facts["steps"]]
+        tried = [(run.model_name, run.study.train.learning_rate, grid) for run in trained]
         if len(self.trials):
             searches = self.trials.groupby(["model", "width", "steps", "seed"], sort=False)
             tried = [

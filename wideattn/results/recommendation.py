@@ -148,10 +148,8 @@ def _as_things_stand(findings: Findings) -> Recommendation:
 
 def _of_reshaped(findings: Findings) -> Recommendation:
     """The fastest that is shown to be within the margin of its source, which may be that."""
-    margin, name = (
-        findings.study.compare.margin,
-        PurePath(str(findings.study.model.pretrained)).name,
-    )
+    margin = findings.study.compare.margin
+    name = PurePath(str(findings.study.model.pretrained)).name
     pairs = [(p, one) for p in findings.points for one in p.comparisons if one.other and one.seeds]
     is_timed = all(map(findings.token_cost, findings.entries))
 
@@ -161,26 +159,30 @@ def _of_reshaped(findings: Findings) -> Recommendation:
 
     def trade(one: Comparison) -> str:
         gap = one.difference
-        loses = f"loses {gap.mean:.3f} bits a byte (95% interval {gap.low:.3f} to {gap.high:.3f})"
+        verb, sign = ("loses", 1) if gap.mean >= 0 else ("gains", -1)
+        low, high = sorted([sign * gap.low, sign * gap.high])
+        change = f"{verb} {abs(gap.mean):.3f} bits a byte (95% interval {low:.3f} to {high:.3f})"
         speed = f" and writes {cost(one.other) / cost(one.entry):.2f} times as fast"
-        return loses + speed if is_timed else loses
+        return change + speed if is_timed else change
 
     if not pairs:
-        return Recommendation(None, f"No reshaped model can be compared with {name} yet.")
+        return Recommendation(None, f"No reshaped model can be compared with {name}.")
     faster = [(point, one) for point, one in pairs if cost(one.entry) < cost(one.other)]
     if within := [(point, one) for point, one in faster if one.difference.high <= margin]:
         point, best = min(within, key=lambda pair: cost(pair[1].entry))
         sentence = f"Use {best.entry.run.model_name}, which against {name} {trade(best)}."
         note = f"No faster shape is shown to be within compare.margin = {margin:g} bits a byte."
         run = best.entry.best_on_validation
-        return Recommendation(str(run.run.shape), sentence, run, notes=(note,), point=point)
+        return Recommendation(str(run.run.shape), sentence, run, notes=(note, _CAVEAT), point=point)
     point, nearest = min(faster or pairs, key=lambda pair: pair[1].difference.high)
     assert nearest.other
-    sentence = f"Keep {name}, since no faster shape is shown to be within {margin:g} bits a byte."
-    notes = (
-        f"The nearest, {nearest.entry.run.model_name}, {trade(nearest)}.",
-        "More train.tokens heal more, and a larger compare.margin accepts more.",
-    )
+    notes: tuple[str, ...] = (f"The nearest, {nearest.entry.run.model_name}, {trade(nearest)}.",)
+    if faster:
+        why = f"no faster shape is shown to be within {margin:g} bits a byte"
+        notes += ("A new study that heals on more tokens may lose less.",)
+    else:
+        why = "no shape is faster"
+    sentence = f"Keep {name}, since {why}."
     source = nearest.other.best_on_validation
     return Recommendation(str(source.run.shape), sentence, source, notes=notes, point=point)
 

@@ -11,6 +11,7 @@ from wideattn.baselines import fitting
 from wideattn.config.order import shard_of
 from wideattn.config.schema import Study
 from wideattn.config.sweep import Run, distinct_models, expand
+from wideattn.language.reshaping import choosing
 from wideattn.parallel import hosts, machines, stopping
 from wideattn.parallel.sizes import sizes_for
 from wideattn.profiling import profile
@@ -129,6 +130,7 @@ def _claim(
                 with folder.run(run).locked():
                     folder.run(run).clear()
         search.forget(runs, afresh, plan)
+        choosing.forget(runs, afresh, folder)
         folder.claim(study)
         if runs and not folder.started_runs():  # a folder with a run refuses every other study
             record(runs[0], data[runs[0].study.data], plan)

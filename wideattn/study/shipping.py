@@ -35,6 +35,8 @@ def ship(
     if choice.pending:
         warn(f"the recommendation is provisional: {'; '.join(choice.pending)}")
     say(f"The study recommends {outcome.run.name if choice.outcome else choice.choice}")
+    if found.study.train.heals and "reshaping" not in outcome.result:
+        say("That is the source as it was. To export a shallower model, give its run's folder.")
     run, folder = TrainedRun(outcome.folder), out or study.path / export.FORMATS[form].folder
     module = export.module_for(form, folder)
     has_script = form == "onnx" and module.has_script(run)

@@ -108,7 +108,7 @@ def _unseen_documents(config: DataConfig, known: Keys) -> tuple[Split, int]:
     text_keys = np.array([one.text_key for one in every], np.uint64)
     seen = text_keys[np.isin(text_keys, known)]
     prepared = preparing.from_files(all_for_test, config, without=seen.tolist())
-    return Windows(prepared, "test", config.length, cap=None), len(seen)
+    return Windows(prepared, "test", config, cap=None), len(seen)
 
 
 def _unseen_windows(config: DataConfig, known: Keys) -> tuple[Split, int]:

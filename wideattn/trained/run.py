@@ -244,6 +244,8 @@ class TrainedRun:
     def encode(self, given: Input) -> list[Tokens]:
         """The sequences that the model reads, uncut."""
         texts = self.texts_of(given)
+        if start := self.study.data.start:
+            return [np.append(as_tokens(start, len(self.labels)), self.tokens_of(texts[0]))]
         return self.tokeniser.encode(texts) if self.task.text else list(map(self.tokens_of, texts))
 
     def kept(self, count: int) -> range:

@@ -9,6 +9,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float, Int
 
+from wideattn.config.data import DataConfig
 from wideattn.data.corpus import manifest
 from wideattn.data.corpus.manifest import Shard
 from wideattn.data.corpus.preparing import Prepared
@@ -30,7 +31,8 @@ class Windows(Split):
     Under a `cap`, the examples are that many windows, evenly spaced.
     """
 
-    def __init__(self, corpus: Prepared, name: str, width: int, cap: int | None) -> None:
+    def __init__(self, corpus: Prepared, name: str, config: DataConfig, cap: int | None) -> None:
+        width, self._start = config.length, config.start[: config.length]
         self.shards, self._tokeniser = corpus.manifest.shards[name], corpus.tokeniser
         self._folder, self._width = manifest.shard_folder(corpus.folder), width
         spare = 0 if name == "train" else width - 1
@@ -54,7 +56,7 @@ class Windows(Split):
     @property
     def fingerprint(self) -> str:
         content = [(shard.tokens, shard.crc) for shard in self.shards]
-        return digest(content, self._tokeniser.hash, self.width, len(self))
+        return digest(content, self._tokeniser.hash, self.width, len(self), *self._start)
 
     def _windows(self, examples: Any) -> Examples:
         if isinstance(examples, slice):
@@ -75,6 +77,7 @@ class Windows(Split):
             ids = np.fromfile(file, dtype, self.width + 1, offset=start)
             tokens[row, : len(ids) - 1] = as_tokens(ids[:-1], count)
             targets[row, : len(ids) - 1] = ids[1:]
+        tokens[:, : len(self._start)] = as_tokens(self._start, count)
         return {"tokens": tokens[:, :length], "targets": targets[:, :length]}
 
     def scored_bytes(self) -> Float[np.ndarray, " examples"]:

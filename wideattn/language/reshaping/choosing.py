@@ -5,7 +5,7 @@ What is finished is kept in the study's folder, a layer at a time, and serves ev
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any
@@ -36,9 +36,9 @@ from wideattn.system.hashing import digest
 from wideattn.training.loop import Start
 from wideattn.training.programs import Programs
 
-_TOKENS_A_NEURON = (
-    16  # of each kind of text, so that the sample follows the model and not the corpus
-)
+# Of each kind of text, so that the sample follows the model and not the corpus.
+_TOKENS_A_NEURON = 16
+_FOLDER = "reshaped"
 _SURVEYED_TOKENS = 2048
 
 
@@ -49,13 +49,21 @@ def start_of(
     if not programs.spec.is_reshaped:
         return None, {}
     assert isinstance(data, Corpus)
-    key = digest(data.fingerprint, run.study.model.sha256)
-    work = _Reshaping(programs, data, study.path / "reshaped" / key)
+    key = digest(data.fingerprint, run.study.model.sha256, programs.architecture.dtype)
+    work = _Reshaping(programs, data, study.path / _FOLDER / key)
     with ExitStack() as held:  # another process may be making the same
         hosts.on_main(partial(held.enter_context, storage.locked(work.folder, wait=True)))
         made = work.kept(f"{run.shape}/chosen.json", work.chosen)
     start = Start(partial(work.weights, made["method"]), made["validation"][made["method"]])
     return start, {"reshaping": made, "layers": work.survey.by_layer()}
+
+
+def forget(runs: Sequence[Run], afresh: Collection[str], study: StudyFolder) -> None:
+    """Removes the fit of each shape whose runs are all to be made afresh."""
+    for shape in {run.shape for run in runs}:
+        if all(run.name in afresh for run in runs if run.shape == shape):
+            for folder in study.path.glob(f"{_FOLDER}/*/{shape}"):
+                storage.remove(folder)
 
 
 class _Reshaping:
@@ -100,7 +108,10 @@ class _Reshaping:
             scored = partial(self._made_and_scored, method)
             validation[method] = self.kept(f"{self.shape}/{method}.json", scored)
             say(f"{self.shape}, {method}: validation loss {validation[method]['loss']:.3f}")
-        best = min(validation, key=lambda method: validation[method]["loss"])
+        # Plain dropping fills a wider layer with zeros, which no gradient would ever move.
+        is_wider = self.shape.heads > self.sizes.heads
+        candidates = [method for method in validation if method != PLAIN or not is_wider]
+        best = min(candidates, key=lambda method: validation[method]["loss"])
         test = {
             method: self._scores(method, self.data.test) for method in dict.fromkeys([PLAIN, best])
         }

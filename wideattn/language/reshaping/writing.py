@@ -26,11 +26,13 @@ def own_text(programs: Programs, data: Corpus, count: int) -> Windows:
     assert programs.source
     writer, weights = Decoding(programs.source, data.tokeniser.fillers), programs.source_weights()
     length, found = programs.architecture.length, list[Windows]()
-    opening = np.full((min(count, _AT_A_TIME), 1), data.tokeniser.end + 1)
+    start = data.config.start
+    opening = 1 + np.tile(start or [data.tokeniser.end], (min(count, _AT_A_TIME), 1))
     with progress("The source writes text of its own", count) as update:
         for first in range(0, count, len(opening)):
             stopping.check_hosts()
-            found.append(_written(writer, weights, opening, length, 1, first))
+            written = _written(writer, weights, opening, length - len(start), 1, first)
+            found.append(np.hstack([opening[:, : len(start)], written]))
             update(min(first + len(opening), count))
     return np.concatenate(found)[:count]
 

@@ -25,7 +25,7 @@ STYLE: Any = {
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
 NARROW = 4.8
 """The width in inches of a first screen's figure, whose text a phone shows legibly."""
-_TITLE_LETTERS = 96  # across a whole figure
+_TITLE_LETTERS = 87  # across a whole figure
 
 
 class Drawing(matplotlib.figure.Figure):

@@ -79,13 +79,25 @@ def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
 def _use(findings: Findings, choice: Recommendation, point: Point) -> Command | None:
     study, line = findings.study, f"wideattn export {findings.argument}"
     if study.train.heals:
-        return Command("To write it for llama.cpp", f"{line} --format gguf")
+        return _of_reshaped(findings, choice, point)
     if choice.outcome and study.compare.metric == "bits_per_byte":
         run = shlex.quote(str(choice.outcome.folder.path))
         return Command("To try its best run", f'wideattn generate {run} "It was"')
     if point.baseline_costs:  # which only a classifier of texts has
         return Command("To export it", line)
     return Command("To export its best run", f"{line} --format jax") if choice.outcome else None
+
+
+def _of_reshaped(findings: Findings, choice: Recommendation, point: Point) -> Command | None:
+    if choice.choice != str(point.reference_shape):
+        line = f"wideattn export {findings.argument} --format gguf"
+        return Command("To write it for llama.cpp, or with hf for transformers", line)
+    losses = [one.difference.high for one in point.comparisons]
+    if not losses or not min(losses) > findings.study.compare.margin:
+        return None
+    margin = math.ceil(100 * min(losses)) / 100
+    line = f"wideattn compare {findings.argument} --set compare.margin={margin:g}"
+    return Command("To accept that loss", line)
 
 
 def _marks(findings: Findings, choice: Recommendation, point: Point) -> list[Mark]:
@@ -109,11 +121,8 @@ def _marks(findings: Findings, choice: Recommendation, point: Point) -> list[Mar
 
 
 def _figure(findings: Findings, choice: Recommendation, point: Point) -> Figure:
-    marks, metric, heals = (
-        _marks(findings, choice, point),
-        findings.metric,
-        findings.study.train.heals,
-    )
+    marks, metric = _marks(findings, choice, point), findings.metric
+    heals = findings.study.train.heals
     is_timed = any(one.ms for one in marks[: len(point.entries)])
     ratios = [3, 2] if is_timed else [1]
     drawing, (panels,) = canvas(

@@ -112,8 +112,8 @@ def cost(findings: Findings) -> Figure:
         return lambda e: {f", {one}": findings.cost(e, one, column) for one in ("fast", "full")}
 
     caption = (
-        "Against the cost of inference at batch 1. Hollow marks compute every row; "
-        "filled marks, if any, use the fast readout, which gives the same logits."
+        "Against the cost of inference at batch 1. Filled marks use the fast readout, and hollow "
+        "ones compute every row."
     )
     return against(findings, {label: of(key) for key, label in _COSTS.items()}, "cost", caption)
 

@@ -3,11 +3,7 @@
 import pandas as pd
 
 from wideattn.report.render.canvas import COLOURS, canvas, captioned
-from wideattn.report.render.document import (
-    Block,
-    Paragraph,
-    Table,
-)
+from wideattn.report.render.document import Block, Paragraph, Table
 from wideattn.report.sections.tables import figure as rounded
 from wideattn.results import reshaping
 from wideattn.results.entries import Entry
@@ -75,10 +71,10 @@ def _methods(made: list[Entry]) -> Table:
 
 def _groups(entry: Entry) -> Paragraph:
     groups = [one for one in entry.facts["reshaping"]["groups"] if len(one) > 1]
-    spans = ", ".join(f"{one[0]} to {one[-1]}" for one in groups)
+    spans = "; ".join(f"{one[0]} to {one[-1]}" for one in groups)
     if not groups:
         return Paragraph(f"{_name(entry)} has a layer for each of the source's.")
-    return Paragraph(f"In {_name(entry)}, one layer stands for each of the source's {spans}.")
+    return Paragraph(f"In {_name(entry)}, each of these spans of layers has become one: {spans}.")
 
 
 def _depth(layers: pd.DataFrame) -> list[Block]:

@@ -38,7 +38,8 @@ def accuracy(findings: Findings) -> Table:
         ]
     origins = "; ".join(dict.fromkeys(point.data["origin"] for point in findings.points))
     count = sum(len(point.comparisons) for point in findings.points)
-    method = "95% intervals cover seed and test-set noise"
+    stand_alone = all(entry.stands_alone for entry in findings.entries)
+    method = f"95% intervals cover {'only' if stand_alone else 'seed and'} test-set noise"
     if count:
         references = dict.fromkeys(str(point.reference_shape) for point in findings.points)
         method = (

@@ -8,7 +8,7 @@ from wideattn.config.schema import OF_EQUAL_WEIGHTS, OF_SHAPES, Study
 from wideattn.config.shapes import Shape
 from wideattn.data.tasks import task_of
 from wideattn.data.tokens import encoders, subwords
-from wideattn.hf import checkpoint, hub, language_config
+from wideattn.hf import checkpoint, hub, kept, language_config
 from wideattn.hf.checkpoint import Checkpoint
 from wideattn.hf.language_config import LanguageConfig
 from wideattn.system.errors import UserError
@@ -77,6 +77,7 @@ def _of_language_model(study: Study, source: str, given: Collection[str]) -> tup
     decided |= {"shapes": list(map(str, shapes)), "hold": "none", "data.ids": found.ids}
     decided["data.length"] = min(study.data.length, found.positions)
     subwords.of_checkpoint(found)
+    decided["data.start"] = kept.start_ids(source)
     return decided, LanguageWeights(found).sha256()
 
 

@@ -71,6 +71,9 @@ def _unknown(sides: list[list[Placed]]) -> list[str]:
 
 
 def _pieces(run: TrainedRun, texts: list[str]) -> list[list[Piece]]:
+    if start := run.study.data.start:
+        first = [(run.labels[one], [one + 1]) for one in start]
+        return [first + run.tokeniser.pieces(texts)[0]]
     if run.task.text:
         return run.tokeniser.pieces(texts)
     each = (regex.split(r"([^\s(),]+)", text) for text in texts)

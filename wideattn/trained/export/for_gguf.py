@@ -24,6 +24,7 @@ from wideattn.trained.run import TrainedRun
 
 FILE = "model.gguf"
 _MOST_LAYERS = 512
+_THEIR_YARN = "yarn", 1, 32  # with its slow and fast turns
 
 
 def export(run: TrainedRun, out: epath.Path) -> list[str]:
@@ -43,7 +44,7 @@ def export(run: TrainedRun, out: epath.Path) -> list[str]:
         writer.add_name(f"{Path(run.study.model.pretrained or run.study.name).name} {run.name}")
         _add_sizes(writer, config)
         _add_rotary(writer, config)
-        _add_tokeniser(writer, run.tokeniser, run.of_source)
+        _add_tokeniser(writer, run.tokeniser, run.of_source, run.study.data.start)
         _add_tensors(writer, family, config, llama.tensors_of(model))
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -78,11 +79,7 @@ def _add_rotary(writer: gguf.GGUFWriter, config: Architecture) -> None:
         divisors = plain / rotary.frequencies(own, config.head_dim)
         writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
         writer.add_rope_scaling_attn_factors(rotary.size(own))
-    elif own.scaling == "linear" or (own.scaling, own.slow_turns, own.fast_turns) == (
-        "yarn",
-        1,
-        32,
-    ):
+    elif own.scaling == "linear" or (own.scaling, own.slow_turns, own.fast_turns) == _THEIR_YARN:
         writer.add_rope_scaling_type(gguf.RopeScalingType(own.scaling))
         writer.add_rope_scaling_factor(own.factor)
         writer.add_rope_scaling_orig_ctx_len(own.original_length)
@@ -90,13 +87,14 @@ def _add_rotary(writer: gguf.GGUFWriter, config: Architecture) -> None:
         raise UserError("llama.cpp has no Qwen3 with this model.rotary. --format hf takes it.")
 
 
-def _add_tokeniser(writer: gguf.GGUFWriter, tokeniser: Subwords, source: kept.Kept | None) -> None:
+def _add_tokeniser(
+    writer: gguf.GGUFWriter, tokeniser: Subwords, source: kept.Kept | None, start: tuple[int, ...]
+) -> None:
     gguf_tokeniser.add(writer, tokeniser.definition, tokeniser.names, tokeniser.fillers)
     files = source.files if source else {}
     settings, generating = (
         json.loads(files.get(name, "{}")) for name in (hub.TOKENISER_CONFIG, kept.GENERATION)
     )
-    start = kept.start_ids(files[hub.TOKENISER]) if source else []
     if (named := named_token(settings, "bos_token")) not in tokeniser.names:
         named = tokeniser.names[tokeniser.end]
     writer.add_bos_token_id(start[0] if start else tokeniser.names.index(named))
