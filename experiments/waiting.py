@@ -17,28 +17,13 @@ import pandas as pd
 from wideattn.profiling import hardware
 
 HERE = Path(__file__).resolve().parents[1]
-# Each prints milliseconds, and runs under both versions.
-LOADING = """
-import time, wideattn
-from wideattn.config.sweep import expand
-wideattn.load_study("demo")
-began = time.perf_counter()
-expand(wideattn.load_study("demo", {"seeds": list(range(1000))}))
-print(1e3 * (time.perf_counter() - began))
-"""
-PREDICTING = """
-import statistics, timeit, wideattn
-run, text = wideattn.load_run("text/runs/1x4-seed0"), "My card has not arrived yet"
-run.predict([text])
-print(1e3 * statistics.median(timeit.repeat(lambda: run.predict([text]), number=1, repeat=1000)))
-"""
 
 
-def python(checkout: Path, folder: Path, *arguments: str) -> str:
+def python(checkout: Path, folder: Path, *arguments: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONPATH": str(checkout), "WIDEATTN_CACHE": cache}
         command = [sys.executable, *arguments]
-        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+        subprocess.check_output(command, cwd=folder, env=environment)
 
 
 def measure(checkout: Path, texts: Path) -> dict[str, float]:
@@ -53,9 +38,14 @@ def measure(checkout: Path, texts: Path) -> dict[str, float]:
         found["until its last run ends, s"] = last - began
         results = pd.read_csv(folder / "text/results.csv")
         found["its mean accuracy, %"] = 100 * results.test_accuracy.mean()
-        found["loading 1,000 seeds, ms"] = float(python(checkout, folder, "-c", LOADING))
-        found["predict, ms"] = float(python(checkout, folder, "-c", PREDICTING))
     return found
+
+
+def demo() -> float:
+    with tempfile.TemporaryDirectory() as name:
+        began = time.time()
+        python(HERE, Path(name), "-m", "wideattn", "compare", "hops-tiny")
+        return time.time() - began
 
 
 def main() -> None:
@@ -68,6 +58,7 @@ def main() -> None:
     table = pd.DataFrame(
         {name: measure(path, options.banking77.resolve()) for name, path in checkouts.items()}
     )
+    table.loc["the demo, s", "this"] = demo()
     table["ratio"] = table.other / table.this
     machine = {"device": hardware.here(), "software": hardware.software()}
     table.round(3).assign(**machine).to_csv(options.out, index_label="measure")
