@@ -1,1 +1,1 @@
-"""Runs studies on local GPUs, Slurm and Cloud TPU. From a checkout: `python -m launch --help`."""
+"""Runs studies on local GPUs, Slurm and Cloud TPU. Start with `python -m launch --help`."""

@@ -13,22 +13,11 @@ import filelock
 import platformdirs
 
 from launch import studies
-from launch.tpu import gcloud
+from launch.tpu import gcloud, project
 from launch.tpu.job import Job
 from wideattn.system import commit
 from wideattn.system.errors import UserError
 
-CHECKOUT = Path(__file__).parents[2]
-# Only these leave the machine, whatever else lies in the checkout.
-SHIPPED = (
-    "pyproject.toml",
-    "constraints.txt",
-    "README.md",
-    "LICENSE",
-    "hatch_build.py",
-    "wideattn",
-    "launch",
-)
 POLLS_TO_SAVE = 6  # how long after the deadline the guard leaves the workers to save
 
 
@@ -74,8 +63,8 @@ class Session:
         job.write(self.folder)
         self.startup_script.write_text(_startup_script(job))
         with tarfile.open(self.bundle, "w:gz", compresslevel=1) as bundle:
-            for name in SHIPPED:
-                bundle.add(CHECKOUT / name, name, filter=_without_caches)
+            for name, path in project.shipped().items():
+                bundle.add(path, name, filter=_only_source)
             (file := self.folder / commit.FILE).write_text(commit.commit())  # the hosts get no .git
             bundle.add(file, f"wideattn/{commit.FILE}")
             for name in ("job.json", "studies"):
@@ -119,5 +108,5 @@ def _startup_script(job: Job) -> str:
     return f"{shebang}\nset -- {shlex.join(arguments)}\n{body}"
 
 
-def _without_caches(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if entry.name.endswith("__pycache__") else entry
+def _only_source(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if entry.name.endswith(("__pycache__", project.IN_A_WHEEL)) else entry
