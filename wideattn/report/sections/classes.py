@@ -48,7 +48,7 @@ def trust(run: Outcome) -> list[Block]:
     chances = table.calibrated.to_numpy()
     words += (
         f" With a temperature of {run.result['temperature']:.2f}, fitted on validation, they are "
-        f"off by {100 * calibration_error(chances, right):.1f}; `predict --calibrated` applies it. "
+        f"off by {100 * calibration_error(chances, right):.1f}; `--calibrated` applies it. "
         "This holds for inputs like the data. One of no class at all can still look certain."
     )
     rows = [
@@ -60,7 +60,7 @@ def trust(run: Outcome) -> list[Block]:
         for threshold in (0, *_THRESHOLDS)
         for answered in [chances >= threshold]
     ]
-    caption = "Accuracy against coverage, under `predict --abstain-below`."
+    caption = "Accuracy against coverage, under `wideattn predict --abstain-below`."
     return [
         Heading("Probabilities"),
         Paragraph(words),
