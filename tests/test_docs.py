@@ -69,7 +69,7 @@ def test_the_first_pass_of_reshaping_ends_with_a_file_for_llama_cpp(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_of_an_idea_pairs_it_with_its_control(tmp_path):
-    assert "my_block:SquaredRelu" in follow("idea", tmp_path)
+    assert "my_idea:SquaredRelu" in follow("idea", tmp_path)
     assert len((tmp_path / "results/idea/effects.csv").read_text().splitlines()) == 3
 
 

@@ -160,6 +160,8 @@ def presets() -> Iterator[str]:
     for file in sorted(PRESETS.glob("*.toml"), key=lambda file: file.stem):
         study = read_study(file.stem)
         shapes = "a ladder" if study.sizes else ", ".join(map(str, study.family))
+        if study.depths:  # whose heads follow from the data
+            shapes = f"{', '.join(map(str, study.depths))} layers"
         shapes = shapes or "the source's, and shallower ones"
         is_fitted = study.data.fit_length
         length = "fitted to the texts" if is_fitted else f"{study.data.length:,}"

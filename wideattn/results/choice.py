@@ -39,6 +39,11 @@ def choose(cheapest_first: Sequence[Candidate], margin: float) -> Candidate | No
     return None
 
 
+def is_behind(candidate: Candidate, everyone: Sequence[Candidate], margin: float) -> bool:
+    """Whether it is shown to be behind another by more than the margin."""
+    return any(lead.high < -margin for lead, _ in _leads(candidate, everyone))
+
+
 def needs(candidates: Sequence[Candidate], margin: float) -> Needs | None:
     """What would show the leader no worse, if means and spreads stay. None if that is unknown."""
     leader = max(candidates, key=lambda one: one.mean)

@@ -35,6 +35,8 @@ class Recommendation(NamedTuple):
     """The best run of the shape that was best on validation, where a baseline is the choice."""
     pending: tuple[str, ...] = ()
     """Why the choice may yet change."""
+    wider_margin: float | None = None
+    """Where a source is kept: the least margin within which a faster shape would be."""
 
     @property
     def qualifications(self) -> list[str]:
@@ -184,7 +186,8 @@ def _of_reshaped(findings: Findings) -> Recommendation:
         why = "no shape is faster"
     sentence = f"Keep {name}, since {why}."
     source = nearest.other.best_on_validation
-    return Recommendation(str(source.run.shape), sentence, source, notes=notes, point=point)
+    found = Recommendation(str(source.run.shape), sentence, source, notes=notes, point=point)
+    return found._replace(wider_margin=nearest.difference.high) if faster else found
 
 
 def _eligible(point: Point, findings: Findings) -> list[Entry]:
@@ -228,8 +231,9 @@ def _at(point: Point, findings: Findings) -> Recommendation:
         return Recommendation(baselines[0], sentence, notes=(_CAVEAT,))
 
     candidates, cheapest = _cheapest_first(entries, baselines, point, findings)
-    chosen = choice.choose(candidates, findings.study.compare.margin)
-    close = f"shown to be at most {metric.amount(findings.study.compare.margin)} behind every other"
+    margin = findings.study.compare.margin
+    chosen = choice.choose(candidates, margin)
+    close = f"shown to be at most {metric.amount(margin)} behind every other"
     if not chosen:
         return _undecided(candidates, findings, f"no model{within} is {close}")
     entry = next((entry for entry in entries if str(entry.shape) == chosen.name), None)
@@ -237,11 +241,14 @@ def _at(point: Point, findings: Findings) -> Recommendation:
     score = metric.with_unit(metric.sign * chosen.mean)
     opening = f"Use {name if entry else f'the baseline, {name}'}: it scores {score}, and is the"
     if len(candidates) == 1:
-        return Recommendation(chosen.name, f"{opening} only shape{within} that learned.", run)
+        which = f"{within} that learned" if len(point.entries) > 1 else " in this study"
+        return Recommendation(chosen.name, f"{opening} only shape{which}.", run)
     found = Recommendation(chosen.name, f"{opening} {cheapest} model{within} {close}.", run)
-    if cheaper := list(itertools.takewhile(lambda one: one is not chosen, candidates)):
-        names = ", ".join(one.name for one in cheaper)
-        found = found.noting(f"These cost less, but may be further behind: {names}.")
+    cheaper = itertools.takewhile(lambda one: one is not chosen, candidates)
+    if names := [one.name for one in cheaper if not choice.is_behind(one, candidates, margin)]:
+        found = found.noting(f"These cost less, but may be further behind: {', '.join(names)}.")
+    if not entry and chosen.name not in point.baseline_costs:
+        found = found.noting("So simple a baseline is not timed, and counts as the cheapest.")
     return found.noting(_CAVEAT)
 
 

@@ -28,7 +28,7 @@ import pandas as pd
 from etils import epath
 
 from wideattn.report.render import formats
-from wideattn.report.render.document import Answer, Block, Command, Folded, Paragraph
+from wideattn.report.render.document import Answer, Block, Bullets, Command, Folded, Paragraph
 from wideattn.report.sections import law
 from wideattn.results import ladder
 from wideattn.results.law.fit import Fit
@@ -89,6 +89,8 @@ class Question:
 @dataclass
 class _Report:
     notes: list[str] = field(default_factory=list)
+    """Those for the first screen."""
+    method: list[str] = field(default_factory=list)
     more: list[Block] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     files: dict[str, Any] = field(default_factory=dict)
@@ -112,7 +114,7 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
         answer = _answer(report, _search(fit, recipe, device, asked, asked.flops), asked)
         line = f"wideattn compare {shlex.quote(str(out / 'best.toml'))}"
         if not losses.recipe:
-            notes.append(
+            report.method.append(
                 "best.toml has the preset corpus's recipe, at the table's size of embedding."
             )
             line += " --set data.path=DOCUMENTS"
@@ -132,10 +134,12 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
         shown = words.table("predictions", predicted.head(10), "Ten rows at most.")
         answer = answer._replace(table=shown)
         report.notes.append(words.of_predictions(fit.table, predicted))
-    report.notes += [*law.qualifications(fit, asked.margin), *notes]
+    (report.method if asked.flops else report.notes).extend(law.qualifications(fit, asked.margin))
+    report.notes += notes
     answer = answer._replace(qualifications=[*answer.qualifications, *report.notes])
     _write(out, report, fit, answer)
-    return [answer, Paragraph(f"Report: {out / 'report.html'}")]
+    method: list[Block] = [Bullets(report.method), Paragraph("")] if report.method else []
+    return [*method, answer, Paragraph(f"Report: {out / 'report.html'}")]
 
 
 def _has_known_budgets(fit: Fit, asked: pd.DataFrame) -> bool:
@@ -200,17 +204,18 @@ def _answer(report: _Report, search: Search, asked: Question) -> Answer:
         raise UserError(
             f"--flops {search.flops:g} asks for a model that cannot be built: {error}"
         ) from None
-    report.notes += [law.matters(search.fit.effect)]
-    report.notes += [*words.of_the_choice(search, valley, asked.margin), words.of_times(search)]
+    of_shape, *others = words.of_the_choice(search, valley, asked.margin)
+    report.notes += [f"{law.matters(search.fit.effect)} {of_shape}", *others]
+    report.method.append(words.of_times(search))
     if asked.target and devices.is_a_cluster(asked.target):
         listed = listed.join(recipes.training(listed, search.recipe, asked.target))
-        report.notes.append(words.of_training(listed, asked.target))
+        report.method.append(words.of_training(listed, asked.target))
     report.files |= {"shapes.csv": listed, "front.csv": fronts, "best.toml": recipes.as_toml(study)}
     report.facts["best"] = {"flops": search.flops, "context": search.context}
     report.facts["best"] |= best.drop("as_good").astype(float).to_dict()
     report.facts["binding"] = search.binding
     report.facts["cost_of_limits"] = search.cost_of_limits
-    caption = "The choice, and then other shapes that are as good within the margin."
+    caption = "The choice, and any other shapes that are as good within the margin."
     report.more.append(words.table("shapes", listed.drop(columns=["low", "high"]), caption))
     brief = listed[["layers", "width", "predicted", "token_ms", "cache_mb"]].head(4)
     figure = figures.front(fronts, best, search.limits, search.device.name)
@@ -242,14 +247,16 @@ def _write(out: epath.Path, report: _Report, fit: Fit, answer: Answer) -> None:
         "They nearly follow from width and layers, so the exponents are far less certain than the "
         "predictions. law.json has their intervals."
     )
-    blocks: list[Block] = [
-        answer,
-        *([Folded("Loss against shape", report.more)] if report.more else []),
-    ]
+    blocks: list[Block] = [answer]
+    if report.method:
+        blocks.append(Folded("What the answer rests on", [Bullets(report.method)]))
+    if report.more:
+        blocks.append(Folded("Loss against shape", report.more))
     checks = [figures.fit(fitted), figures.compute(compute)]
     blocks.append(Folded("The law and its check", [law.formula(fit), about, *checks]))
 
-    texts = {"law.json": storage.as_json(facts | report.facts | {"notes": report.notes})}
+    facts |= report.facts | {"notes": [*report.notes, *report.method]}
+    texts = {"law.json": storage.as_json(facts)}
     tables = {"fit.csv": fitted, "compute.csv": compute, "shape.csv": fit.effect.models}
     for name, content in (report.files | tables).items():
         texts[name] = content if isinstance(content, str) else storage.as_csv(content)

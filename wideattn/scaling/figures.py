@@ -18,7 +18,9 @@ def front(
     every, within = fronts[~fronts.within_limits], fronts[fronts.within_limits]
     if not every.index.equals(within.index):
         axes.plot(every.token_ms, every.predicted, color="0.7", label="without limits")
-    axes.plot(within.token_ms, within.predicted, color=COLOURS[0], label="the best at each time")
+    axes.plot(
+        within.token_ms, within.predicted, ".-", color=COLOURS[0], label="the best at each time"
+    )
     if "token_ms" in limits:
         axes.axvline(limits["token_ms"], color=COLOURS[3], ls="--", lw=1, label="limit of time")
     label = f"choice: {best.layers:.0f} of width {best.width:,.0f}"

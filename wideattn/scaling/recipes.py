@@ -17,7 +17,7 @@ from wideattn.scaling.family import Family
 from wideattn.system.errors import UserError
 
 _PRESETS = ("corpus", "corpus-small", "lm", "lm-small")
-_FEWEST_IDS = 512
+_FEWEST_IDS, _FEWEST_STEPS = 512, 1000
 
 
 def completed(recipe: Recipe | None, family: Family) -> Recipe:
@@ -59,6 +59,9 @@ def study_for(row: Any, recipe: Recipe) -> Study:
     settings |= dict.fromkeys([*cleared, *(f"train.{name}" for name in BUDGETS[1:])])
     settings |= {"name": "best", "shapes": [f"{layers}x{heads}"], "hold": "none", "seeds": [0]}
     settings |= {"model.width": width, "train.tokens": int(row.tokens), "fitted": []}
+    if not recipe.study.data.path:  # a table's recipe is a preset's, which is for far more tokens
+        fitting = max(row.tokens / recipe.study.data.length / _FEWEST_STEPS, 1)
+        settings["train.batch"] = min(recipe.study.train.batch, 2 ** int(np.log2(fitting)))
     return validate(settings | {"model.mlp_dim": mlp_dim - mlp_dim % step})
 
 

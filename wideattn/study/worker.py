@@ -19,6 +19,7 @@ from wideattn.store.provenance import code_of, edited_modules
 from wideattn.store.run_folder import PRETRAINED, TRAINING_HASHES, RunFolder, is_final
 from wideattn.study import tracking
 from wideattn.study.plan import Plan
+from wideattn.system import allocator
 from wideattn.system.errors import Diverged, RunFailed, UserError
 from wideattn.training import loop, testing
 from wideattn.training.history import OnMetrics
@@ -61,6 +62,7 @@ class Worker:
             if earlier := hosts.on_main(lambda: _begin(run, data, plan, shorter)):
                 return f"{summary(earlier, run.is_trial)} (finished earlier)"
             began = time.monotonic()
+            allocator.release_freed_memory()  # that of the last run
             watched = tracking.RunTracker(run, plan, listen)
             if hosts.is_main():
                 held.enter_context(tracking.published(folder, watched.progress))

@@ -31,6 +31,7 @@ from wideattn.parallel import hosts, stopping
 from wideattn.results.reshaping import PLAIN
 from wideattn.store import storage
 from wideattn.store.study_folder import StudyFolder
+from wideattn.system import allocator
 from wideattn.system.console import progress, say
 from wideattn.system.hashing import digest
 from wideattn.training.loop import Start
@@ -127,7 +128,10 @@ class _Reshaping:
 
     def _scores(self, method: str, split: Split) -> dict[str, float]:
         inference, metric = self.programs.inference, self.programs.spec.metric
-        return evaluation.score(inference, self.weights(method), split, metric).scores
+        allocator.release_freed_memory()
+        scores = evaluation.score(inference, self.weights(method), split, metric).scores
+        allocator.release_freed_memory()
+        return scores
 
     def _home(self, method: str) -> epath.Path:
         return self.folder / str(self.shape) / method.replace(" ", "-")
@@ -157,6 +161,8 @@ class _Reshaping:
                     content = io.BytesIO()
                     np.savez(content, **refitter.fitted(group, self.units).arrays())
                     hosts.on_main(partial(storage.write, file, content.getvalue()))
+                # Each layer's arrays have other sizes, and would seldom fit the holes of the last.
+                allocator.release_freed_memory()
                 update(index + 1)
 
     def weights(self, method: str) -> Weights:

@@ -5,14 +5,14 @@ import math
 import shlex
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from wideattn.report.render.canvas import COLOURS, NARROW, canvas, captioned
 from wideattn.report.render.document import Answer, Command, Figure, Table, counted
-from wideattn.report.sections import reshaping, tables, verdict
+from wideattn.report.sections import differences, reshaping, tables, verdict
 from wideattn.results.findings import Findings, Point
 from wideattn.results.recommendation import Recommendation
 
@@ -31,10 +31,13 @@ def of_a_study(findings: Findings, choice: Recommendation) -> Answer:
     notes, step = qualifications(findings, choice), _next_step(findings, choice)
     if not (point := choice.point):
         return Answer(choice.sentence, None, None, notes, step)
-    table = reshaping.table if findings.study.train.heals else _table
-    return Answer(
-        choice.sentence, _figure(findings, choice, point), table(findings, point), notes, step
-    )
+    if of_an_idea := differences.answer(findings):
+        if not findings.unfinished and "inconclusive" in of_an_idea.sentence:
+            step = _adding_seeds(findings, 2 * len(findings.study.seeds))
+        return of_an_idea._replace(qualifications=[choice.sentence, *notes], next_step=step)
+    heals = findings.study.train.heals
+    table = reshaping.table(findings, point) if heals else _table(findings, choice, point)
+    return Answer(choice.sentence, _figure(findings, choice, point), table, notes, step)
 
 
 def qualifications(findings: Findings, choice: Recommendation) -> list[str]:
@@ -70,6 +73,11 @@ def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
         best = max(point.entries, key=lambda entry: entry.merit).best_on_validation
         line = f"wideattn evaluate {shlex.quote(str(best.folder.path))} --file MORE_DATA"
         return Command("To score the leader on more examples", line)
+    return _adding_seeds(findings, wanted)
+
+
+def _adding_seeds(findings: Findings, wanted: int) -> Command:
+    study, folder = findings.study, findings.argument
     unused = (seed for seed in itertools.count() if seed not in study.seeds)
     seeds = [*study.seeds, *itertools.islice(unused, min(wanted - len(study.seeds), 10))]
     listed = ",".join(map(str, seeds))
@@ -89,15 +97,14 @@ def _use(findings: Findings, choice: Recommendation, point: Point) -> Command | 
 
 
 def _of_reshaped(findings: Findings, choice: Recommendation, point: Point) -> Command | None:
-    if choice.choice != str(point.reference_shape):
-        line = f"wideattn export {findings.argument} --format gguf"
-        return Command("To write it for llama.cpp, or with hf for transformers", line)
-    losses = [one.difference.high for one in point.comparisons]
-    if not losses or not min(losses) > findings.study.compare.margin:
+    if choice.wider_margin:
+        margin = math.ceil(100 * choice.wider_margin) / 100
+        line = f"wideattn compare {findings.argument} --set compare.margin={margin:g}"
+        return Command("To accept that loss", line)
+    if choice.choice == str(point.reference_shape):
         return None
-    margin = math.ceil(100 * min(losses)) / 100
-    line = f"wideattn compare {findings.argument} --set compare.margin={margin:g}"
-    return Command("To accept that loss", line)
+    line = f"wideattn export {findings.argument} --format gguf"
+    return Command("To write it for llama.cpp, or with hf for transformers", line)
 
 
 def _marks(findings: Findings, choice: Recommendation, point: Point) -> list[Mark]:
@@ -115,9 +122,16 @@ def _marks(findings: Findings, choice: Recommendation, point: Point) -> list[Mar
             else one._replace(name=f"{one.name}, source", score=0, half_width=0)
             for one in marks
         ]
-    name = choice.choice if choice.choice in point.baselines else point.best_baseline[0]
+    name, scores = _baseline(point, choice)
     ms = point.baseline_costs.get(name, {}).get("latency_ms")
-    return [*marks, Mark(name, point.baselines[name].mean(), math.nan, ms, name == choice.choice)]
+    return [*marks, Mark(name, scores.mean(), math.nan, ms, name == choice.choice)]
+
+
+def _baseline(point: Point, choice: Recommendation) -> tuple[str, Any]:
+    """The one that is chosen, or else the best, with its scores."""
+    if choice.choice and choice.choice in point.baselines:
+        return choice.choice, point.baselines[choice.choice]
+    return point.best_baseline
 
 
 def _figure(findings: Findings, choice: Recommendation, point: Point) -> Figure:
@@ -142,7 +156,9 @@ def _figure(findings: Findings, choice: Recommendation, point: Point) -> Figure:
     if metric.unit == "%":  # few seeds give an interval that passes what is possible
         low, high = panels[0].get_xlim()
         panels[0].set_xlim(max(low, -2), min(high, 102))
-    caption = "Scores have 95% intervals." + (" The choice is blue." if choice.choice else "")
+    has_intervals = any(one.half_width > 0 for one in marks)
+    caption = "Scores have 95% intervals." if has_intervals else "Scores have no intervals."
+    caption += " The choice is blue." if choice.choice else ""
     if heals:
         panels[0].axvline(findings.study.compare.margin, color=COLOURS[3], lw=1, ls="--")
         caption += " The dashed line is the margin."
@@ -165,7 +181,7 @@ def _unit(findings: Findings) -> str:
     return "ms a token" if findings.study.compare.metric == "bits_per_byte" else "ms an input"
 
 
-def _table(findings: Findings, point: Point) -> Table:
+def _table(findings: Findings, choice: Recommendation, point: Point) -> Table:
     metric, pairs = findings.metric, {one.entry.shape: one for one in point.comparisons}
     rows = []
     for entry in point.entries:
@@ -173,6 +189,10 @@ def _table(findings: Findings, point: Point) -> Table:
         if pair := pairs.get(entry.shape):
             row["difference"] = verdict.interval(pair.difference, metric)
         rows.append(row | {"verdict": pair.verdict if pair else "reference"})
+    if point.has_labels:
+        name, scores = _baseline(point, choice)
+        score = metric.number(scores.mean())
+        rows.append({"shape": name, f"test, {metric.unit}": score, "verdict": "baseline"})
     cells = pd.DataFrame(rows, columns=["shape", f"test, {metric.unit}", "difference", "verdict"])
     seeds = counted(min(len(entry.seeds) for entry in point.entries), "seed")
     caption = f"A difference is a 95% interval against {point.reference_shape}, over {seeds}."

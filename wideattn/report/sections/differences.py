@@ -7,14 +7,16 @@ import pandas as pd
 
 from wideattn.config.keys import show
 from wideattn.config.sweep import as_columns, as_typed
-from wideattn.report.render.canvas import COLOURS, canvas, captioned
-from wideattn.report.render.document import Block, Figure, Paragraph, Table, counted
+from wideattn.report.render.canvas import COLOURS, NARROW, canvas, captioned
+from wideattn.report.render.document import Answer, Block, Figure, Paragraph, Table, counted
 from wideattn.report.sections.verdict import costs, interval, margin
 from wideattn.results import effects
 from wideattn.results.entries import Comparison
 from wideattn.results.findings import Findings
 
+_MOST_ON_A_SCREEN = 6
 _COLOUR_OF = {"better": COLOURS[2], "worse": COLOURS[3], "equivalent": COLOURS[0]}
+_MOST_ON_A_SCREEN = 6
 _COLOUR_OF |= {"no-worse": COLOURS[5], "inconclusive": "0.45", "not-learned": "0.75"}
 
 
@@ -27,11 +29,36 @@ def of_shapes(findings: Findings) -> list[Block]:
     return [_figure(groups, findings, "differences", "the reference shape")] if groups else []
 
 
+def answer(findings: Findings) -> Answer | None:
+    """The first screen of an idea against a control, if that has few enough comparisons."""
+    found = [effect for effect in effects.effects(findings) if effect.comparison.seeds]
+    if not 0 < len(found) <= _MOST_ON_A_SCREEN:
+        return None
+    groups, rows, named = dict[str, list[Comparison]](), [], _control(findings)
+    for point, _, one in found:
+        groups.setdefault(point.label, []).append(one)
+        row = {"shape": one.entry.label, "difference": interval(one.difference, findings.metric)}
+        rows.append({"with": point.label} | row | {"verdict": one.verdict})
+    verdicts = [
+        f"{label} is " + ", and ".join(f"{one.verdict} at {one.entry.shape}" for one in own)
+        for label, own in groups.items()
+    ]
+    cells = pd.DataFrame(rows).drop(columns=["with"] if len(groups) == 1 else [])
+    table = Table("answer", cells, "A difference is a 95% interval against the control.")
+    figure = _figure(list(groups.items()), findings, "answer", "the control", NARROW)
+    return Answer(f"Against {named}, {'; '.join(verdicts)}.", figure, table, [], None)
+
+
+def _control(findings: Findings) -> str:
+    control = findings.study.compare.control
+    return ", ".join(f"{key} = {show(as_typed(key, v))}" for key, v in control.items())
+
+
 def from_control(findings: Findings) -> list[Block]:
-    if not (control := findings.study.compare.control):
+    if not findings.study.compare.control:
         return []
     found = [effect for effect in effects.effects(findings) if effect.comparison.seeds]
-    named = ", ".join(f"{key} = {show(as_typed(key, v))}" for key, v in control.items())
+    named = _control(findings)
     blocks: list[Block] = []
     blocks += [Paragraph(f"Not paired: {which}.") for which in effects.unpaired(findings)]
     if not found:
@@ -55,12 +82,16 @@ def from_control(findings: Findings) -> list[Block]:
 
 
 def _figure(
-    groups: Sequence[tuple[str, list[Comparison]]], findings: Findings, name: str, base: str
+    groups: Sequence[tuple[str, list[Comparison]]],
+    findings: Findings,
+    name: str,
+    base: str,
+    width: float = 8,
 ) -> Figure:
     """A panel a group, and in it a row a shape, the deepest on top."""
     metric, heights = findings.metric, [len(own) + 0.5 for _, own in groups]
     height = (0.22 * sum(heights) + 0.35 * len(groups) + 0.7) / len(groups)
-    figure, grid = canvas(len(groups), 1, height, sharex=True, height_ratios=heights)
+    figure, grid = canvas(len(groups), 1, height, width, sharex=True, height_ratios=heights)
     band = metric.scale * findings.study.compare.margin
     for (axes,), (title, own) in zip(grid, groups, strict=True):
         axes.axvspan(-band, band, color="0.92")
@@ -73,7 +104,7 @@ def _figure(
         axes.set_ylim(len(own) - 0.4, -0.6)
         axes.set_title(title, loc="left")
     side = "right" if metric.sign > 0 else "left"
-    grid[-1, 0].set_xlabel(f"difference in test {metric.words}, {metric.step}s; {side} is better")
+    grid[-1, 0].set_xlabel(f"difference in {metric.step}s; {side} is better")
     caption = (
         f"Differences from {base}, with 95% intervals. The band is {margin(findings)} each way."
     )
