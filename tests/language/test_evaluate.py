@@ -128,7 +128,7 @@ def test_the_recommendation_says_where_a_test_contradicts_the_loss(study):
         scored.put(key, test.key, scored.get(key, test.key) | {"score": right})
     assert cli("report", folder.path).returncode == 0
     reason = json.loads((study / "recommendation.json").read_text())["reason"]
-    assert "does not show that 1x4 is better than 2x4 on second" in reason
+    assert "does not: 1x4 is better than 2x4 on second" in reason
 
 
 def test_mistaken_commands_are_refused(place, study, tmp_path):

@@ -57,6 +57,12 @@ def test_a_report_across_studies_keeps_sizes_apart_and_cites_only_what_applies(t
     assert "Brown" not in text and "CLS" not in text
 
 
+def test_the_first_screen_of_an_idea_is_its_verdict_against_the_control(tmp_path):
+    publish.report(made_up(tmp_path, tiny(BLOCKS | CONTROL), gain_when_deep))
+    sentence = (tmp_path / "report.md").read_text().split("\n\n")[1]
+    assert sentence.startswith('**Against model.block = "pre-ln", model.block = "llama" is better')
+
+
 def test_a_control_that_took_other_steps_says_so_beside_the_effect(tmp_path):
     folder = made_up(tmp_path, tiny(BLOCKS | CONTROL), gain_when_deep)
     publish.report(folder)

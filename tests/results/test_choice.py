@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wideattn.results.choice import Candidate, choose, needs
+from wideattn.results.choice import Candidate, choose, is_behind, needs
 
 MARGIN = 0.02
 
@@ -44,3 +44,12 @@ def test_what_an_undecided_study_asks_for_mostly_decides_it(examples, seed_devia
             larger = simulated(rng, (0, 0), *asked, seed_deviation)
             decided.append(choose(larger, MARGIN) is not None)
     assert np.mean(decided) > 0.5
+
+
+def test_only_a_candidate_that_trails_by_more_than_the_margin_is_behind():
+    rng = np.random.default_rng(0)
+    everyone = [
+        Candidate(name, {seed: mean + rng.normal(0, 0.01, 200) for seed in range(3)})
+        for name, mean in (("best", 0.9), ("near", 0.895), ("far", 0.6))
+    ]
+    assert [is_behind(one, everyone, 0.01) for one in everyone] == [False, False, True]

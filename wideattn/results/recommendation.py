@@ -92,7 +92,7 @@ def standing(entry: Entry, findings: Findings) -> Standing:
 def recommend(findings: Findings) -> Recommendation:
     found = _as_things_stand(findings)._replace(pending=tuple(_pending(findings)))
     if contrary := list(against_the_loss(findings)):
-        shown = f"The {findings.metric.words} on the study's own data does not show that "
+        shown = "A test shows what the study's own score does not: "
         return found.noting(f"{shown}{some(contrary, '; ', most=4)}.")
     return found
 

@@ -215,7 +215,7 @@ def _answer(report: _Report, search: Search, asked: Question) -> Answer:
     report.facts["best"] |= best.drop("as_good").astype(float).to_dict()
     report.facts["binding"] = search.binding
     report.facts["cost_of_limits"] = search.cost_of_limits
-    caption = "The choice, and any other shapes that are as good within the margin."
+    caption = "The choice, and any shapes that tie with it."
     report.more.append(words.table("shapes", listed.drop(columns=["low", "high"]), caption))
     brief = listed[["layers", "width", "predicted", "token_ms", "cache_mb"]].head(4)
     figure = figures.front(fronts, best, search.limits, search.device.name)

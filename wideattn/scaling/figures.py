@@ -14,7 +14,7 @@ from wideattn.report.render.document import Figure
 def front(
     fronts: pd.DataFrame, best: pd.Series, limits: Mapping[str, float], device: str
 ) -> Figure:
-    figure, ((axes,),) = canvas(1, 1, 2.7, NARROW)
+    figure, ((axes,),) = canvas(1, 1, 2.3, NARROW)
     every, within = fronts[~fronts.within_limits], fronts[fronts.within_limits]
     if not every.index.equals(within.index):
         axes.plot(every.token_ms, every.predicted, color="0.7", label="without limits")

@@ -196,6 +196,6 @@ def _table(findings: Findings, choice: Recommendation, point: Point) -> Table:
     cells = pd.DataFrame(rows, columns=["shape", f"test, {metric.unit}", "difference", "verdict"])
     seeds = counted(min(len(entry.seeds) for entry in point.entries), "seed")
     caption = f"A difference is a 95% interval against {point.reference_shape}, over {seeds}."
-    if not cells.difference.fillna("").any():
+    if not any(row.get("difference") for row in rows):
         cells, caption = cells.drop(columns="difference"), f"Scores are of {seeds}."
     return Table("answer", cells, caption)
