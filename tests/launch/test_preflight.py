@@ -122,7 +122,7 @@ from jax._src import xla_bridge
 from launch import preflight, studies
 
 OWN_DATA = ("text", "classify", "finetune", "lm", "corpus", "ladder", "matching", "pathfinder")
-OWN_DATA += ("distil",)
+OWN_DATA += ("distil", "reshape")
 for preset in Path("wideattn/presets").glob("*.toml"):
     needs_data = preset.stem.removesuffix("-small") in OWN_DATA
     queue = studies.load([preset.stem], ["data.path=gs://b/x"] if needs_data else [])

@@ -149,7 +149,7 @@ def test_two_hosts_match_one_in_reshaping_and_healing(tmp_path):
     assert cli("compare", *study, "--out", tmp_path / "one").returncode == 0
     for axis in ("fsdp", "pipeline"):
         codes, logs = two_hosts(tmp_path / axis, *sets(f"mesh.{axis}=2"), study=study)
-        assert codes == [0, 0], logs
+        assert codes == [0, 0], "\n".join(logs)
         one, two = (tmp_path / name / "runs/2x6-seed0" for name in ("one", axis))
         pd.testing.assert_frame_equal(curves_of(one), curves_of(two), rtol=1e-3)
         scores = (pd.read_csv(folder / "predictions.csv") for folder in (one, two))

@@ -214,7 +214,7 @@ def test_the_profile_does_not_compile_the_workers_step_again(tmp_path, empty_cac
     settings = sets("shapes=1x2", "train.epochs=1", "train.schedule=cosine", "profile.enabled=true")
     done = cli("compare", TINY, "--out", tmp_path / "out", "--jobs", 2, *settings, timeout=600)
     assert done.returncode == 0, done.stderr
-    assert len(list(empty_cache.glob("compiled/jit_step-*-cache"))) == 2  # one a readout
+    assert len(list(empty_cache.glob("compiled/jit_step-*-cache"))) == 1
 
 
 def test_gpus_are_shared_out_only_when_asked(monkeypatch):

@@ -123,8 +123,8 @@ def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, mo
         "train.steps": 2,
     }
     wideattn.compare(corpora.study(folder / "a.jsonl", sizes), out := folder / "ladder")
-    first = (out / "report.md").read_text().split("\n\n")[1]
-    assert first.startswith("This ladder has no law") and "there are 2 size(s)" in first
+    _, first, why, *_ = (out / "report.md").read_text().split("\n\n")
+    assert first == "**This ladder has no law.**" and "there are 2 size(s)" in why
 
     table = files.completed(known_losses().assign(place="a run", flops=1e18))
     monkeypatch.setattr(losses, "of_studies", lambda _: losses.Losses(table, ["Mind this."]))

@@ -24,7 +24,7 @@ class Format(NamedTuple):
 FORMATS = {
     "jax": Format("trained.export.for_jax", "export", "model.jaxexport"),
     "onnx": Format("classify.onnx.export", "export-onnx", "model.onnx"),
-    "hf": Format("trained.export.for_hf", "export-hf", "model.safetensors"),
+    "hf": Format("trained.export.for_hf", "export-hf", "tokenizer_config.json"),
     "gguf": Format("trained.export.for_gguf", "export-gguf", "model.gguf"),
 }
 
