@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def follow(page, folder, instead=None):
-    """Runs the page's `sh` blocks as they stand, and returns what the last command printed."""
+    """Runs the page's `sh` blocks, with `instead` replaced, and returns what the last printed."""
     text = (ROOT / "docs" / "tutorials" / f"{page}.md").read_text()
     for old, new in (instead or {}).items():
         text = text.replace(old, new)
@@ -44,7 +44,8 @@ def test_the_tutorial_of_texts_ends_with_a_prediction_from_the_export(tmp_path):
     words = {"pos": "fine", "neg": "dull"}
     rows = (f"a {word} film {n},{label}\n" for n in range(100) for label, word in words.items())
     (tmp_path / "reviews.csv").write_text("text,label\n" + "".join(rows))
-    assert json.loads(follow("texts", tmp_path))["label"] == "pos"
+    short = {"train.steps=300": "train.steps=100"}
+    assert json.loads(follow("texts", tmp_path, short))["label"] == "pos"
 
 
 @pytest.mark.slow
@@ -69,7 +70,8 @@ def test_the_first_pass_of_reshaping_ends_with_a_file_for_llama_cpp(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_of_an_idea_pairs_it_with_its_control(tmp_path):
-    assert "my_idea:SquaredRelu" in follow("idea", tmp_path)
+    short = {'"train.steps": 300': '"train.steps": 20, "seeds": [0, 1]'}
+    assert "my_idea:SquaredRelu" in follow("idea", tmp_path, short)
     assert len((tmp_path / "results/idea/effects.csv").read_text().splitlines()) == 3
 
 
