@@ -16,7 +16,6 @@ from wideattn.results.findings import Findings
 
 _MOST_ON_A_SCREEN = 6
 _COLOUR_OF = {"better": COLOURS[2], "worse": COLOURS[3], "equivalent": COLOURS[0]}
-_MOST_ON_A_SCREEN = 6
 _COLOUR_OF |= {"no-worse": COLOURS[5], "inconclusive": "0.45", "not-learned": "0.75"}
 
 
