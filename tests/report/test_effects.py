@@ -74,3 +74,9 @@ def test_a_control_that_took_other_steps_says_so_beside_the_effect(tmp_path):
         "3.00 times the FLOPs and 3.00 times the tokens |" in (tmp_path / "report.md").read_text()
     )
     assert set(pd.read_csv(tmp_path / "effects.csv").reference_steps) == {100}
+
+
+@pytest.mark.parametrize(("seeds", "asks"), [([0], True), ([0, 1, 2], False)])
+def test_only_an_inconclusive_idea_asks_for_seeds(tmp_path, seeds, asks):
+    publish.report(made_up(tmp_path, tiny(BLOCKS | CONTROL | {"seeds": seeds}), gain_when_deep))
+    assert ("To add seeds" in (tmp_path / "report.md").read_text()) == asks

@@ -6,6 +6,8 @@ from wideattn.config.keys import is_same
 from wideattn.results.entries import Comparison, Entry, compared
 from wideattn.results.findings import Findings, Point
 
+Groups = list[tuple[Point, list[Comparison]]]
+
 
 class Effect(NamedTuple):
     point: Point
@@ -28,6 +30,13 @@ def effects(findings: Findings) -> list[Effect]:
         Effect(point, base, compared(entry, other, point.learned(entry), margin, len(pairs)))
         for point, base, entry, other in pairs
     ]
+
+
+def by_point(findings: Findings) -> Groups:
+    """The differences that have a seed in common, for each point that has any."""
+    found = [effect for effect in effects(findings) if effect.comparison.seeds]
+    each = [(p, [one.comparison for one in found if one.point is p]) for p in findings.points]
+    return [(point, own) for point, own in each if own]
 
 
 def unpaired(findings: Findings) -> list[str]:

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from wideattn.report.render.canvas import COLOURS, NARROW, canvas, captioned
 from wideattn.report.render.document import Answer, Command, Figure, Table, counted
 from wideattn.report.sections import differences, reshaping, tables, verdict
+from wideattn.results import effects
 from wideattn.results.findings import Findings, Point
 from wideattn.results.recommendation import Recommendation
 
@@ -31,8 +32,10 @@ def of_a_study(findings: Findings, choice: Recommendation) -> Answer:
     notes, step = qualifications(findings, choice), _next_step(findings, choice)
     if not (point := choice.point):
         return Answer(choice.sentence, None, None, notes, step)
-    if of_an_idea := differences.answer(findings):
-        if not findings.unfinished and "inconclusive" in of_an_idea.sentence:
+    controlled = effects.by_point(findings)
+    if of_an_idea := differences.answer(findings, controlled):
+        verdicts = {one.verdict for _, own in controlled for one in own}
+        if not findings.unfinished and "inconclusive" in verdicts:
             step = _adding_seeds(findings, 2 * len(findings.study.seeds))
         return of_an_idea._replace(qualifications=[choice.sentence, *notes], next_step=step)
     heals = findings.study.train.heals
@@ -42,16 +45,23 @@ def of_a_study(findings: Findings, choice: Recommendation) -> Answer:
 
 def qualifications(findings: Findings, choice: Recommendation) -> list[str]:
     found, point = choice.qualifications, choice.point
-    if point and not point.has_labels and not findings.study.train.heals:
+    if point and _all_know_little(findings, point):
         name, scores = point.best_baseline
-        if not any(entry.beats(scores) for entry in point.entries):
-            score = findings.metric.with_unit(scores.mean())
-            found.append(f"No shape beats the yardstick of {name}, at {score}, so all know little.")
+        score = findings.metric.with_unit(scores.mean())
+        found.append(f"No shape beats the yardstick of {name}, at {score}, so all know little.")
     found += [f"Warning: {one}" for one in verdict.warnings(findings)][:_MOST_WARNINGS]
     others = max(len(list(verdict.warnings(findings))) - _MOST_WARNINGS, 0)
     if others := others + len(verdict.reading_notes(findings)):
         found.append(f"The verdict has {counted(others, 'more note')} on the data and the runs.")
     return found
+
+
+def _all_know_little(findings: Findings, point: Point) -> bool:
+    """Whether they are language models from scratch, none of which beats counting n-grams."""
+    if point.has_labels or findings.study.train.heals:
+        return False
+    _, scores = point.best_baseline
+    return not any(entry.beats(scores) for entry in point.entries)
 
 
 def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
@@ -62,7 +72,7 @@ def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
         return None
     if choice.choice:
         return _use(findings, choice, point)
-    if not any(map(point.learned, point.entries)):
+    if _all_know_little(findings, point) or not any(map(point.learned, point.entries)):
         steps = 4 * round(point.entries[0].mean_of("steps"))
         line = f"wideattn compare {folder} --set train.steps={steps}"
         return Command(

@@ -11,6 +11,7 @@ from wideattn.report.render.canvas import COLOURS, NARROW, canvas, captioned
 from wideattn.report.render.document import Answer, Block, Figure, Paragraph, Table, counted
 from wideattn.report.sections.verdict import costs, interval, margin
 from wideattn.results import effects
+from wideattn.results.effects import Groups
 from wideattn.results.entries import Comparison
 from wideattn.results.findings import Findings
 
@@ -28,24 +29,24 @@ def of_shapes(findings: Findings) -> list[Block]:
     return [_figure(groups, findings, "differences", "the reference shape")] if groups else []
 
 
-def answer(findings: Findings) -> Answer | None:
+def answer(findings: Findings, groups: Groups) -> Answer | None:
     """The first screen of an idea against a control, if that has few enough comparisons."""
-    found = [effect for effect in effects.effects(findings) if effect.comparison.seeds]
-    if not 0 < len(found) <= _MOST_ON_A_SCREEN:
+    rows = [
+        {"with": point.label, "shape": one.entry.label}
+        | {"difference": interval(one.difference, findings.metric), "verdict": one.verdict}
+        for point, own in groups
+        for one in own
+    ]
+    if not 0 < len(rows) <= _MOST_ON_A_SCREEN:
         return None
-    groups, rows, named = dict[str, list[Comparison]](), [], _control(findings)
-    for point, _, one in found:
-        groups.setdefault(point.label, []).append(one)
-        row = {"shape": one.entry.label, "difference": interval(one.difference, findings.metric)}
-        rows.append({"with": point.label} | row | {"verdict": one.verdict})
     verdicts = [
-        f"{label} is " + ", and ".join(f"{one.verdict} at {one.entry.shape}" for one in own)
-        for label, own in groups.items()
+        f"{point.label} is " + ", and ".join(f"{one.verdict} at {one.entry.shape}" for one in own)
+        for point, own in groups
     ]
     cells = pd.DataFrame(rows).drop(columns=["with"] if len(groups) == 1 else [])
     table = Table("answer", cells, "A difference is a 95% interval against the control.")
-    figure = _figure(list(groups.items()), findings, "answer", "the control", NARROW)
-    return Answer(f"Against {named}, {'; '.join(verdicts)}.", figure, table, [], None)
+    figure = _figure(_labelled(groups), findings, "answer", "the control", NARROW)
+    return Answer(f"Against {_control(findings)}, {'; '.join(verdicts)}.", figure, table, [], None)
 
 
 def _control(findings: Findings) -> str:
@@ -53,31 +54,33 @@ def _control(findings: Findings) -> str:
     return ", ".join(f"{key} = {show(as_typed(key, v))}" for key, v in control.items())
 
 
+def _labelled(groups: Groups) -> list[tuple[str, list[Comparison]]]:
+    return [(point.label, own) for point, own in groups]
+
+
 def from_control(findings: Findings) -> list[Block]:
     if not findings.study.compare.control:
         return []
-    found = [effect for effect in effects.effects(findings) if effect.comparison.seeds]
-    named = _control(findings)
+    groups, named, metric = effects.by_point(findings), _control(findings), findings.metric
     blocks: list[Block] = []
     blocks += [Paragraph(f"Not paired: {which}.") for which in effects.unpaired(findings)]
-    if not found:
+    if not groups:
         return [*blocks, Paragraph(f"No run can be paired with one of the control, {named}.")]
-    metric, groups = findings.metric, dict[str, list[Comparison]]()
-    rows = []
-    for point, _, one in found:
-        groups.setdefault(point.label, []).append(one)
-        paired = {"difference": metric.signed(one.difference.mean)}
-        paired |= {"interval": interval(one.difference, metric), "verdict": one.verdict}
-        paired["with"] = costs(one)
-        rows.append(as_columns(point.settings) | {"shape": str(one.entry.shape)} | paired)
+    rows = [
+        as_columns(point.settings)
+        | {"shape": str(one.entry.shape), "difference": metric.signed(one.difference.mean)}
+        | {"interval": interval(one.difference, metric), "verdict": one.verdict, "with": costs(one)}
+        for point, own in groups
+        for one in own
+    ]
     caption = (
         f"Each point minus the control, {named}, at the same shape, in {metric.step}s and paired "
-        f"by seed. The 95% intervals are corrected for {counted(len(found), 'comparison')}."
+        f"by seed. The 95% intervals are corrected for {counted(len(rows), 'comparison')}."
     )
-    if any(one.comparison.advantages for one in found):
+    if any(one.advantages for _, own in groups for one in own):
         caption += " Where the winner had more of something, that may explain the difference."
     table = Table("effects", pd.DataFrame(rows, dtype=object), caption)
-    return [*blocks, table, _figure(list(groups.items()), findings, "effects", named)]
+    return [*blocks, table, _figure(_labelled(groups), findings, "effects", named)]
 
 
 def _figure(
