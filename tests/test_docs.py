@@ -59,7 +59,7 @@ def test_the_first_pass_of_a_language_model_ends_with_a_qwen3(tmp_path):
     config = json.loads((tmp_path / "my-model" / "config.json").read_text())
     assert (config["model_type"], config["num_hidden_layers"]) == ("qwen3", 4)
     report = (tmp_path / "results/first-lm/report.md").read_text()
-    assert "all know little" in report and "To train for longer" in report
+    assert "all know little" in report and "--set train.tokens=400000 " in report
 
 
 @pytest.mark.slow

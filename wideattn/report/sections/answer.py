@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.axes import Axes
 
+from wideattn.config.train import BUDGETS
 from wideattn.report.render.canvas import COLOURS, NARROW, canvas, captioned
 from wideattn.report.render.document import Answer, Command, Figure, Table, counted
 from wideattn.report.sections import differences, reshaping, tables, verdict
@@ -73,17 +74,23 @@ def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
     if choice.choice:
         return _use(findings, choice, point)
     if _all_know_little(findings, point) or not any(map(point.learned, point.entries)):
-        steps = 4 * round(point.entries[0].mean_of("steps"))
-        line = f"wideattn compare {folder} --set train.steps={steps}"
-        return Command(
-            "To train for longer", f"{line} --out {shlex.quote(findings.path + '-longer')}"
-        )
+        return _training_longer(findings, point)
     wanted = choice.needs.seeds if choice.needs else 3
     if wanted <= len(study.seeds):
         best = max(point.entries, key=lambda entry: entry.merit).best_on_validation
         line = f"wideattn evaluate {shlex.quote(str(best.folder.path))} --file MORE_DATA"
         return Command("To score the leader on more examples", line)
     return _adding_seeds(findings, wanted)
+
+
+def _training_longer(findings: Findings, point: Point) -> Command:
+    """In the study's own unit, which the warm-up and the validations follow."""
+    train = point.entries[0].run.study.train
+    unit = next((name for name in BUDGETS if name != "steps" and getattr(train, name)), "steps")
+    line = (
+        f"wideattn compare {findings.argument} --set train.{unit}={4 * getattr(train, unit):.12g}"
+    )
+    return Command("To train for longer", f"{line} --out {shlex.quote(findings.path + '-longer')}")
 
 
 def _adding_seeds(findings: Findings, wanted: int) -> Command:
