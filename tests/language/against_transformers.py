@@ -1,6 +1,7 @@
 """Prints, as JSON, how far our logits are from those of transformers, over its largest.
 
-Given a folder, it makes small random models there. Given a name on the hub too, it takes that.
+Given a folder, it makes small random models there. Given names on the hub too, it takes those, and
+given runs' folders, their exports.
 """
 
 import json
@@ -15,6 +16,7 @@ import transformers
 import wideattn
 from tests.language import checkpoints
 from wideattn.hf import llama
+from wideattn.trained.export import export
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -60,14 +62,22 @@ def of_random_models(folder):
         errors[name] = error(model := ours(folder / name), folder / name)
 
         written, tensors = llama.checkpoint_of(model, 0, 0)
-        (export := folder / f"{name}-export").mkdir()
-        (export / "config.json").write_text(json.dumps(written))
-        safetensors.numpy.save_file(tensors, export / "model.safetensors", {"format": "pt"})
-        errors[export.name] = error(model, export)
+        (out := folder / f"{name}-export").mkdir()
+        (out / "config.json").write_text(json.dumps(written))
+        safetensors.numpy.save_file(tensors, out / "model.safetensors", {"format": "pt"})
+        errors[out.name] = error(model, out)
     return errors
+
+
+def of_named(name, folder):
+    if not Path(name, "result.json").exists():
+        return error(ours(name), name)
+    run = wideattn.load_run(name)
+    export(run, "hf", folder / run.name, False, 0)
+    return error(run.model, folder / run.name)
 
 
 if __name__ == "__main__":
     folder, *named = sys.argv[1:]
-    errors = {name: error(ours(name), name) for name in named}
+    errors = {name: of_named(name, Path(folder)) for name in named}
     print(json.dumps(errors or of_random_models(Path(folder))))

@@ -105,6 +105,18 @@ def test_a_start_token_begins_every_window_and_prompt_and_no_token_goes_unscored
     assert run.encode("a film")[0].tolist() == [8, *run.tokeniser.tokens("a film")]
 
 
+def test_a_chat_model_is_fitted_on_chats_of_its_own(tmp_path):
+    saved(tmp_path / "source")
+    turns = "{% for m in messages %}{{ eos_token }}a {{ m.content }}{{ eos_token }}{% endfor %}"
+    settings = {"chat_template": turns, "eos_token": {"content": "<|endoftext|>"}}
+    (tmp_path / "source/tokenizer_config.json").write_text(json.dumps(settings))
+    run = wideattn.train(study_of(tmp_path / "source", shapes=["1x4"]), "1x4", out=tmp_path / "run")
+    (own_text,) = tmp_path.glob("**/own-text.json")
+    rows = np.array(json.loads(own_text.read_text()))
+    assert (rows[:, :2] == [run.tokeniser.end + 1, *run.tokeniser.tokens("a")]).all()
+    assert rows.shape[1] == 16 and len(set(rows[:, 2])) > 1
+
+
 def test_only_a_pretrained_language_model_takes_no_steps():
     with pytest.raises(UserError, match="steps = 0 is for a pretrained language model"):
         wideattn.load_study("demo", {"train.steps": 0})

@@ -69,6 +69,12 @@ def optional_json(source: str, file: str) -> dict[str, Any]:
     return settings
 
 
+def named_token(settings: dict[str, Any], role: str) -> str | None:
+    """The token that a tokenizer_config.json has as "eos_token" or the like."""
+    token = settings.get(role)
+    return token["content"] if isinstance(token, dict) else token
+
+
 @cache
 def _if_on_the_hub(source: str, file: str) -> epath.Path | None:
     from huggingface_hub import try_to_load_from_cache

@@ -107,9 +107,9 @@ def _encoder(tokeniser: Subwords) -> Callable[[Sequence[str]], list[Tokens]]:
 def _opening(config: LanguageConfig, tokeniser: Subwords) -> int:
     """As in lm-evaluation-harness: the start of text, or else the end of one."""
     settings = hub.optional_json(config.source, hub.TOKENISER_CONFIG)
-    if (named := subwords.named_token(settings, "bos_token")) in tokeniser.names:
+    if (named := hub.named_token(settings, "bos_token")) in tokeniser.names:
         return tokeniser.names.index(named)
-    if config.start is not None and not subwords.named_token(settings, "eos_token"):
+    if config.start is not None and not hub.named_token(settings, "eos_token"):
         return config.start
     return tokeniser.end
 

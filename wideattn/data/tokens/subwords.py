@@ -218,16 +218,10 @@ def load(source: str, ids: int = 0) -> Subwords:
     if file.name == hub.TOKENISER:
         settings = hub.optional_json(str(file.parent) if is_file else source, hub.TOKENISER_CONFIG)
     try:
-        end, padding = (named_token(settings, role) for role in ("eos_token", "pad_token"))
+        end, padding = (hub.named_token(settings, role) for role in ("eos_token", "pad_token"))
         return _opened(file.read_bytes(), end, padding, ids)
     except Exception as error:  # which is all that the library raises
         raise UserError(f"{file} is damaged, or is not a tokenizer.json: {error}.") from None
-
-
-def named_token(settings: dict[str, Any], role: str) -> str | None:
-    """The token that a tokenizer_config.json has as "eos_token" or the like."""
-    token = settings.get(role)
-    return token["content"] if isinstance(token, dict) else token
 
 
 @lru_cache(4)

@@ -5,15 +5,17 @@ import math
 import jax
 import numpy as np
 from jaxtyping import Int
+from jinja2 import TemplateError
 
 from wideattn.data.dataset import Corpus, Dataset
 from wideattn.data.tokens.vocabulary import token_type
+from wideattn.hf import chat
 from wideattn.inference.programs import Decoding
 from wideattn.model import decoding
 from wideattn.model.dropout import fold
 from wideattn.model.weights import Weights
 from wideattn.parallel import stopping
-from wideattn.system.console import progress
+from wideattn.system.console import progress, warn
 from wideattn.training.programs import Programs
 
 Windows = Int[np.ndarray, "windows length"]
@@ -22,11 +24,14 @@ _SAMPLES, _PROMPT, _CONTINUATION = 3, 16, 32
 
 
 def own_text(programs: Programs, data: Corpus, count: int) -> Windows:
-    """Documents that the source makes up, which are of all the kinds that it has learned."""
+    """Documents that the source makes up, which are of all the kinds that it has learned.
+
+    A chat model makes up both sides of chats (Xu et al., arXiv 2406.08464), which no corpus has.
+    """
     assert programs.source
     writer, weights = Decoding(programs.source, data.tokeniser.fillers), programs.source_weights()
     length, found = programs.architecture.length, list[Windows]()
-    start = data.config.start
+    start = _start_of_a_chat(programs) or data.config.start
     opening = 1 + np.tile(start or [data.tokeniser.end], (min(count, _AT_A_TIME), 1))
     with progress("The source writes text of its own", count) as update:
         for first in range(0, count, len(opening)):
@@ -35,6 +40,16 @@ def own_text(programs: Programs, data: Corpus, count: int) -> Windows:
             found.append(np.hstack([opening[:, : len(start)], written]))
             update(min(first + len(opening), count))
     return np.concatenate(found)[:count]
+
+
+def _start_of_a_chat(programs: Programs) -> list[int]:
+    assert programs.spec.checkpoint
+    try:
+        ids = chat.opening(programs.spec.checkpoint)
+    except TemplateError as error:
+        warn(f"the fit has no chats, since the source's chat template fails: {error}")
+        return []
+    return ids[: programs.architecture.length // 2]  # a long system prompt must leave room
 
 
 def samples(programs: Programs, weights: Weights, data: Dataset) -> dict[str, str]:

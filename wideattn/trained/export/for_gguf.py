@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 from etils import epath
 
-from wideattn.data.tokens.subwords import Subwords, named_token
+from wideattn.data.tokens.subwords import Subwords
 from wideattn.hf import gguf_tokeniser, hub, kept, llama
 from wideattn.model import rotary
 from wideattn.model.architecture import Architecture
@@ -95,7 +95,7 @@ def _add_tokeniser(
     settings, generating = (
         json.loads(files.get(name, "{}")) for name in (hub.TOKENISER_CONFIG, kept.GENERATION)
     )
-    if (named := named_token(settings, "bos_token")) not in tokeniser.names:
+    if (named := hub.named_token(settings, "bos_token")) not in tokeniser.names:
         named = tokeniser.names[tokeniser.end]
     writer.add_bos_token_id(start[0] if start else tokeniser.names.index(named))
     writer.add_add_bos_token(bool(start))
