@@ -35,7 +35,7 @@ ENDED = "[end of text]"
 
 def reply(programs: Path, model: str, question: str) -> str:
     options = "--conversation", "--single-turn", "--jinja", "--temp", 0, "-n", 128, "-c", 512
-    done = called(programs / "llama-completion", "-m", model, "-p", question, "-t", 2, *options)
+    done = called(programs / "llama-completion", "-m", model, "-p", question, "-t", 1, *options)
     return done.stdout.partition(question)[2].strip().removeprefix("assistant").strip()
 
 
