@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -27,3 +29,18 @@ def test_the_allocator_is_left_alone_on_an_accelerators_host(
     ):
         allocator.keep_freed_memory()
     assert libc.called == allocator.has_one_arena == changed
+
+
+FREES_A_HUGE_BUFFER = """
+import numpy, psutil
+from wideattn.system.allocator import keep_freed_memory
+keep_freed_memory()
+before = psutil.Process().memory_info().vms
+numpy.empty(2 << 30, numpy.uint8)
+print(psutil.Process().memory_info().vms - before)
+"""
+
+
+def test_a_huge_buffer_goes_back_to_the_system(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    assert int(subprocess.check_output([sys.executable, "-c", FREES_A_HUGE_BUFFER])) < 1 << 30

@@ -11,7 +11,9 @@ import importlib.util
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGEST_KEPT = 1 << 30
+"""glibc often cannot reuse a freed buffer's place, so it holds several for each that is in use."""
 has_one_arena = False
 """Threads that allocate much then wait for each other: a tokeniser's take seven times as long."""
 
@@ -24,8 +26,11 @@ def keep_freed_memory() -> None:
     gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
     if has_glibc():
         has_one_arena = True
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        if not mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes before 2.35
 
 
 def computes_on_cpu(platforms: str | None) -> bool:
