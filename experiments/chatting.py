@@ -2,9 +2,11 @@
 
 python -m experiments.chatting OUT.csv llama/bin RUN...
 
-A reply is greedy, of at most 128 tokens, and is right if it has the word beside the question.
+A reply has at most 128 tokens, and is right if it has the word beside the question anywhere.
+Each is made greedily, and at llama.cpp's default temperature.
 """
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -30,11 +32,13 @@ QUESTIONS = {
     "My name is Ada. What is my name?": "ada",
     "Say hello.": "hello",
 }
+TEMPERATURES = 0, 0.8
 ENDED = "[end of text]"
 
 
-def reply(programs: Path, model: str, question: str) -> str:
-    options = "--conversation", "--single-turn", "--jinja", "--temp", 0, "-n", 128, "-c", 512
+def reply(programs: Path, model: str, question: str, temperature: float) -> str:
+    chat = "--conversation", "--single-turn", "--jinja"
+    options = *chat, "--temp", temperature, "--seed", 0, "-n", 128, "-c", 512
     done = called(programs / "llama-completion", "-m", model, "-p", question, "-t", 1, *options)
     return done.stdout.partition(question)[2].strip().removeprefix("assistant").strip()
 
@@ -44,15 +48,16 @@ def main(out: str, programs: str, *runs: str) -> None:
     for run in map(wideattn.load_run, runs):
         with tempfile.TemporaryDirectory() as scratch:
             model = export(run, "gguf", epath.Path(scratch), False, 0)[0]
-            for question, word in QUESTIONS.items():
-                text = reply(Path(programs), model, question)
+            for temperature, question in itertools.product(TEMPERATURES, QUESTIONS):
+                text = reply(Path(programs), model, question, temperature)
                 rows.append(
-                    {"run": run.name, "question": question, "right": word in text.lower()}
+                    {"run": run.name, "temperature": temperature, "question": question}
+                    | {"right": QUESTIONS[question] in text.lower()}
                     | {"ended": text.endswith(ENDED), "reply": text.removesuffix(ENDED).strip()}
                 )
     table = pd.DataFrame(rows)
     table.to_csv(out, index=False)
-    print(table.groupby("run", sort=False)[["right", "ended"]].sum())
+    print(table.groupby(["run", "temperature"], sort=False)[["right", "ended"]].sum())
 
 
 if __name__ == "__main__":
