@@ -107,7 +107,8 @@ def test_a_start_token_begins_every_window_and_prompt_and_no_token_goes_unscored
 
 def test_a_chat_model_is_fitted_on_chats_of_its_own(tmp_path):
     saved(tmp_path / "source")
-    turns = "{% for m in messages %}{{ eos_token }}a {{ m.content }}{{ eos_token }}{% endfor %}"
+    turns = "{% if tools is not none %}{{ tools | tojson }}{% endif %}"
+    turns += "{% for m in messages %}{{ eos_token }}a {{ m.content }}{{ eos_token }}{% endfor %}"
     settings = {"chat_template": turns, "eos_token": {"content": "<|endoftext|>"}}
     (tmp_path / "source/tokenizer_config.json").write_text(json.dumps(settings))
     run = wideattn.train(study_of(tmp_path / "source", shapes=["1x4"]), "1x4", out=tmp_path / "run")
@@ -115,6 +116,14 @@ def test_a_chat_model_is_fitted_on_chats_of_its_own(tmp_path):
     rows = np.array(json.loads(own_text.read_text()))
     assert (rows[:, :2] == [run.tokeniser.end + 1, *run.tokeniser.tokens("a")]).all()
     assert rows.shape[1] == 16 and len(set(rows[:, 2])) > 1
+
+
+def test_a_template_that_fails_leaves_the_fit_without_chats(tmp_path, capsys):
+    saved(tmp_path / "source")
+    settings = {"chat_template": "{{ messages | tojson(ensure_ascii=False) }}"}
+    (tmp_path / "source/tokenizer_config.json").write_text(json.dumps(settings))
+    wideattn.train(study_of(tmp_path / "source", shapes=["1x4"]), "1x4", out=tmp_path / "run")
+    assert "the fit has no chats" in capsys.readouterr().err
 
 
 def test_only_a_pretrained_language_model_takes_no_steps():

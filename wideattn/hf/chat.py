@@ -20,12 +20,14 @@ def opening(source: str) -> list[int]:
         template = {one["name"]: one["template"] for one in template}.get("default")
     if not template:
         return []
-    # A template is a stranger's code. These are the options that transformers runs it with.
+    # A template is a stranger's code. It gets transformers' options, but not its own filters.
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     text = sandbox.from_string(template).render(
         messages=[{"role": "user", "content": _FIRST_WORD}],
+        tools=None,
+        documents=None,
         strftime_now=date(2025, 1, 1).strftime,  # not today's, so that a fit can be repeated
         **{role: hub.named_token(settings, role) or "" for role in ("bos_token", "eos_token")},
     )

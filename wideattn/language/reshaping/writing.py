@@ -5,7 +5,6 @@ import math
 import jax
 import numpy as np
 from jaxtyping import Int
-from jinja2 import TemplateError
 
 from wideattn.data.dataset import Corpus, Dataset
 from wideattn.data.tokens.vocabulary import token_type
@@ -46,7 +45,7 @@ def _start_of_a_chat(programs: Programs) -> list[int]:
     assert programs.spec.checkpoint
     try:
         ids = chat.opening(programs.spec.checkpoint)
-    except TemplateError as error:
+    except Exception as error:  # a template is code, and may raise anything
         warn(f"the fit has no chats, since the source's chat template fails: {error}")
         return []
     return ids[: programs.architecture.length // 2]  # a long system prompt must leave room
