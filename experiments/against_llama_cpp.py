@@ -52,15 +52,19 @@ def perplexities(programs: Path, run: TrainedRun, model: Path, text: Path) -> tu
     """Ours and theirs. llama.cpp scores the second half of each window."""
     n, start = run.architecture.length, run.study.data.start
     options = "-c", n, "-b", n, "--chunks", WINDOWS, "-t", 2, "--no-escape"
-    done = called(programs / "llama-perplexity", "-m", model, "-f", text, *options)
-    theirs = re.findall(r"PPL = ([\d.]+)", done.stdout + done.stderr)[-1]
+    for _ in range(3):  # now and then it ends well without printing its last line
+        done = called(programs / "llama-perplexity", "-m", model, "-f", text, *options)
+        if found := re.search(r"PPL = ([\d.]+)", done.stdout + done.stderr):
+            break
+    else:
+        raise RuntimeError(f"llama-perplexity gave no perplexity:\n{done.stderr[-2000:]}")
     ids = [*start, *run.tokeniser.ids([text.read_text()])[0]]
     windows, losses = np.array(ids[: WINDOWS * n], int).reshape(WINDOWS, n), []
     windows[:, : len(start)] = start
     for window in windows:
         scores = log_softmax(np.asarray(run.model(window[None] + 1))[0, n // 2 : -1], -1)
         losses.append(-scores[np.arange(len(scores)), window[n // 2 + 1 :]])
-    return float(np.exp(np.mean(losses))), float(theirs)
+    return float(np.exp(np.mean(losses))), float(found[1])
 
 
 def speed(programs: Path, model: Path) -> float:
