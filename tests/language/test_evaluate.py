@@ -129,6 +129,9 @@ def test_the_recommendation_says_where_a_test_contradicts_the_loss(study):
     assert cli("report", folder.path).returncode == 0
     reason = json.loads((study / "recommendation.json").read_text())["reason"]
     assert "does not: 1x4 is better than 2x4 on second" in reason
+    rows = pd.read_csv(study / "tests.csv").query("test == 'second'").set_index("shape")
+    assert rows.score_low["2x4"] == 0 < rows.score_high["2x4"]
+    assert rows.score_low["1x4"] < rows.score_high["1x4"] == 1
 
 
 def test_mistaken_commands_are_refused(place, study, tmp_path):

@@ -37,6 +37,9 @@ def _as_record(row: Row) -> dict[str, Any]:
     measure, name = row.measure, row.contender.name
     difference = row.difference or Estimate(np.nan, np.nan, np.nan)
     record = records.difference_row(row.comparison, row.reference.name) if row.comparison else {}
+    low, high = row.score.low, row.score.high
+    if measure.metric == "accuracy":  # a symmetric interval can pass what is possible
+        low, high = np.clip([low, high], 0, 1)
     return record | {
         "test": measure.test,
         "shape": name,
@@ -48,8 +51,8 @@ def _as_record(row: Row) -> dict[str, Any]:
         "chance": None if measure.chance is None else measure.chance.mean(),
         "metric": measure.metric,
         "score": row.score.mean,
-        "score_low": row.score.low,
-        "score_high": row.score.high,
+        "score_low": low,
+        "score_high": high,
         **{column: np.mean(list(of[name].values())) for column, of in measure.others.items()},
         "difference": difference.mean,
         "low": difference.low,

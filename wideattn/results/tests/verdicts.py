@@ -1,7 +1,7 @@
 """Each contender against its group's first, on every test, at a 5% chance of any false finding."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from wideattn.results.entries import Comparison
 from wideattn.results.findings import Findings
 from wideattn.results.statistics import Estimate, Scores
 from wideattn.results.tests.measures import COPYING, BySeed, Contender, Measure, groups_of, measures
+from wideattn.system.console import some
 
 _METRICS = METRICS | {COPYING: Metric("nats a token saved", 1, 1, 3, "nats", "nat")}
 DIFFERENT = ("better", "worse")
@@ -119,10 +120,13 @@ def _estimate(scores: Scores, stands_alone: bool, comparisons: int, items: int =
 def against_the_loss(findings: Findings) -> Iterator[str]:
     """In words, each difference that a test shows and the study's own score does not."""
     verdicts = {id(one.entry): one.verdict for p in findings.points for one in p.comparisons}
+    tests: dict[tuple[str, str], list[str]] = defaultdict(list)
     for row in of_study(findings):
         if row.verdict in DIFFERENT and verdicts.get(id(row.contender.entry)) != row.verdict:
             where = f" with {row.measure.group.label}" if row.measure.group.label else ""
             relation = f"{row.contender.name} is {row.verdict} than {row.reference.name}"
             more = " and ".join(row.comparison.advantages if row.comparison else ())
-            cost = f", where the winner had more {more}" if more else ""
-            yield f"{relation} on {row.measure.test}{where}{cost}"
+            cost = f" (the winner had more {more})" if more else ""
+            tests[relation, where + cost].append(row.measure.test)
+    for (relation, conditions), names in tests.items():
+        yield f"{relation} on {some(names, most=4)}{conditions}"
