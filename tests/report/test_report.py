@@ -107,6 +107,13 @@ def test_users_text_stays_text(tmp_path):
     assert pd.read_csv(tmp_path / "results.csv")["data.path"][0] == f"'{hostile}"
     latex = formats.latex(Table("t", pd.DataFrame({"a": [hostile]}), ""))
     assert r"\$\textbackslash{}x\{ \& 5\%\_" in latex
+    assert "<script>" not in formats.html("", [Table("t", pd.DataFrame({hostile: [1]}), "")])
+
+
+def test_what_the_points_of_a_sweep_share_is_said_once(tmp_path):
+    _, text = reported(tmp_path, {"sweep.model.pool": ["cls", "mean"]}, lambda _: (0.7, 0.7))
+    assert text.count("Under hold") == text.count("the same budget of steps") == 1
+    assert (tmp_path / "tables/accuracy.tex").read_text().count("commonest label") == 1
 
 
 def test_a_buckets_path_is_never_made_local():

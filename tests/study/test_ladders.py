@@ -131,4 +131,6 @@ def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, mo
     publish.report(StudyFolder(epath.Path(out)))
     report = (out / "report.md").read_text()
     assert report.split("\n\n")[1].startswith("**Shape matters") and "--flops 4.0e+18" in report
+    first_screen, folded = report.split("\n## ", 1)
+    assert "the law favours" in first_screen and "Fitted without the largest size" in folded
     assert "Mind this." in json.loads((out / "law.json").read_text())["notes"]

@@ -27,7 +27,7 @@ from wideattn.report.sections import (
 from wideattn.report.sections.across import across
 from wideattn.report.sections.breakdowns import breakdowns
 from wideattn.report.sections.method import method
-from wideattn.report.sections.verdict import verdict
+from wideattn.report.sections.verdict import notes, verdict
 from wideattn.results import findings, records
 from wideattn.results import reshaping as of_reshaping
 from wideattn.results.findings import Findings
@@ -86,10 +86,13 @@ def contents(
         own = answer.qualifications(found, choice._replace(notes=()))
         first = first._replace(qualifications=[*first.qualifications, *own])
     overview = across([found]) if "model.attention" in found.study.sweep else []
-    table, words = [tables.accuracy(found)] if found.points else [], verdict(found)
+    table = [tables.accuracy(found)] if found.points else []
+    # A law pools the points, so a verdict in words on each would only repeat the table.
+    words = notes(found) if ladder and ladder.facts else verdict(found)
     controlled, tested = differences.from_control(found), verdicts.of_study(found)
     of_tests = [*tests.sentence(tested), *tests.table(tested)]
     sections: dict[str, list[Block]] = {
+        "The law": list(ladder.details) if ladder else [],
         "The verdict on each shape": [Paragraph(_terms(found)), *words, *table, *overview],
         "Against the control": controlled,
     }

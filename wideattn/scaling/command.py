@@ -134,12 +134,17 @@ def scaling(sources: Sequence[str], out: epath.Path, asked: Question) -> list[Bl
         shown = words.table("predictions", predicted.head(10), "Ten rows at most.")
         answer = answer._replace(table=shown)
         report.notes.append(words.of_predictions(fit.table, predicted))
+    report.method.append(law.held_out(fit))
     (report.method if asked.flops else report.notes).extend(law.qualifications(fit, asked.margin))
     report.notes += notes
     answer = answer._replace(qualifications=[*answer.qualifications, *report.notes])
     _write(out, report, fit, answer)
-    method: list[Block] = [Bullets(report.method), Paragraph("")] if report.method else []
-    return [*method, answer, Paragraph(f"Report: {out / 'report.html'}")]
+    return [
+        Bullets(report.method),
+        Paragraph(""),
+        answer,
+        Paragraph(f"Report: {out / 'report.html'}"),
+    ]
 
 
 def _has_known_budgets(fit: Fit, asked: pd.DataFrame) -> bool:
@@ -205,7 +210,7 @@ def _answer(report: _Report, search: Search, asked: Question) -> Answer:
             f"--flops {search.flops:g} asks for a model that cannot be built: {error}"
         ) from None
     of_shape, *others = words.of_the_choice(search, valley, asked.margin)
-    report.notes += [f"{law.matters(search.fit.effect)} {of_shape}", *others]
+    report.notes += [f"{law.matters(search.fit.effect)}. {of_shape}", *others]
     report.method.append(words.of_times(search))
     if asked.target and devices.is_a_cluster(asked.target):
         listed = listed.join(recipes.training(listed, search.recipe, asked.target))
@@ -247,9 +252,7 @@ def _write(out: epath.Path, report: _Report, fit: Fit, answer: Answer) -> None:
         "They nearly follow from width and layers, so the exponents are far less certain than the "
         "predictions. law.json has their intervals."
     )
-    blocks: list[Block] = [answer]
-    if report.method:
-        blocks.append(Folded("What the answer rests on", [Bullets(report.method)]))
+    blocks: list[Block] = [answer, Folded("What the answer rests on", [Bullets(report.method)])]
     if report.more:
         blocks.append(Folded("Loss against shape", report.more))
     checks = [figures.fit(fitted), figures.compute(compute)]

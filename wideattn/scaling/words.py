@@ -48,7 +48,9 @@ def of_the_choice(search: Search, valley: pd.DataFrame, margin: float) -> list[s
         if good.aspect_ratio.max() > 0.9 * BEYOND * (data.width / data.layers).max():
             of_shape += " No wider shape was searched, since none was measured near there."
     else:
-        of_shape = "So the losses choose only the size and the tokens, and time chooses the shape."
+        of_shape = (
+            "So the losses choose the size and the tokens, and this is that size's fastest shape."
+        )
     notes = [of_shape, *_of_limits(search)]
     training, serving = best.flops_a_token * np.array([best.tokens, search.serve_tokens / 3])
     if serving:

@@ -1,5 +1,6 @@
 """What a report is made of. Text is plain, but for `commands`, and each format escapes it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,11 @@ class Command(NamedTuple):
     line: str
 
 
+def pieces(heading: str) -> list[str]:
+    """The parts between which a heading may wrap, so that a setting's name widens no column."""
+    return re.split(r"(?<=[ ._])", heading)
+
+
 class Table(NamedTuple):
     name: str
     cells: pd.DataFrame
@@ -40,7 +46,7 @@ class Table(NamedTuple):
 
     def letters(self) -> int:
         """About how wide it is, if only its header wraps."""
-        words = [max(name.split() or [""], key=len) for name in self.header()]
+        words = [max(pieces(name), key=len) for name in self.header()]
         return sum(max(map(len, column)) + 2 for column in zip(words, *self.body(), strict=True))
 
 

@@ -21,6 +21,7 @@ from wideattn.report.render.document import (
     Heading,
     Paragraph,
     Table,
+    pieces,
     unfolded,
 )
 
@@ -60,6 +61,7 @@ def template(name: str) -> jinja2.Template:
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
     templates.filters["kind"] = lambda block: type(block).__name__
+    templates.filters["pieces"] = pieces
     templates.filters["prose"] = lambda text: Markup(
         _with_code(text, escape, Markup("<code>{}</code>").format)
     )

@@ -1,5 +1,6 @@
 """Whether shape matters in a ladder, and how well its law predicts."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -7,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from wideattn.report.render.canvas import COLOURS, NARROW, STYLE, canvas, captioned, plain_ticks
-from wideattn.report.render.document import Answer, Command, Figure, Paragraph, Table, counted
+from wideattn.report.render.document import (
+    Answer,
+    Block,
+    Command,
+    Figure,
+    Paragraph,
+    Table,
+    counted,
+)
 from wideattn.results import ladder
 from wideattn.results.findings import Findings
 from wideattn.results.law import losses
@@ -27,6 +36,7 @@ class Ladder(NamedTuple):
     answer: Answer
     facts: dict[str, Any] | None = None
     """The content of law.json."""
+    details: Sequence[Block] = ()
 
 
 def of_a_ladder(found: Findings) -> Ladder | None:
@@ -45,35 +55,33 @@ def of_a_ladder(found: Findings) -> Ladder | None:
         step = Command("To choose a larger model", f"{line} --flops {flops:.1e}")
         if ladder.why_no_budget(fit.table):
             step = Command("To predict other models", f"{line} --predict MODELS.csv")
-    return Ladder(answer(fit, notes, step), fit.as_json() | {"notes": notes})
+    check = held_out(fit)
+    facts = fit.as_json() | {"notes": [*notes, check]}
+    return Ladder(answer(fit, notes, step), facts, [formula(fit), Paragraph(check)])
 
 
 def matters(effect: Effect) -> str:
+    """A clause, without its full stop."""
     if effect.models.empty:
-        return "Shape is not shown to matter: no two shapes have a like size and budget."
-    excess = effect.by_ratio()
-    if not effect.is_shown:
-        return (
-            f"Shape is not shown to matter between width / layers of {excess.index[0]:.3g} and "
-            f"{excess.index[-1]:.3g}, at like size and budget (p = {effect.p_value:.2g} over "
-            f"{len(effect.models)} shapes)."
-        )
-    return (
-        f"Shape matters: at like size and budget, it moves the loss by {np.ptp(excess):.1%} "
-        f"(p = {effect.p_value:.1g} over {len(effect.models)} shapes)."
-    )
+        return "Shape is not shown to matter, since no two shapes have a like size and budget"
+    excess, test = effect.by_ratio(), f"(p = {effect.p_value:.2g} over {len(effect.models)} shapes)"
+    if effect.is_shown:
+        return f"Shape matters, by {np.ptp(excess):.1%} of the loss {test}"
+    ratios = f"from {excess.index[0]:.3g} to {excess.index[-1]:.3g}"
+    return f"Shape is not shown to matter for width / layers {ratios} {test}"
 
 
 def answer(fit: Fit, notes: list[str], step: Command | None) -> Answer:
     """The first screen of a law that has been asked for no budget."""
+    sentence = matters(fit.effect)
     if fit.effect.is_shown:
         largest = fit.table[fit.held_out]
         best = largest.iloc[(fit.law(largest) / fit.laws["without_shape"](largest)).argmin()]
         favoured = f"{counted(best.layers, 'layer')} of width {best.width:,.0f}"
-        notes = [f"Of the largest models, the law favours {favoured}.", *notes]
-    else:
-        notes = ["So within that range, take the shape that is fastest.", *notes]
-    return Answer(matters(fit.effect), figure(fit.effect), _best_by_size(fit), notes, step)
+        sentence += f", and at the largest size the law favours {favoured}"
+    elif not fit.effect.models.empty:
+        sentence += ", so take the fastest in that range"
+    return Answer(f"{sentence}.", figure(fit.effect), _best_by_size(fit), notes, step)
 
 
 def _best_by_size(fit: Fit) -> Table:
@@ -91,13 +99,17 @@ def _best_by_size(fit: Fit) -> Table:
     return Table("answer", pd.DataFrame(rows[:_SIZES_SHOWN]), caption)
 
 
-def qualifications(fit: Fit, margin: float) -> list[str]:
+def held_out(fit: Fit) -> str:
     errors = {kind: abs(np.expm1(fit.held_out_errors(kind))).mean() for kind in fit.laws}
-    found = [
+    return (
         f"Fitted without the largest size, a law is off on it by {errors['with_shape']:.2%} with "
         f"terms for shape, and by {errors['without_shape']:.2%} without. That is no test of shape, "
         "since it includes the error that all shapes of that size share."
-    ]
+    )
+
+
+def qualifications(fit: Fit, margin: float) -> list[str]:
+    found = []
     if not fit.effect.is_shown:
         found.append(_what_would_settle_it(fit, margin or MARGIN))
     if not fit.has_tokens:

@@ -1,6 +1,7 @@
 """What was and was not held equal, and how the runs were made."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from wideattn.config.keys import settings_of, show
 from wideattn.config.sweep import TUNED, as_typed
@@ -27,18 +28,17 @@ def method(findings: Findings) -> list[Block]:
 def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
     yield "Equal: head size, and under each seed the order of the batches of the same texts."
+    by_rule: dict[str, list[Point]] = defaultdict(list)
     for point in findings.points:
-        where = f" with {point.label}" if point.settings else ""
-        sizes = [entry.facts["parameters"] for entry in point.entries]
-        flops = [entry.facts["forward_flops"] for entry in point.entries]
-        rule = point.entries[0].run.study.hold
+        by_rule[point.entries[0].run.study.hold].append(point)
+    for rule, points in by_rule.items():
         yield (
-            f'Under hold = "{rule}"{where}, so are {_EQUAL[rule]}. The largest shape has '
-            f"{max(sizes) / min(sizes):.2f} times the parameters of the smallest, and "
-            f"{max(flops) / min(flops):.2f} times the FLOPs with every row computed. "
-            "Training time is not equal either."
+            f'Under hold = "{rule}", so are {_EQUAL[rule]}. A shape has up to '
+            f"{_spread(points, 'parameters'):.2f} times the parameters of one that it is compared "
+            f"with, and {_spread(points, 'forward_flops'):.2f} times the FLOPs with every row "
+            "computed. Training time is not equal either."
         )
-        yield _budget(point, str(point.reference_shape), where)
+    yield from _budgets(findings.points)
     if TUNED in study.sweep:
         grid = ", ".join(f"{rate:g}" for rate in study.sweep[TUNED])
         yield f"The learning rate was chosen for each shape on validation, from {grid}."
@@ -50,20 +50,31 @@ def _held(findings: Findings) -> Iterator[str]:
         yield "All shapes share one learning rate, which may suit some better than others."
 
 
-def _budget(point: Point, reference: str, where: str) -> str:
-    steps = ", ".join(f"{e.shape} {e.mean_of('steps'):,.0f}" for e in point.entries)
-    if any(entry.run.study.train.teacher_shape for entry in point.entries):
-        return f"The students{where} had other texts and targets. The steps taken: {steps}."
-    if point.entries[0].run.study.train.equal == "flops":
-        return (
-            f"Every shape{where} had the training FLOPs of {reference}. The steps taken: {steps}."
+def _spread(points: Sequence[Point], fact: str) -> float:
+    """The largest ratio between two shapes of one point."""
+    each = ([entry.facts[fact] for entry in point.entries] for point in points)
+    return max(max(values) / min(values) for values in each)
+
+
+def _budgets(points: Sequence[Point]) -> Iterator[str]:
+    of_equal_steps = []
+    for point in points:
+        where = f" with {point.label}" if point.settings else ""
+        steps = ", ".join(f"{e.shape} {e.mean_of('steps'):,.0f}" for e in point.entries)
+        if any(entry.run.study.train.teacher_shape for entry in point.entries):
+            yield f"The students{where} had other texts and targets. The steps taken: {steps}."
+        elif point.entries[0].run.study.train.equal == "flops":
+            flops = f"the training FLOPs of {point.reference_shape}"
+            yield f"Every shape{where} had {flops}. The steps taken: {steps}."
+        else:
+            of_equal_steps.append(point)
+    if of_equal_steps:
+        which = "Shapes" if len(of_equal_steps) == len(points) else "Elsewhere, shapes"
+        yield (
+            f"{which} that are compared had the same budget of steps, though one's step has up to "
+            f"{_spread(of_equal_steps, 'step_flops'):.1f} times the FLOPs of another's. "
+            'train.equal = "flops" evens that out.'
         )
-    flops = [entry.facts["step_flops"] for entry in point.entries]
-    return (
-        f"Every shape{where} had the same budget of steps, though the dearest step has "
-        f"{max(flops) / min(flops):.1f} times the FLOPs of the cheapest. "
-        'train.equal = "flops" evens that out.'
-    )
 
 
 def _procedure(findings: Findings) -> Iterator[str]:

@@ -29,13 +29,16 @@ def figure(value: float) -> str:
 def accuracy(findings: Findings) -> Table:
     is_tuned = TUNED in findings.study.sweep or findings.study.train.learning_rate == "auto"
     metric, rows = findings.metric, []
-    for point in findings.points:
+    baselines = [_baseline_rows(point, metric) for point in findings.points]
+    are_shared = all(own == baselines[0] for own in baselines)
+    for point, own in zip(findings.points, baselines, strict=True):
         swept = as_columns(point.settings)
+        swept.pop("sweep.parameters", None)  # each row has its own
         rows += [swept | _accuracy_row(entry, point, metric, is_tuned) for entry in point.entries]
-        rows += [
-            swept | {"shape": name, f"test, {metric.unit}": metric.number(scores.mean())}
-            for name, scores in point.baselines.items()
-        ]
+        if not are_shared:
+            rows += [swept | row for row in own]
+    if are_shared:
+        rows += baselines[0]
     origins = "; ".join(dict.fromkeys(point.data["origin"] for point in findings.points))
     count = sum(len(point.comparisons) for point in findings.points)
     stand_alone = all(entry.stands_alone for entry in findings.entries)
@@ -49,6 +52,13 @@ def accuracy(findings: Findings) -> Table:
         )
     caption = f"Test {metric.words} on {origins}, with baselines. {method}."
     return Table("accuracy", pd.DataFrame(rows, dtype=object), caption)
+
+
+def _baseline_rows(point: Point, metric: Metric) -> list[dict[str, Any]]:
+    return [
+        {"shape": name, f"test, {metric.unit}": metric.number(scores.mean())}
+        for name, scores in point.baselines.items()
+    ]
 
 
 def _accuracy_row(entry: Entry, point: Point, metric: Metric, is_tuned: bool) -> dict[str, Any]:

@@ -51,19 +51,23 @@ def verdict(findings: Findings) -> list[Block]:
         blocks.append(Bullets([*details, *_within_budget(point, findings)]))
     if not findings.points:
         blocks.append(Paragraph("Every run failed, so there is nothing to compare.", strong=True))
-    if notes := reading_notes(findings):
-        blocks.append(Bullets([f"In reading the data: {note}" for note in notes]))
+    return [*blocks, *notes(findings)]
+
+
+def notes(findings: Findings) -> list[Block]:
+    """On the data, and on the runs."""
+    read = [f"In reading the data: {note}" for note in reading_notes(findings)]
     failed = [one for one in findings.outcomes if not one.done]
     gaps = [f"{one.run.name} failed and is left out ({one.result['reason']})." for one in failed]
     gaps += [f"Not finished: {_some(findings.unfinished)}."] if findings.unfinished else []
     gaps += [f"Warning: {warning}" for warning in warnings(findings)]
-    return [*blocks, Bullets(gaps)] if gaps else blocks
+    return [Bullets(items) for items in (read, gaps) if items]
 
 
 def reading_notes(findings: Findings) -> list[str]:
     """All that was changed or left out, of the data and of a student's further texts."""
-    notes = [note for one in findings.outcomes for note in one.record["data"]["notes"]]
-    return list(dict.fromkeys(notes))
+    every = [note for one in findings.outcomes for note in one.record["data"]["notes"]]
+    return list(dict.fromkeys(every))
 
 
 def _headline(point: Point, findings: Findings) -> str:
