@@ -128,7 +128,7 @@ def test_the_recommendation_says_where_a_test_contradicts_the_loss(study):
         scored.put(key, test.key, scored.get(key, test.key) | {"score": right})
     assert cli("report", folder.path).returncode == 0
     reason = json.loads((study / "recommendation.json").read_text())["reason"]
-    assert "does not: 1x4 is better than 2x4 on second" in reason
+    assert "does not: 1x4 is better than 2x4 on second (+100.0 points)" in reason
     rows = pd.read_csv(study / "tests.csv").query("test == 'second'").set_index("shape")
     assert rows.score_low["2x4"] == 0 < rows.score_high["2x4"]
     assert rows.score_low["1x4"] < rows.score_high["1x4"] == 1

@@ -116,6 +116,13 @@ def test_what_the_points_of_a_sweep_share_is_said_once(tmp_path):
     assert (tmp_path / "tables/accuracy.tex").read_text().count("commonest label") == 1
 
 
+def test_a_clear_winner_is_not_called_the_cheapest_and_one_shape_is_held_to_nothing(tmp_path):
+    _, text = reported(tmp_path / "two", {}, lambda run: [0.6 + 0.1 * run.shape.layers] * 2)
+    assert "Use 2x1: it scores 80.0%, and every other model is shown to be over 1 point" in text
+    _, text = reported(tmp_path / "one", {"shapes": ["1x2"]}, lambda _: (0.7, 0.7))
+    assert "Under hold" not in text and "budget of steps" not in text
+
+
 def test_a_buckets_path_is_never_made_local():
     assert str(storage.absolute(epath.Path("gs://bucket/x"))) == "gs://bucket/x"
 

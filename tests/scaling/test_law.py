@@ -128,7 +128,10 @@ def test_without_an_effect_of_shape_it_gives_the_size_and_the_fastest_ratio_that
     lowest = of_size(sizes.assign(tokens=1e20 / 6 / sizes.parameters)).min()
     assert of_size(pd.Series(best)) == pytest.approx(lowest, rel=2e-3)
     assert "would settle it" in said and "would settle it" in " ".join(facts["notes"])
-    assert "so take the fastest in that range." in run(tmp_path, table)[1]
+    largest = table[table.parameters > table.parameters.max() / 1.5]
+    widest = largest.loc[(largest.width / largest.layers).idxmax()]
+    named = f"the widest, such as {widest.layers:.0f} layers of width {widest.width:,.0f}."
+    assert named in run(tmp_path, table)[1]
 
 
 @pytest.mark.slow

@@ -59,6 +59,14 @@ def test_the_choice_is_that_of_a_plain_search(tmp_path, options, within, binds):
     assert 0.99 < counts.parameters(resolve(planned).architecture) / expected.parameters <= 1
 
 
+def test_a_tie_that_writes_much_faster_is_named(tmp_path):
+    facts, said = run(tmp_path, models(), flops=1e20, context=4096, target=PHONE, margin=0.02)
+    ties = pd.read_csv(tmp_path / "law/valley.csv").query("as_good")
+    fastest = ties.loc[ties.token_ms.idxmin()]
+    gain = facts["best"]["token_ms"] / fastest.token_ms
+    assert f"of width {fastest.width:,.0f}, would write {gain:.1f} times as fast." in said
+
+
 @pytest.mark.parametrize("most", [5e8, 6e8, 7e8])
 def test_without_an_effect_of_shape_a_limit_still_leaves_the_depth_to_time(tmp_path, most):
     table = models().assign(loss=of_size)

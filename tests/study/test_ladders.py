@@ -134,3 +134,9 @@ def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, mo
     first_screen, folded = report.split("\n## ", 1)
     assert "the law favours" in first_screen and "Fitted without the largest size" in folded
     assert "Mind this." in json.loads((out / "law.json").read_text())["notes"]
+
+    stored = out / "study.toml"
+    stored.write_text(stored.read_text().replace("[profile]", "[profile]\nbudget_ms = 1e-3"))
+    publish.report(StudyFolder(epath.Path(out)))
+    first_screen, folded = (out / "report.md").read_text().split("\n## ", 1)
+    assert "be held to the budget" in first_screen and "the budget of 0.001 ms" in folded

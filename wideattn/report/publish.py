@@ -84,11 +84,13 @@ def contents(
     first = ladder.answer if ladder else answer.of_a_study(found, choice)
     if ladder:
         own = answer.qualifications(found, choice._replace(notes=()))
+        own += [choice.sentence] if found.study.profile.budget_ms else []
         first = first._replace(qualifications=[*first.qualifications, *own])
     overview = across([found]) if "model.attention" in found.study.sweep else []
     table = [tables.accuracy(found)] if found.points else []
-    # A law pools the points, so a verdict in words on each would only repeat the table.
-    words = notes(found) if ladder and ladder.facts else verdict(found)
+    # A law pools the points, so words on each would only repeat the tables, but for a budget.
+    is_pooled = ladder and ladder.facts and not found.study.profile.budget_ms
+    words = notes(found) if is_pooled else verdict(found)
     controlled, tested = differences.from_control(found), verdicts.of_study(found)
     of_tests = [*tests.sentence(tested), *tests.table(tested)]
     sections: dict[str, list[Block]] = {

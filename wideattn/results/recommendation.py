@@ -239,13 +239,17 @@ def _at(point: Point, findings: Findings) -> Recommendation:
     entry = next((entry for entry in entries if str(entry.shape) == chosen.name), None)
     name, run = (entry.label, entry.best_on_validation) if entry else (chosen.name, None)
     score = metric.with_unit(metric.sign * chosen.mean)
-    opening = f"Use {name if entry else f'the baseline, {name}'}: it scores {score}, and is the"
+    opening = f"Use {name if entry else f'the baseline, {name}'}: it scores {score}, and"
     if len(candidates) == 1:
         which = f"{within} that learned" if len(point.entries) > 1 else " in this study"
-        return Recommendation(chosen.name, f"{opening} only shape{which}.", run)
-    found = Recommendation(chosen.name, f"{opening} {cheapest} model{within} {close}.", run)
-    cheaper = itertools.takewhile(lambda one: one is not chosen, candidates)
-    if names := [one.name for one in cheaper if not choice.is_behind(one, candidates, margin)]:
+        return Recommendation(chosen.name, f"{opening} is the only shape{which}.", run)
+    rivals = [one for one in candidates if not choice.is_behind(one, candidates, margin)]
+    reason = f"is the {cheapest} model{within} {close}"
+    if len(rivals) == 1:  # so its cost played no part
+        reason = f"every other model{within} is shown to be over {metric.amount(margin)} behind"
+    found = Recommendation(chosen.name, f"{opening} {reason}.", run)
+    cheaper = itertools.takewhile(lambda one: one is not chosen, rivals)
+    if names := [one.name for one in cheaper]:
         found = found.noting(f"These cost less, but may be further behind: {', '.join(names)}.")
     if not entry and chosen.name not in point.baseline_costs:
         found = found.noting("So simple a baseline is not timed, and counts as the cheapest.")

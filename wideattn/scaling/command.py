@@ -220,9 +220,11 @@ def _answer(report: _Report, search: Search, asked: Question) -> Answer:
     report.facts["best"] |= best.drop("as_good").astype(float).to_dict()
     report.facts["binding"] = search.binding
     report.facts["cost_of_limits"] = search.cost_of_limits
-    caption = "The choice, and any shapes that tie with it."
+    caption = "The choice, and then shapes that tie with it, from deep to wide."
     report.more.append(words.table("shapes", listed.drop(columns=["low", "high"]), caption))
-    brief = listed[["layers", "width", "predicted", "token_ms", "cache_mb"]].head(4)
+    ends = [listed.index[0], listed.aspect_ratio.idxmin(), listed.aspect_ratio.idxmax()]
+    brief = listed.loc[list(dict.fromkeys(ends))]
+    brief = brief[["layers", "width", "predicted", "token_ms", "cache_mb"]]
     figure = figures.front(fronts, best, search.limits, search.device.name)
     return Answer(
         words.headline(search, best), figure, words.table("answer", brief, caption), [], None

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 
 from wideattn.report.render.document import Table, counted
+from wideattn.report.sections.law import shape_of
 from wideattn.results.ladder import MOST_PASSES, flops_of
 from wideattn.scaling.choice import FLAGS, TEXT, Search
 from wideattn.scaling.support import BEYOND
 from wideattn.system.console import some
 
+_WORTH_NAMING = 1.2  # times the choice's speed
 _SHOWN = {
     **{name: (name, "{:,.0f}") for name in ("width", "layers", "parameters", "tokens")},
     **{name: (name, "{:.3f}") for name in ("predicted", "low", "high")},
@@ -28,14 +30,10 @@ def table(name: str, rows: pd.DataFrame, caption: str) -> Table:
 
 def headline(search: Search, best: pd.Series) -> str:
     return (
-        f"For {search.flops:.3g} FLOPs, train {_shape(best)} ({best.parameters:,.0f} parameters) "
-        f"on {best.tokens:,.0f} tokens, for a loss of {best.predicted:.3f} (95% interval "
+        f"For {search.flops:.3g} FLOPs, train {shape_of(best)} ({best.parameters:,.0f} parameters) "
+        f"on {best.tokens:,.0f} tokens, for a loss of {best.predicted:.3f} nats (95% interval "
         f"{best.low:.3f} to {best.high:.3f})."
     )
-
-
-def _shape(row: pd.Series) -> str:
-    return f"{counted(row.layers, 'layer')} of width {row.width:,.0f}"
 
 
 def of_the_choice(search: Search, valley: pd.DataFrame, margin: float) -> list[str]:
@@ -48,10 +46,10 @@ def of_the_choice(search: Search, valley: pd.DataFrame, margin: float) -> list[s
         if good.aspect_ratio.max() > 0.9 * BEYOND * (data.width / data.layers).max():
             of_shape += " No wider shape was searched, since none was measured near there."
     else:
-        of_shape = (
-            "So the losses choose the size and the tokens, and this is that size's fastest shape."
-        )
-    notes = [of_shape, *_of_limits(search)]
+        of_shape = "So the losses choose the size, and time chooses among its shapes."
+    notes, fastest = [of_shape, *_of_limits(search)], good.loc[good.token_ms.idxmin()]
+    if (gain := best.token_ms / fastest.token_ms) > _WORTH_NAMING:
+        notes.append(f"A tie, {shape_of(fastest)}, would write {gain:.1f} times as fast.")
     training, serving = best.flops_a_token * np.array([best.tokens, search.serve_tokens / 3])
     if serving:
         notes.append(f"Serving takes {serving / search.flops:.0%} of the budget.")
@@ -70,7 +68,7 @@ def _of_limits(search: Search) -> list[str]:
     notes = [
         f"The limit{'s that bind are' if names[1:] else ' that binds is'} {' and '.join(names)}, "
         f"at a cost of {search.cost_of_limits:.2%} in loss. Without limits, the answer would be "
-        f"{_shape(free)}, with {free.parameters:,.0f} parameters, a cache of "
+        f"{shape_of(free)}, with {free.parameters:,.0f} parameters, a cache of "
         f"{free.cache_mb:,.4g} MB and {free.token_ms:.3g} ms a token."
     ]
     if TEXT in search.binding:
@@ -97,7 +95,7 @@ def of_training(listed: pd.DataFrame, target: str) -> str:
     source, hours = listed.source.iloc[0], listed.least_chip_hours
     words = f"Training on {target} takes at least {hours.iloc[0]:.3g} chip-hours ({source})."
     if "formula" not in source and hours.iloc[0] > 1.02 * hours.min():
-        words += f" The fastest to train is {_shape(listed.loc[hours.idxmin()])}."
+        words += f" The fastest to train is {shape_of(listed.loc[hours.idxmin()])}."
     if not listed.fits.all():
         words += " Not all shapes fit as they are set; `wideattn plan --target` names a remedy."
     return words

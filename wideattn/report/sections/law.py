@@ -66,22 +66,25 @@ def matters(effect: Effect) -> str:
         return "Shape is not shown to matter, since no two shapes have a like size and budget"
     excess, test = effect.by_ratio(), f"(p = {effect.p_value:.2g} over {len(effect.models)} shapes)"
     if effect.is_shown:
-        return f"Shape matters, by {np.ptp(excess):.1%} of the loss {test}"
+        return f"Shape matters at like size and budget, by {np.ptp(excess):.1%} of the loss {test}"
     ratios = f"from {excess.index[0]:.3g} to {excess.index[-1]:.3g}"
     return f"Shape is not shown to matter for width / layers {ratios} {test}"
 
 
 def answer(fit: Fit, notes: list[str], step: Command | None) -> Answer:
     """The first screen of a law that has been asked for no budget."""
-    sentence = matters(fit.effect)
+    sentence, largest = matters(fit.effect), fit.table[fit.held_out]
     if fit.effect.is_shown:
-        largest = fit.table[fit.held_out]
         best = largest.iloc[(fit.law(largest) / fit.laws["without_shape"](largest)).argmin()]
-        favoured = f"{counted(best.layers, 'layer')} of width {best.width:,.0f}"
-        sentence += f", and at the largest size the law favours {favoured}"
+        sentence += f", and at the largest size the law favours {shape_of(best)}"
     elif not fit.effect.models.empty:
-        sentence += ", so take the fastest in that range"
+        widest = largest.iloc[(largest.width / largest.layers).argmax()]
+        sentence += f", so for speed take the widest, such as {shape_of(widest)}"
     return Answer(f"{sentence}.", figure(fit.effect), _best_by_size(fit), notes, step)
+
+
+def shape_of(row: pd.Series) -> str:
+    return f"{counted(row.layers, 'layer')} of width {row.width:,.0f}"
 
 
 def _best_by_size(fit: Fit) -> Table:

@@ -29,7 +29,8 @@ def _held(findings: Findings) -> Iterator[str]:
     study = findings.study
     yield "Equal: head size, and under each seed the order of the batches of the same texts."
     by_rule: dict[str, list[Point]] = defaultdict(list)
-    for point in findings.points:
+    compared = [point for point in findings.points if len(point.entries) > 1]
+    for point in compared:
         by_rule[point.entries[0].run.study.hold].append(point)
     for rule, points in by_rule.items():
         yield (
@@ -38,7 +39,7 @@ def _held(findings: Findings) -> Iterator[str]:
             f"with, and {_spread(points, 'forward_flops'):.2f} times the FLOPs with every row "
             "computed. Training time is not equal either."
         )
-    yield from _budgets(findings.points)
+    yield from _budgets(compared)
     if TUNED in study.sweep:
         grid = ", ".join(f"{rate:g}" for rate in study.sweep[TUNED])
         yield f"The learning rate was chosen for each shape on validation, from {grid}."
@@ -69,7 +70,8 @@ def _budgets(points: Sequence[Point]) -> Iterator[str]:
         else:
             of_equal_steps.append(point)
     if of_equal_steps:
-        which = "Shapes" if len(of_equal_steps) == len(points) else "Elsewhere, shapes"
+        labels = "; ".join(point.label for point in of_equal_steps)
+        which = "Shapes" if len(of_equal_steps) == len(points) else f"With {labels}, shapes"
         yield (
             f"{which} that are compared had the same budget of steps, though one's step has up to "
             f"{_spread(of_equal_steps, 'step_flops'):.1f} times the FLOPs of another's. "

@@ -120,13 +120,23 @@ def _estimate(scores: Scores, stands_alone: bool, comparisons: int, items: int =
 def against_the_loss(findings: Findings) -> Iterator[str]:
     """In words, each difference that a test shows and the study's own score does not."""
     verdicts = {id(one.entry): one.verdict for p in findings.points for one in p.comparisons}
-    tests: dict[tuple[str, str], list[str]] = defaultdict(list)
+    tests: dict[str, list[str]] = defaultdict(list)
     for row in of_study(findings):
         if row.verdict in DIFFERENT and verdicts.get(id(row.contender.entry)) != row.verdict:
-            where = f" with {row.measure.group.label}" if row.measure.group.label else ""
-            relation = f"{row.contender.name} is {row.verdict} than {row.reference.name}"
-            more = " and ".join(row.comparison.advantages if row.comparison else ())
-            cost = f" (the winner had more {more})" if more else ""
-            tests[relation, where + cost].append(row.measure.test)
-    for (relation, conditions), names in tests.items():
-        yield f"{relation} on {some(names, most=4)}{conditions}"
+            assert row.difference is not None
+            amount = f"{row.metric.signed(row.difference.mean)} {row.metric.step}s"
+            tests[_relation(row)].append(f"{row.measure.test} ({amount})")
+    for relation, names in tests.items():
+        yield f"{relation} on {some(names, most=4)}"
+
+
+def _relation(row: Row) -> str:
+    """Such as "1x4 is worse than 4x2, which had more weights,", which a test follows."""
+    own, other = row.contender.name, row.reference.name
+    if more := " and ".join(row.comparison.advantages if row.comparison else ()):
+        if row.verdict == "better":
+            own += f", which had more {more},"
+        else:
+            other += f", which had more {more},"
+    where = f"with {row.measure.group.label}, " if row.measure.group.label else ""
+    return f"{where}{own} is {row.verdict} than {other}"
