@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint reference docs figures gpu-check cuda-compiler gpu-compile-check tpu-check
+.PHONY: install demo test test-slow test-long test-references lint reference docs figures gpu-check cuda-compiler gpu-compile-check tpu-check
 
 install: .venv/installed
 
@@ -18,8 +18,12 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # PyTorch comes last: once it is installed, tensorboardX imports it into every process that trains.
-test-slow: install
+test-slow: test-long test-references
+
+test-long: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "slow and not references"
+
+test-references: install
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,references]"
 	$(BIN)/pytest -n 2 -m references
 
