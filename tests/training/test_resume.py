@@ -19,7 +19,7 @@ RUN = "runs/2x1-seed0"
 
 # Runs the command, and signals itself just before the given call of a method.
 SIGNALLED = """
-import os, pkgutil, sys
+import os, pkgutil, signal, sys, time
 from wideattn.cli import main
 owner, method, call, number = sys.argv[1:5]
 del sys.argv[1:5]
@@ -29,6 +29,8 @@ def signalling(*args, **kwargs):
     calls.append(None)
     if len(calls) == int(call):
         os.kill(os.getpid(), int(number))
+        if "--hosts" in sys.argv and int(number) == signal.SIGTERM:
+            time.sleep(3)  # JAX looks for it once a second, in which a tiny study can finish
     return original(*args, **kwargs)
 setattr(owner, method, signalling)
 main()

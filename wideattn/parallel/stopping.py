@@ -21,6 +21,7 @@ def check_hosts() -> None:
     """Raises `Stopped` on all hosts at once, when any of them has had SIGTERM.
 
     JAX's runtime holds that signal on several hosts, so long work of any kind must call this.
+    It looks for the signal once a second, so work that is about to end may still finish.
     """
     if multihost_utils.reached_preemption_sync_point(next(_checks)):
         raise Stopped(signal.SIGTERM)
