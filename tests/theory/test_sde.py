@@ -12,6 +12,7 @@ from scipy.special import softmax
 import wideattn
 from tests.model.models import architecture
 from tests.studies import cli
+from wideattn.cli.theory import covariance
 from wideattn.model.blocks.shaped import Shaped
 from wideattn.model.execution import Context
 from wideattn.system.errors import UserError
@@ -176,8 +177,11 @@ def test_the_command_writes_every_table_and_figure(tmp_path):
 
 
 @pytest.mark.slow
-def test_at_width_200_the_network_follows_the_sde_and_unshaped_attention_collapses(tmp_path):
-    assert cli("covariance", "--out", tmp_path).returncode == 0
+def test_at_width_200_the_network_follows_the_sde_and_unshaped_attention_collapses(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("wideattn.theory.covariance._SIDE_SAMPLES", 8)  # which neither claim reads
+    covariance(str(tmp_path))
     assert pd.read_csv(tmp_path / "agreement.csv").ks[0] <= 0.05
     by_depth = pd.read_csv(tmp_path / "correlation.csv")
     assert by_depth.groupby("model").correlation.last()["unshaped"] > 0.99
