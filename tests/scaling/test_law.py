@@ -134,6 +134,14 @@ def test_without_an_effect_of_shape_it_gives_the_size_and_the_fastest_ratio_that
     assert named in run(tmp_path, table)[1]
 
 
+def test_the_ladder_that_it_suggests_is_no_wider_than_one_layer_allows(tmp_path):
+    table = models(ratios=(16, 256, 2000)).assign(loss=of_size)
+    facts, _ = run(tmp_path, noisy(table, np.random.default_rng(0), 0.0002, 0.0002))
+    (words,) = (one for one in facts["notes"] if "may settle it" in one)
+    widest = json.loads(words.split("`")[1].partition("=")[2])[-1]
+    assert widest == pytest.approx((6e8 / 12) ** 0.5, rel=0.02)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("law", "least", "most"), [(of_size, 0, 0.05), (known, 0.8, 1)])
 def test_shape_is_found_where_it_matters_and_seldom_where_it_does_not(law, least, most):

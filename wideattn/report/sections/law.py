@@ -135,8 +135,9 @@ def _what_would_settle_it(fit: Fit, margin: float) -> str:
     if enough and hidden > margin:
         return f"{words} {ladder_of(enough[0], seen.min(), seen.max())} would settle it."
     # More of the same would show little, and an effect grows with the square of the range.
-    farther = ladder_of(4, seen.min() / 4, seen.max() * 4)
-    return f"{words} {farther}, whose shapes lie farther apart, would settle it."
+    at_one_layer = (fit.table.width * np.sqrt(fit.table.layers)).max()  # with the same weights
+    farther = ladder_of(4, seen.min() / 4, min(seen.max() * 4, at_one_layer))
+    return f"{words} {farther}, whose shapes lie farther apart, may settle it."
 
 
 def formula(fit: Fit) -> Paragraph:
