@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from etils import epath
+from scipy import stats
 
 import wideattn
 from tests.report.folders import made_up
@@ -93,7 +94,7 @@ def test_the_table_across_types_and_studies(tmp_path):
     text = (tmp_path / "both/report.md").read_text()
     assert "Over 4 cases, wide minus deep is +2.0 points (95%" in text
     assert "Without 1 blind spot, it is +1.0 points" in text
-    assert "| listops | linear | +0.0 (+0.0 to +0.0) | +3.0 (" in text
+    assert "| listops | linear | +0.0 (−0.3 to +0.3) | +3.0 (" in text
     assert "re-implementation" in text and "missing: imdb-word, matching" in text
 
 
@@ -186,3 +187,33 @@ def test_a_study_that_cannot_decide_gives_the_command_that_adds_seeds(tmp_path):
     reported(tmp_path, {"seeds": [0]}, lambda _: (0.9, 0.9))
     first = (tmp_path / "report.md").read_text().partition("\n## ")[0]
     assert "cannot decide" in first and f"compare {tmp_path} --set 'seeds=[0,1,2]'" in first
+
+
+@pytest.mark.parametrize(
+    ("margin", "expected", "chosen"), [(0.001, "inconclusive", None), (0.003, "equivalent", "1x2")]
+)
+def test_agreeing_on_every_example_shows_only_what_so_many_examples_can(
+    tmp_path, margin, expected, chosen
+):
+    table, text = reported(tmp_path, {"compare.margin": margin}, lambda _: (0.9, 0.9))
+    never_differs = stats.binomtest(0, 2000).proportion_ci()
+    assert (table.high[0], table.verdict[0]) == (pytest.approx(never_differs.high, 0.01), expected)
+    found = json.loads((tmp_path / "recommendation.json").read_text())
+    assert found["choice"] == chosen
+    if not chosen:
+        assert "More test examples would narrow it most." in text
+        assert "--set compare.margin=0.0022" in text
+
+
+def test_a_rare_class_widens_a_tie_in_balanced_accuracy_and_no_score_passes_1(tmp_path):
+    folder = made_up(tmp_path, tiny({"compare.metric": "balanced_accuracy"}), lambda _: (1, 1))
+    labels = (np.arange(2000) < 20).astype(int)
+    for file in tmp_path.glob("runs/*/predictions.csv"):
+        pd.read_csv(file).assign(label=labels, prediction=labels).to_csv(file, index=False)
+    publish.report(folder)
+    in_the_rare_class = stats.binomtest(0, 20).proportion_ci().high
+    assert pd.read_csv(tmp_path / "comparison.csv").high[0] == pytest.approx(
+        in_the_rare_class / 2, abs=1e-4
+    )
+    assert json.loads((tmp_path / "recommendation.json").read_text())["choice"] is None
+    assert pd.read_csv(tmp_path / "scores.csv").high.max() == 1

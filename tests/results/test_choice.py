@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from wideattn.results.choice import Candidate, choose, is_behind, needs
+from wideattn.results.choice import Candidate, choose, is_behind, least_margin, needs
+from wideattn.results.statistics import of_predictions
 
 MARGIN = 0.02
 
@@ -53,3 +54,33 @@ def test_only_a_candidate_that_trails_by_more_than_the_margin_is_behind():
         for name, mean in (("best", 0.9), ("near", 0.895), ("far", 0.6))
     ]
     assert [is_behind(one, everyone, 0.01) for one in everyone] == [False, False, True]
+
+
+def classifiers(counts, *scores):
+    return [
+        Candidate(str(name), dict.fromkeys(range(3), own), counts)
+        for name, own in enumerate(scores)
+    ]
+
+
+@pytest.mark.parametrize("counts", [[20], [60], [150], [980, 20], [900, 70]])
+def test_a_difference_that_few_examples_would_show_is_seldom_passed_over(counts):
+    """It lies in the last class, and the classes weigh alike."""
+    rng, chosen = np.random.default_rng(0), []
+    labels = np.repeat(range(len(counts)), counts)
+    for _ in range(400):
+        errs = (labels == labels[-1]) & (rng.random(len(labels)) < 1.01 * MARGIN * len(counts))
+        worse = of_predictions(labels, labels + errs, "balanced_accuracy")
+        study = classifiers(counts, worse, np.ones(len(labels)))
+        chosen.append(choose(study, MARGIN) is study[0])
+    assert np.mean(chosen) <= 0.05
+
+
+@pytest.mark.parametrize("examples", [20, 100, 200])
+def test_a_tie_asks_for_the_fewest_examples_and_the_least_margin_that_decide_it(examples):
+    def tie(count):
+        return classifiers([count], *np.ones((4, count)))
+
+    enough, margin = needs(tie(examples), MARGIN).examples, least_margin(tie(examples))
+    assert choose(tie(enough), MARGIN) and not choose(tie(enough - 1), MARGIN)
+    assert choose(tie(examples), margin) and not choose(tie(examples), 0.99 * margin)

@@ -128,11 +128,14 @@ def test_a_ladders_report_begins_with_its_law_or_with_why_it_has_none(folder, mo
 
     table = files.completed(known_losses().assign(place="a run", flops=1e18))
     monkeypatch.setattr(losses, "of_studies", lambda _: losses.Losses(table, ["Mind this."]))
+    against = "wideattn.results.recommendation.against_the_loss"
+    monkeypatch.setattr(against, lambda _: ["1x2 is worse than 2x1 on pairs"])
     publish.report(StudyFolder(epath.Path(out)))
     report = (out / "report.md").read_text()
     assert report.split("\n\n")[1].startswith("**Shape matters") and "--flops 4.0e+18" in report
     first_screen, folded = report.split("\n## ", 1)
     assert "the law favours" in first_screen and "Fitted without the largest size" in folded
+    assert "1x2 is worse than 2x1 on pairs" in first_screen
     assert "Mind this." in json.loads((out / "law.json").read_text())["notes"]
 
     stored = out / "study.toml"

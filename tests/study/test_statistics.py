@@ -52,6 +52,18 @@ def test_the_noise_of_balanced_accuracy_is_that_of_the_recalls():
     assert found.half_width == pytest.approx(1.96 * (0.09 / 949 + 0.09 / 49) ** 0.5 / 2, rel=0.01)
 
 
+def test_the_least_half_width_is_the_largest_difference_that_can_go_unseen():
+    def least(*counts):
+        return Estimate(0, 0, 0).of_answers(counts).half_width
+
+    assert least(40) == pytest.approx(stats.binomtest(0, 40).proportion_ci().high)
+    assert least(20, 20) == pytest.approx(least(40))
+    rare, common = np.meshgrid(*[np.linspace(0, 1, 1001)] * 2)
+    for few, many in ((1, 3), (5, 6), (20, 980)):
+        may_miss = (1 - rare) ** few * (1 - common) ** many >= 0.025
+        assert least(few, many) == pytest.approx((rare + common)[may_miss].max() / 2, abs=1e-3)
+
+
 def test_one_seed_gives_no_interval():
     alone = estimate(np.ones((1, 100)))
     assert math.isnan(alone.low)

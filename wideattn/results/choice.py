@@ -18,6 +18,8 @@ class Candidate(NamedTuple):
     name: str
     by_seed: Mapping[int, Float[np.ndarray, " examples"]]
     """More is better. A baseline has the same scores under every seed."""
+    answers: Sequence[int] = ()
+    """For a classifier, the counts that `Estimate.of_answers` takes."""
 
     @property
     def mean(self) -> float:
@@ -54,24 +56,35 @@ def needs(candidates: Sequence[Candidate], margin: float) -> Needs | None:
     return Needs(max(one.seeds for one in each), max(one.examples for one in each))
 
 
+def least_margin(candidates: Sequence[Candidate]) -> float:
+    """That within which one of them would be chosen. NaN without intervals."""
+    lows = [[lead.low for lead, _ in _leads(one, candidates)] for one in candidates]
+    return float(-np.min(lows, 1).max())
+
+
 def _leads(candidate: Candidate, everyone: Sequence[Candidate]) -> list[tuple[Estimate, int]]:
     """The lead over each other candidate, with the number of seeds that the two share."""
     others, found = [other for other in everyone if other is not candidate], []
     for other in others:
         shared = [seed for seed in candidate.by_seed if seed in other.by_seed]
         paired = np.array([candidate.by_seed[seed] - other.by_seed[seed] for seed in shared])
-        nothing = Estimate(math.nan, math.nan, math.nan)
-        found.append((statistics.estimate(paired, len(others)) if shared else nothing, len(shared)))
+        if not shared:
+            found.append((Estimate(math.nan, math.nan, math.nan), 0))
+            continue
+        lead = statistics.estimate(paired, len(others)).of_answers(candidate.answers, len(others))
+        found.append((lead, len(shared)))
     return found
 
 
 def _needs(lead: Estimate, seeds: int, examples: int, margin: float, comparisons: int) -> Needs:
-    room, example_part = lead.mean + margin, lead.example_part
-    if example_part > 0.9 * room:  # seeds alone would never do, so examples take half of the room
-        examples = math.ceil(examples * 2 * (example_part / room) ** 2)
-        example_part = room / math.sqrt(2)
     if lead.low >= -margin:
         return Needs(seeds, 0)
+    room, example_part, times = lead.mean + margin, lead.example_part, 1.0
+    if example_part > 0.9 * room:  # seeds alone would never do, so examples take half of the room
+        times = 2 * (example_part / room) ** 2
+    if lead.least > room:  # which falls with their number, and not with its root
+        times = max(times, math.log1p(-lead.least) / math.log1p(-room))
+    examples, example_part = math.ceil(times * examples), example_part / math.sqrt(times)
 
     def width(count: int) -> float:
         return stats.t.ppf(1 - statistics.ALPHA / comparisons / 2, count - 1) / math.sqrt(count)

@@ -95,7 +95,16 @@ class Entry:
     def estimate(self, scores: Scores, comparisons: int = 1) -> Estimate:
         """Of its own scores, or of their differences from another's."""
         over = statistics.over_examples if self.stands_alone else statistics.estimate
-        return over(scores, comparisons)
+        return over(scores, comparisons).of_answers(self.answers, comparisons)
+
+    @cached_property
+    def answers(self) -> list[int]:
+        """A classifier's test examples, counted in groups that its metric weighs alike."""
+        if not (one := self.best_on_validation).has_labels:
+            return []
+        if self.run.study.compare.metric == "balanced_accuracy":
+            return one.predictions.label.value_counts().tolist()
+        return [len(one.predictions)]
 
     @property
     def sign(self) -> int:

@@ -36,12 +36,18 @@ class Recommendation(NamedTuple):
     pending: tuple[str, ...] = ()
     """Why the choice may yet change."""
     wider_margin: float | None = None
-    """Where a source is kept: the least margin within which a faster shape would be."""
+    """The least margin that would decide the study, or replace a source by a faster shape."""
+    contradictions: tuple[str, ...] = ()
+    """Differences that a test set shows, and the study's own score does not."""
 
     @property
     def qualifications(self) -> list[str]:
-        provisional = [f"This is provisional: {'; '.join(self.pending)}."] if self.pending else []
-        return [*provisional, *self.notes]
+        found = [f"This is provisional: {'; '.join(self.pending)}."] if self.pending else []
+        found += self.notes
+        if self.contradictions:
+            shown = some(self.contradictions, "; ", most=4)
+            found.append(f"A test shows what the study's own score does not: {shown}.")
+        return found
 
     @property
     def reason(self) -> str:
@@ -90,11 +96,9 @@ def standing(entry: Entry, findings: Findings) -> Standing:
 
 
 def recommend(findings: Findings) -> Recommendation:
-    found = _as_things_stand(findings)._replace(pending=tuple(_pending(findings)))
-    if contrary := list(against_the_loss(findings)):
-        shown = "A test shows what the study's own score does not: "
-        return found.noting(f"{shown}{some(contrary, '; ', most=4)}.")
-    return found
+    return _as_things_stand(findings)._replace(
+        pending=tuple(_pending(findings)), contradictions=tuple(against_the_loss(findings))
+    )
 
 
 def _pending(findings: Findings) -> Iterator[str]:
@@ -265,11 +269,14 @@ def _cheapest_first(
     for entry, time in zip(entries, times, strict=True):
         scores = {seed: sign * one.scores for seed, one in entry.seeds.items()}
         cost = time if is_timed and time else entry.facts["step_flops"]
-        priced.append(((cost, entry.shape.layers), Candidate(str(entry.shape), scores)))
+        candidate = Candidate(str(entry.shape), scores, entry.answers)
+        priced.append(((cost, entry.shape.layers), candidate))
     for baseline in baselines:
         time = point.baseline_costs.get(baseline, {}).get("latency_ms", 0)
         scores = dict.fromkeys(findings.study.seeds, sign * point.baselines[baseline])
-        priced.append(((time if is_timed else 0, time), Candidate(baseline, scores)))
+        priced.append(
+            ((time if is_timed else 0, time), Candidate(baseline, scores, entries[0].answers))
+        )
     priced.sort(key=lambda pair: pair[0])
     all_timed = is_timed and set(baselines) <= set(point.baseline_costs)
     return [candidate for _, candidate in priced], "quickest" if all_timed else "cheapest"
@@ -279,11 +286,13 @@ def _undecided(candidates: list[Candidate], findings: Findings, why: str) -> Rec
     leader = max(candidates, key=lambda one: one.mean)
     needs = choice.needs(candidates, findings.study.compare.margin)
     sentence = f"This study cannot decide: {leader.name} has the best mean, but {why}."
+    least = choice.least_margin(candidates)
+    found = Recommendation(None, sentence, needs=needs, wider_margin=least if least > 0 else None)
     if not needs:
         remedy = "An interval takes two seeds that all shapes have finished, and three are better."
         if not findings.study.compare.margin:
             remedy += " A tie can be shown only if compare.margin is above 0."
-        return Recommendation(None, sentence, notes=(remedy,))
+        return found.noting(remedy)
     seeds = needs.seeds - min(len(one.by_seed) for one in candidates)
     examples = needs.examples - len(next(iter(leader.by_seed.values())))
     more = []
@@ -291,5 +300,4 @@ def _undecided(candidates: list[Candidate], findings: Findings, why: str) -> Rec
         more.append(f"{seeds:,} more seed{'' if seeds == 1 else 's'}")
     if examples > 0:
         more.append(f"{float(f'{examples:.2g}'):,.0f} more test examples")
-    remedy = f"If the scores hold, about {' and '.join(more)} would decide it."
-    return Recommendation(None, sentence, needs=needs, notes=(remedy,))
+    return found.noting(f"If the scores hold, about {' and '.join(more)} would decide it.")

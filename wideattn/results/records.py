@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wideattn.config.sweep import Run, as_columns
+from wideattn.data.metrics import OF_CLASSES
 from wideattn.results import statistics
 from wideattn.results.effects import effects
 from wideattn.results.entries import Comparison, Outcome
@@ -101,10 +102,11 @@ def scores(findings: Findings) -> pd.DataFrame:
     for point in findings.points:
         for entry in point.entries:
             test = entry.test
+            low, high = np.clip([test.low, test.high], 0, 1 if metric in OF_CLASSES else None)
             rows.append(
                 as_columns(entry.run.point)
                 | {"shape": str(entry.shape), "metric": metric, "seeds": len(entry.seeds)}
-                | {"score": test.mean, "low": test.low, "high": test.high}
+                | {"score": test.mean, "low": low, "high": high}
                 | {"width": entry.run.study.model.width, "parameters": entry.facts["parameters"]}
                 | {"training_tflops": entry.training_tflops, "training_s": findings.seconds(entry)}
             )
@@ -185,7 +187,11 @@ def by_depth(findings: Findings) -> pd.DataFrame:
                 continue
             correct = np.stack([one.correct for one in entry.seeds.values()])
             for depth in sorted(facts.depth.unique()):
-                found = statistics.estimate(correct[:, facts.depth.to_numpy() == depth])
+                there = correct[:, facts.depth.to_numpy() == depth]
+                found = statistics.estimate(there)
+                if entry.answers:
+                    found = found.of_answers([there.shape[1]])
+                low, high = np.clip([found.low, found.high], 0, 1)
                 own = {"shape": str(entry.shape), "depth": depth, "accuracy": found.mean}
-                rows.append(point.settings | own | {"low": found.low, "high": found.high})
+                rows.append(point.settings | own | {"low": low, "high": high})
     return pd.DataFrame(rows)

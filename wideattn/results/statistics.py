@@ -1,11 +1,12 @@
 """Intervals that cover both seed and test-set noise, and the verdicts drawn from them."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import stats
+from scipy import optimize, stats
 
 from wideattn.data.metrics import example_scores
 
@@ -22,11 +23,13 @@ class Estimate(NamedTuple):
     seed_part: float
     """The half-width if test examples were unlimited. NaN with one seed."""
     example_part: float
-    """The half-width if seeds were unlimited."""
+    """The half-width that the examples' spread gives if seeds were unlimited."""
+    least: float = 0
+    """The half-width below which so few examples show nothing, however well they agree."""
 
     @property
     def half_width(self) -> float:
-        return math.hypot(self.seed_part, self.example_part)
+        return float(np.maximum(math.hypot(self.seed_part, self.example_part), self.least))
 
     @property
     def low(self) -> float:
@@ -35,6 +38,26 @@ class Estimate(NamedTuple):
     @property
     def high(self) -> float:
         return self.mean + self.half_width
+
+    def of_answers(self, counts: Sequence[int], comparisons: float = 1) -> "Estimate":
+        """For answers that are right or wrong. `counts` are those of groups that weigh alike."""
+        return self._replace(least=_unseen(np.array(counts), comparisons)) if counts else self
+
+
+def _unseen(counts: Int[np.ndarray, " groups"], comparisons: float) -> float:
+    """The largest mean share of differing answers that so many examples may all miss by luck.
+
+    They miss with a chance of the product of agreement ** count. At a given chance, the mean
+    agreement is lowest if each group's is in proportion to its count, as far as 1 allows.
+    """
+    log_chance = math.log(ALPHA / comparisons / 2)
+
+    def log_agreement(shift: float) -> Float[np.ndarray, " groups"]:
+        return np.minimum(np.log(counts) + shift, 0)
+
+    lowest = 2 * log_chance - math.log(counts.max())
+    shift = optimize.brentq(lambda one: counts @ log_agreement(one) - log_chance, lowest, 0)
+    return float(1 - np.exp(log_agreement(shift)).mean())
 
 
 def estimate(scores: Scores, comparisons: float = 1) -> Estimate:

@@ -13,7 +13,6 @@ from wideattn.config.sweep import as_columns, at_point, identity, parameter_budg
 from wideattn.data.metrics import Metric
 from wideattn.report.render.document import Block, Bullets, Heading, Table, counted
 from wideattn.report.sections.verdict import interval
-from wideattn.results import statistics
 from wideattn.results.entries import Entry
 from wideattn.results.findings import Findings, Point
 from wideattn.results.statistics import Estimate
@@ -129,7 +128,7 @@ def _task(findings: Findings, point: Point, studies: Sequence[Findings]) -> str:
 
 def _row(cell: _Cell, comparisons: int, metric: Metric) -> dict[str, str]:
     paired = cell.wide.minus(cell.deep)
-    difference = None if paired is None else statistics.estimate(paired, comparisons)
+    difference = None if paired is None else cell.wide.estimate(paired, comparisons)
     notes = [f"{e.shape} not learned" for e in (cell.deep, cell.wide) if not cell.point.learned(e)]
     return {
         "task": cell.task,
@@ -152,9 +151,9 @@ def _overall(cells: list[_Cell]) -> Estimate | None:
         if not seeds:
             return None
         paired = [c.wide.scores(sorted(seeds)) - c.deep.scores(sorted(seeds)) for c in own]
-        parts.append(statistics.estimate(np.sum(paired, 0) / len(cells)))
-    means, by_seed, by_example = zip(*parts, strict=True)
-    return Estimate(math.fsum(means), math.hypot(*by_seed), math.hypot(*by_example))
+        parts.append(np.array(own[0].wide.estimate(np.mean(paired, 0))) * len(own) / len(cells))
+    means, *half_widths = zip(*parts, strict=True)
+    return Estimate(math.fsum(means), *(math.hypot(*each) for each in half_widths))
 
 
 def _in_words(estimate: Estimate | None, metric: Metric) -> str:
@@ -179,7 +178,7 @@ def _against_softmax(cells: list[_Cell], metric: Metric) -> list[Block]:
     ]
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for cell, entry, paired in pairs:
-        found = statistics.estimate(paired, len(pairs))
+        found = entry.estimate(paired, len(pairs))
         row = rows.setdefault(cell[:2], {"task": cell.task, "attention": cell.attention})
         ends = interval(found, metric) or "one seed"
         row[str(entry.shape)] = f"{metric.signed(found.mean)} ({ends})"

@@ -76,11 +76,16 @@ def _next_step(findings: Findings, choice: Recommendation) -> Command | None:
     if _all_know_little(findings, point) or not any(map(point.learned, point.entries)):
         return _training_longer(findings, point)
     wanted = choice.needs.seeds if choice.needs else 3
-    if wanted <= len(study.seeds):
-        best = max(point.entries, key=lambda entry: entry.merit).best_on_validation
-        line = f"wideattn evaluate {shlex.quote(str(best.folder.path))} --file MORE_DATA"
-        return Command("To score the leader on more examples", line)
-    return _adding_seeds(findings, wanted)
+    if wanted > len(study.seeds):
+        return _adding_seeds(findings, wanted)
+    return _widening_the_margin(findings, choice.wider_margin) if choice.wider_margin else None
+
+
+def _widening_the_margin(findings: Findings, least: float) -> Command:
+    step = 10.0 ** (math.floor(math.log10(least)) - 1)
+    margin = round(math.ceil(least / step) * step, 12)
+    line = f"wideattn compare {findings.argument} --set compare.margin={margin:g}"
+    return Command(f"To accept a loss of up to {findings.metric.amount(margin)}", line)
 
 
 def _training_longer(findings: Findings, point: Point) -> Command:
@@ -115,9 +120,7 @@ def _use(findings: Findings, choice: Recommendation, point: Point) -> Command | 
 
 def _of_reshaped(findings: Findings, choice: Recommendation, point: Point) -> Command | None:
     if choice.wider_margin:
-        margin = math.ceil(100 * choice.wider_margin) / 100
-        line = f"wideattn compare {findings.argument} --set compare.margin={margin:g}"
-        return Command("To accept that loss", line)
+        return _widening_the_margin(findings, choice.wider_margin)
     if choice.choice == str(point.reference_shape):
         return None
     line = f"wideattn export {findings.argument} --format gguf"

@@ -128,7 +128,8 @@ def _sentence(comparison: Comparison, point: Point, findings: Findings) -> str:
     claim += f" (95% interval {interval(difference, metric)}), with {costs(comparison)}."
     if comparison.verdict != "inconclusive":
         return claim
-    remedy = "seeds" if difference.seed_part > difference.example_part else "test examples"
+    of_examples = max(difference.example_part, difference.least)
+    remedy = "seeds" if difference.seed_part > of_examples else "test examples"
     return f"{claim} More {remedy} would narrow it most."
 
 

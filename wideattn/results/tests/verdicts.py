@@ -109,12 +109,10 @@ def _estimate(scores: Scores, stands_alone: bool, comparisons: int, items: int =
     found = [statistics.over_examples(scores, comparisons)]
     if not stands_alone:
         found.insert(0, statistics.estimate(scores, comparisons))
-    if items:  # even if all are alike, so large a share of others may not be
-        unseen = math.log(2 * comparisons / statistics.ALPHA) / items
-        found.append(Estimate(found[0].mean, 0, unseen))
     if math.isnan(found[0].half_width):
         return found[0]
-    return max(found, key=lambda one: one.half_width)
+    widest = max(found, key=lambda one: one.half_width)
+    return widest.of_answers([items], comparisons) if items else widest
 
 
 def against_the_loss(findings: Findings) -> Iterator[str]:
