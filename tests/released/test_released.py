@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from etils import epath
+from scipy import stats
 
 import wideattn
 from tests.studies import cli, curves_of, sets
@@ -81,6 +82,16 @@ def later_release(tmp_path):
     return run
 
 
+def with_todays_intervals(scores, study):
+    """A release's accuracies, whose intervals could have no width, or pass 0 and 1."""
+    examples = len(pd.read_csv(next(study.glob("runs/*/predictions.csv"))))
+    least = stats.binomtest(0, examples).proportion_ci().high
+    half = (scores.high - scores.score).clip(lower=least)
+    return scores.assign(
+        low=(scores.score - half).clip(0), high=(scores.score + half).clip(upper=1)
+    )
+
+
 @pytest.mark.slow
 def test_a_finished_study_keeps_its_latency_and_predictions_under_a_new_setting(
     unpack, later_release
@@ -89,7 +100,8 @@ def test_a_finished_study_keeps_its_latency_and_predictions_under_a_new_setting(
     before = pd.read_csv("study/scores.csv")
     later_release("report", "study")
     assert "Inference at batch 1, fast readout" in Path("study/report.md").read_text()
-    pd.testing.assert_frame_equal(pd.read_csv("study/scores.csv")[before.columns], before)
+    found = pd.read_csv("study/scores.csv")[before.columns]
+    pd.testing.assert_frame_equal(found, with_todays_intervals(before, Path("study")))
 
     texts = "a fine film", "dull"
     lines = later_release("predict", "study/runs/2x1-seed0", *texts, "--format", "jsonl")
@@ -130,7 +142,8 @@ def test_the_second_releases_folders_report_predict_and_resume(unpack, name, set
     before = pd.read_csv(finished / "scores.csv")
     reported = cli("report", finished)
     assert reported.returncode == 0, reported.stderr
-    pd.testing.assert_frame_equal(pd.read_csv(finished / "scores.csv"), before)
+    found = pd.read_csv(finished / "scores.csv")
+    pd.testing.assert_frame_equal(found, with_todays_intervals(before, finished))
 
     first, second = sorted(finished.glob("runs/*"))
     predicted = cli("predict", first, text, "--format", "jsonl")
