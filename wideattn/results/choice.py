@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import stats
 
 from wideattn.results import statistics
 from wideattn.results.statistics import Estimate
@@ -87,7 +86,7 @@ def _needs(lead: Estimate, seeds: int, examples: int, margin: float, comparisons
     examples, example_part = math.ceil(times * examples), example_part / math.sqrt(times)
 
     def width(count: int) -> float:
-        return stats.t.ppf(1 - statistics.ALPHA / comparisons / 2, count - 1) / math.sqrt(count)
+        return statistics.quantile(comparisons, count - 1) / math.sqrt(count)
 
     enough = seeds
     while math.hypot(lead.seed_part * width(enough) / width(seeds), example_part) > room:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,12 @@ def _unseen(counts: Int[np.ndarray, " groups"], comparisons: float) -> float:
     return float(1 - np.exp(log_agreement(shift)).mean())
 
 
+@cache
+def quantile(comparisons: float, degrees_of_freedom: float = math.inf) -> float:
+    """Student's, or by default the normal one, for a 95% interval with Bonferroni's correction."""
+    return float(stats.t.ppf(1 - ALPHA / comparisons / 2, degrees_of_freedom))
+
+
 def estimate(scores: Scores, comparisons: float = 1) -> Estimate:
     """The mean of per-example scores, or of their paired differences, with a 95% interval.
 
@@ -73,11 +80,10 @@ def estimate(scores: Scores, comparisons: float = 1) -> Estimate:
     by_seed, by_example = scores.mean(1), scores.mean(0)
     residuals = scores - by_seed[:, None] - by_example + mean
     both = (residuals**2).sum() / ((seeds - 1) * (examples - 1) * seeds * examples)
-    level = 1 - ALPHA / comparisons / 2  # Bonferroni
     return Estimate(
         mean,
-        stats.t.ppf(level, seeds - 1) * math.sqrt(by_seed.var(ddof=1) / seeds),
-        stats.norm.ppf(level) * math.sqrt(max(by_example.var(ddof=1) / examples - both, 0)),
+        quantile(comparisons, seeds - 1) * math.sqrt(by_seed.var(ddof=1) / seeds),
+        quantile(comparisons) * math.sqrt(max(by_example.var(ddof=1) / examples - both, 0)),
     )
 
 
@@ -86,8 +92,8 @@ def over_examples(scores: Scores, comparisons: float = 1) -> Estimate:
     each = scores.mean(0)
     if len(each) < 2:
         return Estimate(float(each.mean()), math.nan, math.nan)
-    quantile = stats.t.ppf(1 - ALPHA / comparisons / 2, len(each) - 1)
-    return Estimate(float(each.mean()), 0, quantile * each.std(ddof=1) / math.sqrt(len(each)))
+    error = each.std(ddof=1) / math.sqrt(len(each))
+    return Estimate(float(each.mean()), 0, quantile(comparisons, len(each) - 1) * error)
 
 
 def of_predictions(
@@ -116,7 +122,7 @@ def within_classes(
 def beats(scores: Scores, baseline: Float[np.ndarray, " examples"]) -> bool:
     """Whether these very runs score above a baseline by more than test-set noise."""
     gain = scores.mean(0) - baseline
-    return len(gain) > 1 and gain.mean() > stats.norm.ppf(1 - ALPHA / 2) * stats.sem(gain)
+    return len(gain) > 1 and gain.mean() > quantile(1) * stats.sem(gain)
 
 
 def verdict(difference: Estimate, margin: float, learned: bool = True) -> str:
